@@ -1,0 +1,46 @@
+"""Learning from positive, unlabeled and biased negative (PUbN) data with Keras."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from keras_pubn.bound import error_bound, linear_rademacher
+    from keras_pubn.errors import PUbNError
+    from keras_pubn.estimator import PUbNClassifier
+    from keras_pubn.hypermodel import PUbNHyperModel
+    from keras_pubn.methods import Risk, choose_eta
+    from keras_pubn.model import PUbNModel
+    from keras_pubn.streams import interleave
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "PUbNClassifier",
+    "PUbNError",
+    "PUbNHyperModel",
+    "PUbNModel",
+    "Risk",
+    "choose_eta",
+    "error_bound",
+    "interleave",
+    "linear_rademacher",
+]
+
+# Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
+_MODULES = {
+    "PUbNClassifier": "estimator",
+    "PUbNError": "errors",
+    "PUbNHyperModel": "hypermodel",
+    "PUbNModel": "model",
+    "Risk": "methods",
+    "choose_eta": "methods",
+    "error_bound": "bound",
+    "interleave": "streams",
+    "linear_rademacher": "bound",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

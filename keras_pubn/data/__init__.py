@@ -1,0 +1,1 @@
+"""From files and arrays to numbered rows with roles. Nothing here imports TensorFlow at load."""

@@ -1,0 +1,301 @@
+"""A user's files or Python objects as a `Task`, or as rows for a trained model."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn import labels
+from keras_pubn.config import Config, Data, Spellings
+from keras_pubn.data import arrays, cells, folders
+from keras_pubn.data.cleaning import TableSource
+from keras_pubn.data.columns import infer_columns, warn_of_leaks
+from keras_pubn.data.groups import check_counts
+from keras_pubn.data.schema import Schema, Source, chain
+from keras_pubn.data.tables import Table, frame_table, is_table, open_table
+from keras_pubn.data.task import Task, TestSet
+from keras_pubn.errors import Findings, PUbNError, listing
+from keras_pubn.methods import NEGATIVE, POSITIVE, UNLABELED
+
+_SAMPLE_ROWS = 10_000
+_FOLDER_WORDS = {"positives": "positive", "negatives": "negative"}
+
+Reader = Callable[[dict[str, str], Spellings, str], dict[str, int]]
+
+
+def load_task(config: Config) -> Task:
+    findings = Findings()
+    parts: list[tuple[Path, int | None]]
+    if config.input:
+        parts = [(existing(config.input), None)]
+    elif config.positives:
+        named = {POSITIVE: config.positives, NEGATIVE: config.negatives}
+        named[UNLABELED] = config.unlabeled_data
+        parts = [(existing(path), role) for role, path in named.items() if path]
+    else:
+        raise PUbNError("Name the data: a file or folder, --positives, or a --config with a dataset.")
+    kinds = {_kind(path) for path, _ in parts}
+    if len(kinds) > 1:
+        raise PUbNError("The groups must be of one kind: all tables, all folders or all .npz files.")
+    load = {"table": _load_tables, "folder": _load_folders, "npz": _load_arrays}[kinds.pop()]
+    schema, source, roles, one_table = load(parts, config, findings)
+    pooled = config.sampling == "pooled" if config.sampling else one_table
+    return Task.from_roles(schema, source, roles, pooled, findings)
+
+
+def python_task(x: Any, roles: np.ndarray, config: Config, own_network: bool) -> Task:
+    """A task from a DataFrame, an array or a sparse matrix."""
+    findings = Findings()
+    if isinstance(x, pd.DataFrame):
+        check_counts(labels.count_roles(roles))
+        table = frame_table(x)
+        scan = _scan(table, None, None, config, roles)
+        schema, source = _understand([table], [scan], config, findings)
+    else:
+        schema = arrays.schema_of(x, as_images=not own_network)
+        source = arrays.array_source(x, schema)
+    return Task.from_roles(schema, source, roles, config.sampling != "separate", findings)
+
+
+def open_rows(path: Path, schema: Schema, config: Data, findings: Findings, need_id: bool = False) -> Source:
+    """New rows for a trained model."""
+    kind = _kind(path)
+    if schema.kind == "images" and folders.schema_of([path.name]).kind == "images":
+        return folders.file_source(path.parent, [path.name], schema)
+    if kind == "folder" and (schema.kind == "images" or (schema.is_text and len(schema.columns) == 1)):
+        names = folders.usable(path, folders.list_files(path), schema, findings)
+        return folders.file_source(path, names, schema)
+    if kind == "npz" and schema.kind != "table":
+        return arrays.array_source(arrays.features_in(arrays.read_npz(path), path), schema)
+    if kind == "table" and schema.kind == "table":
+        table = open_table(path, config, [column.name for column in schema.columns], findings)
+        id_column = table.find(config.id) if config.id else None
+        if config.id and need_id:
+            table.require(config.id, "--id")
+        elif config.id and not id_column:
+            findings.note("no_id", f"{path} has no column {config.id!r}, so ids are row numbers.")
+        return TableSource(table, schema, id_column, config, findings)
+    wanted = {"table": "a table", "images": "a folder of images", "array": "an .npz file"}
+    raise PUbNError(f"This model reads {wanted[schema.kind]}, and {path} is not one.")
+
+
+def load_test_set(path: Path, schema: Schema, config: Data, findings: Findings) -> TestSet:
+    source = open_rows(path, schema, config, findings)
+    if _kind(path) == "folder":
+        names = folders.usable(path, folders.list_files(path), schema, findings)
+        roles = _folder_roles(path, names, config, labels.read_truth)
+    elif _kind(path) == "npz":
+        roles = _array_roles(arrays.read_npz(path), path, config, labels.read_truth)
+    else:
+        table = open_table(path, config, [column.name for column in schema.columns], findings)
+        roles = _scan(table, _label_column(table, config), None, config, labels.read_truth).roles
+    return TestSet(source, roles == POSITIVE)
+
+
+def existing(name: str) -> Path:
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise PUbNError(f"{name} does not exist. Check the path.")
+    return path
+
+
+def _kind(path: Path) -> str:
+    return "table" if is_table(path) else "folder" if path.is_dir() else "npz"
+
+
+class _LabelCodes:
+    """Labels gathered a chunk at a time, as small integers."""
+
+    def __init__(self) -> None:
+        self._first_seen: dict[str, str] = {}
+        self._codes: dict[str, int] = {}
+        self._chunks: list[np.ndarray] = []
+
+    def add(self, values: pd.Series, place: str = "row ") -> None:
+        text = cells.texts(values)
+        codes = {}
+        for position, value in text.drop_duplicates().items():
+            label = labels.spelling(value)
+            self._first_seen.setdefault(label, f"{place}{position}")
+            codes[value] = self._codes.setdefault(label, len(self._codes))
+        self._chunks.append(text.map(codes).to_numpy("int32"))
+
+    def roles(self, read: Reader, spellings: Spellings, where: str) -> np.ndarray:
+        meanings = read(self._first_seen, spellings, where)
+        by_code = np.array([meanings[label] for label in self._codes], "int8")
+        return by_code[np.concatenate(self._chunks)]
+
+
+@dataclass(frozen=True)
+class _Scan:
+    roles: np.ndarray
+    sample: pd.DataFrame
+    sample_rows: np.ndarray
+
+
+def _scan(
+    table: Table, label: str | None, id_column: str | None, spellings: Spellings, roles: Any
+) -> _Scan:
+    """One pass for the roles, the IDs and an even sample of the rows.
+
+    `roles` reads the `label` column, or without one is the role of all rows or of each.
+    """
+    codes, id_hashes, size = _LabelCodes(), [], 0
+    generator = np.random.default_rng(0)
+    kept: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
+    share = 1.0
+    for frame in table.frames():
+        if label:
+            codes.add(frame[label])
+        if id_column:
+            id_hashes.append(pd.util.hash_array(cells.texts(frame[id_column]).to_numpy(object)))
+        luck = generator.random(len(frame))
+        lucky = luck < share
+        kept.append((frame[lucky], size + np.flatnonzero(lucky), luck[lucky]))
+        size += len(frame)
+        if sum(len(rows) for _, rows, _ in kept) > 2 * _SAMPLE_ROWS:
+            share /= 2
+            kept = [(f[k < share], rows[k < share], k[k < share]) for f, rows, k in kept]
+    if not size:
+        raise PUbNError(f"{table.name} has a header and no rows.")
+    if id_column:
+        _check_unique(table, id_column, np.concatenate(id_hashes))
+    if label:
+        roles = codes.roles(roles, spellings, f"{table.name}, column {label!r}")
+    sample = pd.concat([frame for frame, _, _ in kept])
+    every_role = np.broadcast_to(roles, size).astype("int8")
+    return _Scan(every_role, sample, np.concatenate([rows for _, rows, _ in kept]))
+
+
+def _check_unique(table: Table, column: str, hashes: np.ndarray) -> None:
+    ordered = np.sort(hashes)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return
+    ids = pd.concat(cells.texts(frame[column]) for frame in table.frames())[hashes == repeated[0]]
+    raise PUbNError(
+        f"{table.name}, column {column!r} has {len(repeated):,} duplicate ID(s): {ids.iloc[0]!r} "
+        f"is in rows {ids.index[0]} and {ids.index[1]}. Remove the repeats, or use "
+        f"--ignore {column} in place of --id to number the rows."
+    )
+
+
+def _label_column(table: Table, config: Data) -> str:
+    if config.label is None:
+        raise PUbNError(
+            f"Name the label column of {table.name} with --label. Its columns are "
+            f"{listing(table.columns, 30)}."
+        )
+    return table.require(config.label, "--label")
+
+
+Loaded = tuple[Schema, Source, np.ndarray, bool]
+
+
+def _load_tables(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+    expected = [name for name in (config.label, config.id) if name]
+    tables, scans = [], []
+    for path, role in parts:
+        table = open_table(path, config, expected, findings)
+        label = _label_column(table, config) if role is None else None
+        ranked = config.id and role in (None, UNLABELED)
+        id_column = table.require(config.id or "", "--id") if ranked else None
+        tables.append(table)
+        scans.append(_scan(table, label, id_column, config, labels.read_roles if label else role))
+    roles = np.concatenate([scan.roles for scan in scans])
+    check_counts(labels.count_roles(roles))
+    return *_understand(tables, scans, config, findings), roles, len(parts) == 1
+
+
+def _understand(
+    tables: list[Table], scans: list[_Scan], config: Config, findings: Findings
+) -> tuple[Schema, Source]:
+    main = tables[-1]  # The unlabeled rows' table has the columns that new rows will have.
+    for name in config.ignore:
+        if not any(table.find(name) for table in tables):
+            main.require(name, "--ignore")
+    skipped = {cells.name_key(n) for n in (config.label, config.id, *config.ignore) if n}
+    names = [name for name in main.columns if cells.name_key(name) not in skipped]
+    for table in tables[:-1]:
+        if extra := [n for n in table.columns if not main.find(n) and cells.name_key(n) not in skipped]:
+            message = f"{table.name}: {listing(extra)} are not in {main.name} and are left out."
+            findings.note("column_dropped", message, table.name)
+    samples = [
+        scan.sample[[table.require(n, f"it is in {main.name}; or --ignore it") for n in names]]
+        for table, scan in zip(tables, scans, strict=True)
+    ]
+    sample = pd.concat([frame.set_axis(names, axis=1) for frame in samples], ignore_index=True)
+    types = {main.require(name, "--type"): kind for name, kind in config.types.items()}
+    draft = Schema(kind="table", columns=infer_columns(sample, types, findings))
+    sources = [
+        TableSource(table, draft, table.find(config.id) if config.id else None, config, findings)
+        for table in tables
+    ]
+    cleaned = [s.clean(scan.sample, Counter()) for s, scan in zip(sources, scans, strict=True)]
+    inputs = {name: np.concatenate([part[name] for part in cleaned]) for name in cleaned[0]}
+    roles = np.concatenate([scan.roles[scan.sample_rows] for scan in scans])
+    warn_of_leaks(inputs, draft.columns, roles, findings)
+    schema = Schema(kind="table", columns=sources[-1].columns, delimiter=main.delimiter)
+    return schema, chain(list(sources), [len(scan.roles) for scan in scans])
+
+
+def _folder_roles(folder: Path, names: list[str], spellings: Spellings, read: Reader) -> np.ndarray:
+    if loose := [name for name in names if "/" not in name]:
+        raise PUbNError(
+            f"{folder}: {listing(loose)} lie outside any subfolder, so they have no label. Put "
+            "each file in positive/, negative/ or unlabeled/."
+        )
+    tops = [name.partition("/")[0] for name in names]
+    codes = _LabelCodes()
+    codes.add(pd.Series([_FOLDER_WORDS.get(top.lower(), top) for top in tops], names), place="")
+    return codes.roles(read, spellings, f"The folder {folder}")
+
+
+def _load_folders(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+    listed = [folders.list_files(path) for path, _ in parts]
+    schema = folders.schema_of([name for names in listed for name in names])
+    sources, roles = [], []
+    for (path, role), every_name in zip(parts, listed, strict=True):
+        # A README next to the subfolders is no example.
+        nested = [name for name in every_name if "/" in name or not name.lower().startswith("readme")]
+        names = folders.usable(path, nested, schema, findings)
+        sources.append(folders.file_source(path, names, schema))
+        if role is None:
+            roles.append(_folder_roles(path, names, config, labels.read_roles))
+        else:
+            roles.append(np.full(len(names), role, "int8"))
+    return schema, chain(sources, [len(part) for part in roles]), np.concatenate(roles), False
+
+
+def _array_roles(found: Mapping[str, np.ndarray], path: Path, config: Data, read: Reader) -> np.ndarray:
+    name = next((n for n in found if n.lower() == (config.label or "y").lower()), None)
+    if name is None or found[name].size != len(arrays.features_in(dict(found), path)):
+        raise PUbNError(
+            f"{path} holds {listing(found)}. It needs x and one label per row in y (or the array "
+            "named by --label), or else arrays named positive, unlabeled and perhaps negative."
+        )
+    codes = _LabelCodes()
+    codes.add(pd.Series(found[name].ravel()), place="index ")
+    return codes.roles(read, config, f"{path}, array {name!r}")
+
+
+def _load_arrays(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+    by_role = {}
+    for path, role in parts:
+        found = arrays.read_npz(path)
+        if role is not None:
+            by_role[role] = arrays.features_in(found, path)
+        elif {"positive", "unlabeled"} <= set(found):
+            by_role = {at: found[name] for at, name in enumerate(labels.GROUP_NAMES) if name in found}
+        else:
+            x, roles = arrays.features_in(found, path), _array_roles(found, path, config, labels.read_roles)
+            schema = arrays.schema_of(x)
+            return schema, arrays.array_source(x, schema), roles, True
+    schema = arrays.schema_of(by_role[UNLABELED])
+    sizes = [len(x) for x in by_role.values()]
+    source = chain([arrays.array_source(x, schema) for x in by_role.values()], sizes)
+    return schema, source, np.repeat(np.array(list(by_role), "int8"), sizes), False

@@ -1,0 +1,79 @@
+"""Features computed once and fetched by row number, from memory or from disk."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_pubn.errors import PUbNError
+
+Features = dict[str, np.ndarray]
+Layout = list[tuple[str, tuple[tuple[int, ...], str]]]
+
+_CHUNK_BYTES = 4 << 20
+
+
+def layout_of(features: Features) -> Layout:
+    return [(name, (rows.shape[1:], rows.dtype.name)) for name, rows in sorted(features.items())]
+
+
+class FeatureStore:
+    """Fixed-size records. Beyond `memory_mb` they go to a temporary file."""
+
+    def __init__(self, layout: Layout, rows: int, memory_mb: int) -> None:
+        self.layout = layout
+        self.rows = rows
+        self._record = np.dtype([(name, kind, shape) for name, (shape, kind) in layout])
+        self.row_bytes = self._record.itemsize
+        self._filled = 0
+        self._memory = None
+        if rows * self.row_bytes <= memory_mb << 20:
+            self._memory = np.empty(rows, self._record)
+        else:
+            # Read and not mapped: mapped pages would count as this process's memory.
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            self._lock = threading.Lock()
+            weakref.finalize(self, self._file.close)
+
+    def append(self, features: Features) -> None:
+        records = np.empty(len(features[self.layout[0][0]]), self._record)
+        for name, rows in features.items():
+            records[name] = rows
+        if self._memory is not None:
+            self._memory[self._filled : self._filled + len(records)] = records
+        else:
+            self._write(memoryview(records.tobytes()))
+        self._filled += len(records)
+
+    def _write(self, content: memoryview) -> None:
+        try:
+            while content:
+                content = content[self._file.write(content) :]
+        except OSError as error:
+            raise PUbNError(
+                f"The features need {self.rows * self.row_bytes >> 20} MB in "
+                f"{tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to a larger disk."
+            ) from error
+
+    def take(self, rows: np.ndarray) -> Features:
+        """The features of `rows`, an array of any shape."""
+        records = self._read(rows) if self._memory is None else self._memory[rows]
+        return {name: np.ascontiguousarray(records[name]) for name, _ in self.layout}
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        flat = rows.ravel()
+        starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
+        runs = zip(flat[starts].tolist(), np.diff(starts, append=len(flat)).tolist(), strict=True)
+        parts = []
+        with self._lock:
+            for first, count in runs:
+                self._file.seek(first * self.row_bytes)
+                parts.append(self._file.read(count * self.row_bytes))
+        return np.frombuffer(b"".join(parts), self._record).reshape(rows.shape)
+
+    def chunks(self, rows: np.ndarray) -> Iterator[Features]:
+        size = int(np.clip(_CHUNK_BYTES // self.row_bytes // 4, 64, 4096))
+        for start in range(0, len(rows), size):
+            yield self.take(rows[start : start + size])

@@ -1,0 +1,60 @@
+"""What training receives, and the true labels that it does not."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from keras_pubn.data.groups import Fold, Groups, check_counts, make_folds
+from keras_pubn.data.schema import Schema, Source
+from keras_pubn.errors import Findings
+from keras_pubn.labels import count_roles
+from keras_pubn.methods import UNLABELED
+
+
+@dataclass(frozen=True)
+class Task:
+    """Numbered rows and their groups. There is no place in it for a true label."""
+
+    schema: Schema
+    source: Source
+    size: int
+    groups: Groups
+    blank: np.ndarray  # the rows to rank
+    pooled: bool
+    findings: Findings
+    roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
+    fixed_fold: Fold | None = None  # where a protocol prescribes the split
+
+    @classmethod
+    def from_roles(
+        cls, schema: Schema, source: Source, roles: np.ndarray, pooled: bool, findings: Findings
+    ) -> "Task":
+        check_counts(count_roles(roles))
+        rows = np.arange(len(roles), dtype="int32")
+        groups, blank = Groups.of(rows, roles, pooled), rows[roles == UNLABELED]
+        return cls(schema, source, len(roles), groups, blank, pooled, findings, roles)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        positive, negative, _ = map(len, self.groups)
+        return {"positive": positive, "negative": negative, "unlabeled": len(self.blank)}
+
+    @property
+    def sampling(self) -> str:
+        return "pooled" if self.pooled else "separate"
+
+    def labeled_shares(self) -> tuple[float, float]:
+        """The least that π and ρ can be: in one table, the shares of rows labeled so."""
+        positive, negative, population = map(len, self.groups)
+        return (positive / population, negative / population) if self.pooled else (0.0, 0.0)
+
+    def folds(self, count: int, seed: int, common_holdout: bool) -> list[Fold]:
+        if self.fixed_fold:
+            return [self.fixed_fold] * count
+        return make_folds(self.roles, self.pooled, count, seed, common_holdout)
+
+
+@dataclass(frozen=True)
+class TestSet:
+    source: Source
+    is_positive: np.ndarray

@@ -1,0 +1,36 @@
+"""Random changes to a batch, each a function of a seed alone, so that runs can be replayed."""
+
+import tensorflow as tf
+
+from keras_pubn.features.base import Tensors
+
+
+def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Tensors:
+    if name == "dropout":
+        dropped = [key for key in ("dense", "weights") if key in features]
+        drop = tf.nn.experimental.stateless_dropout
+        return features | {k: drop(features[k], dropout, seed + [n, 0]) for n, k in enumerate(dropped)}
+    if name == "none":
+        return features
+    pixels = features["pixels"]
+    draws = tf.unstack(tf.random.stateless_uniform([7, tf.shape(pixels)[0]], seed, -1, 1))
+    side = pixels.shape[1]
+    if name == "photo":
+        # Mirroring and shifts by whole pixels keep textures sharp.
+        zero = tf.zeros_like(draws[0])
+        matrix = [tf.where(draws[0] < 0, -1.0, 1.0), zero, zero, zero + 1]
+        shift = [tf.round(draw * side * 0.11) for draw in draws[1:3]]
+        modes = {"interpolation": "NEAREST", "fill_mode": "REFLECT"}
+    else:
+        cos, sin = tf.cos(0.25 * draws[0]), tf.sin(0.25 * draws[0])
+        wide, tall = 1 + 0.15 * draws[3], 1 + 0.15 * draws[4]
+        matrix = [wide * cos, 0.2 * draws[5] - wide * sin, wide * sin, tall * cos]
+        shift = [draw * side * 0.09 for draw in draws[1:3]]
+        modes = {"interpolation": "BILINEAR", "fill_mode": "NEAREST"}
+    a, b, c, d = matrix
+    center, zero = (side - 1) / 2, tf.zeros_like(a)
+    transforms = [a, b, center * (1 - a - b) + shift[0], c, d, center * (1 - c - d) + shift[1], zero, zero]
+    moved = tf.raw_ops.ImageProjectiveTransformV3(
+        images=pixels, transforms=tf.stack(transforms, 1), output_shape=[side, side], fill_value=0.0, **modes
+    )
+    return {"pixels": tf.ensure_shape(moved, pixels.shape)}

@@ -1,0 +1,113 @@
+"""Tables: numbers, dates, categories and text, side by side."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_pubn.config import Config
+from keras_pubn.data import cells
+from keras_pubn.data.schema import Batch, Column, Schema
+from keras_pubn.errors import PUbNError
+from keras_pubn.features.base import Preprocessor, Sampler, Tensors, as_tensor, fingerprints, look_up, lowered
+from keras_pubn.features.dates import date_numbers
+from keras_pubn.features.encoders import TextEncoder
+from keras_pubn.features.numbers import Numbers
+from keras_pubn.features.text import Bag, tokens
+
+_MAX_LEVELS = 200
+_FIT_ROWS = 20_000
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class TableFeatures(Preprocessor):
+    @classmethod
+    def fit(cls, schema: Schema, sample: Sampler, config: Config) -> Self:
+        chunks = [batch.inputs for batch in sample(_FIT_ROWS)]
+        inputs = {
+            name: as_tensor(np.concatenate([chunk[column] for chunk in chunks]))
+            for column, name in schema.input_names().items()
+        }
+        numbers, categories, texts = _by_type(schema, inputs)
+        parts: dict[str, Any] = {}
+        if numbers is not None:
+            parts["numbers"] = Numbers.fit(numbers.numpy())
+        if texts:
+            rows, keys = (part.numpy() for part in tokens(texts))
+            parts["bag"] = Bag.fit(rows, keys, np.ones(len(rows)), len(texts[0]))
+        if config.encoder and not texts:
+            raise PUbNError("--encoder needs a text column, and there is none. See --type COLUMN=text.")
+        if config.encoder:
+            parts["encoder"] = TextEncoder.fit(config, _joined(texts))
+        levels = {f"levels_{at}": _frequent(keys.numpy()) for at, keys in enumerate(categories)}
+        return cls.holding(levels, schema=schema.model_dump_json(), parts=parts)
+
+    def signature(self) -> dict[str, tf.TensorSpec]:
+        schema = self.schema
+        kinds = [tf.float32 if column.type == "number" else tf.string for column in schema.columns]
+        names = schema.input_names().values()
+        return {n: tf.TensorSpec([None], kind, n) for n, kind in zip(names, kinds, strict=True)}
+
+    def named(self, batch: Batch) -> dict[str, Any]:
+        return {name: batch.inputs[column] for column, name in self.schema.input_names().items()}
+
+    def transform(self, inputs: Tensors) -> Tensors:
+        numbers, categories, texts = _by_type(self.schema, inputs)
+        blocks = [] if numbers is None else [self.parts["numbers"](numbers)]
+        for at, keys in enumerate(categories):
+            levels = self.array(f"levels_{at}")
+            position, found = look_up(levels, keys)
+            # Rare and unseen values have no level, and so all zeros.
+            blocks.append(tf.one_hot(tf.where(found, position, -1), levels.shape[0]))
+        features: Tensors = {}
+        if texts:
+            rows, keys = tokens(texts)
+            features = self.parts["bag"].weigh(rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0]))
+            blocks.append(features["dense"])
+        if "encoder" in self.parts:
+            features["to_encode"] = _joined(texts)
+        return {**features, "dense": tf.concat(blocks, axis=1)}
+
+
+def _by_type(schema: Schema, inputs: Tensors) -> tuple[tf.Tensor | None, list[tf.Tensor], list[tf.Tensor]]:
+    """A matrix of numbers, each category's fingerprints, and the text columns."""
+    numbers, categories, texts = [], [], []
+    for column, name in zip(schema.columns, schema.input_names().values(), strict=True):
+        values = inputs[name]
+        if column.type == "number":
+            numbers.append(values[:, None])
+        elif column.type == "date":
+            numbers.append(date_numbers(_tidied(values, column), column))
+        elif column.type == "text":
+            texts.append(values)
+        else:
+            categories.append(fingerprints(_tidied(values, column)))
+    return tf.concat(numbers, axis=1) if numbers else None, categories, texts
+
+
+def _tidied(values: tf.Tensor, column: Column) -> tf.Tensor:
+    """One spelling for each value: case, spacing, "7.0" and words for missing, true and false."""
+
+    def replace(words: Iterable[str], by: str) -> tf.Tensor:
+        return tf.strings.regex_replace(values, f"^({'|'.join(map(re.escape, words))})$", by)
+
+    values = tf.strings.strip(tf.strings.regex_replace(lowered(values), r"[\s\pZ]+", " "))
+    values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
+    values = replace(cells.MISSING_WORDS, "")
+    if column.type == "boolean":
+        values = replace(cells.TRUE_WORDS, "true")
+        values = replace(cells.FALSE_WORDS, "false")
+    return values
+
+
+def _frequent(keys: np.ndarray) -> np.ndarray:
+    levels, counts = np.unique(keys, return_counts=True)
+    most = np.clip((counts >= 3).sum(), 1, _MAX_LEVELS)
+    return np.sort(levels[np.argsort(-counts, kind="stable")[:most]])
+
+
+def _joined(texts: list[tf.Tensor]) -> tf.Tensor:
+    return tf.strings.join(texts, "\n")

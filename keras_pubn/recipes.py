@@ -1,0 +1,67 @@
+"""The settings that a config leaves open, by recipe and by kind of input."""
+
+import math
+from typing import Any
+
+from keras_pubn.config import Config
+from keras_pubn.data.store import Layout
+from keras_pubn.data.task import Task
+
+# With this many positives, one holdout measures well enough and an ensemble adds little.
+_MANY_POSITIVES = 5000
+
+
+def fold_count(task: Task, config: Config) -> int:
+    if config.folds:
+        return config.folds
+    if task.fixed_fold or config.recipe == "paper" or task.counts["positive"] >= _MANY_POSITIVES:
+        return 1
+    return 3 if task.schema.kind == "images" and not config.encoder else 5
+
+
+def paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, Any]:
+    shape = dict(layout).get("pixels", [None])[0]
+    settings: dict[str, Any] = {
+        "network": "paper_mlp",
+        "epochs": 50,
+        "positive_batch": 10,
+        "negative_batch": 10,
+        "unlabeled_batch": 120,
+        "optimizer": "amsgrad",
+        "schedule": "constant",
+        "weight_decay": 1e-4,
+        "learning_rate": 1e-3,
+        "sigma_learning_rate": 1e-3,
+        "calibrate": False,
+        "baselines": False,
+    }
+    if shape and shape[2] == 3:
+        settings |= {"network": "paper_resnet18", "epochs": 200, "schedule": "steps"}
+        # Skipping rows would change the statistics of batch normalisation.
+        settings |= {"unlabeled_batch": 100, "skip_zero_weights": False}
+    elif shape and shape[0] >= 16:
+        settings |= {"network": "paper_convnet", "epochs": 100}
+    batch = config.with_defaults(**settings).unlabeled_batch
+    return {**settings, "steps_per_epoch": math.ceil(unlabeled / batch), **config.paper.get(config.method, {})}
+
+
+def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -> dict[str, Any]:
+    """`config.augmentation` must be settled, since photos get a wider network than drawings."""
+    features = dict(layout)
+    settings: dict[str, Any]
+    if "pixels" in features:
+        photos = config.augmentation == "photo"
+        settings = {"network": "compact", "width": 32 if photos else 16, "unlabeled_batch": 96}
+        settings |= {"warm_start": True, "refine_rounds": 2 if photos else 4}
+        settings |= {"refine_share": 0.8 if photos else 0.9, "epochs": 10}
+        passes, least, most = (12 if photos else 16), 200, 1200 if folds == 1 else 800
+    elif "terms" in features:
+        settings = {"augmentation": "dropout", "dropout": 0.3, "warm_start": False}
+        passes, least, most = 20, 300, 3000
+    else:
+        settings = {"augmentation": "dropout", "dropout": 0.1}
+        passes, least, most = 15, 300, 4000
+    chosen = config.with_defaults(**settings)
+    steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)
+    epochs = settings.get("epochs", Config.model_fields["epochs"].default)
+    return {**settings, "steps_per_epoch": math.ceil(steps / epochs)}
