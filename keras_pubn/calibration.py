@@ -42,19 +42,25 @@ def fit_calibration(scores: Groups, prior: float, pooled: bool) -> Calibration:
     def cost(parameters: np.ndarray) -> float:
         slope, boundary = np.exp(parameters[0]), parameters[1]
         # The floor lets a few wrong labels pass without flattening everything.
-        f_p, f_u = (0.002 * prior + 0.998 * expit(slope * (s - boundary)) for s in (positive, unlabeled))
+        f_p, f_u = (
+            0.002 * prior + 0.998 * expit(slope * (s - boundary)) for s in (positive, unlabeled)
+        )
         if pooled:
             share = min(odds, 0.99)  # of the positives that are labeled; U holds P too
             fit = np.log(f_p).sum() - np.log1p(-share * f_p).sum() + np.log1p(-share * f_u).sum()
         else:
             fit = np.log(f_p).sum() - np.log1p(odds * f_p).sum() - np.log1p(odds * f_u).sum()
-        return float(-fit + (f_u.mean() - prior) ** 2 / (2 * noise) + parameters[0] ** 2 + boundary**2 / 2)
+        return float(
+            -fit + (f_u.mean() - prior) ** 2 / (2 * noise) + parameters[0] ** 2 + boundary**2 / 2
+        )
 
     log_slope, boundary = optimize.minimize(cost, np.zeros(2), method="Nelder-Mead").x
     return Calibration(float(np.exp(log_slope)), float(-np.exp(log_slope) * boundary))
 
 
-def choose_threshold(rule: float | str, probabilities: Groups, prior: float, findings: Findings) -> float:
+def choose_threshold(
+    rule: float | str, probabilities: Groups, prior: float, findings: Findings
+) -> float:
     """A number as it is, or the threshold for "f1", "precision=0.9" or "recall=0.9"."""
     if not isinstance(rule, str):
         return rule

@@ -38,7 +38,9 @@ class Checkpoints:
     @contextmanager
     def claim(self, key: str) -> Iterator[None]:
         """Make other processes wait for this step instead of training it too."""
-        with FileLock(self.folder / f"{key}.lock") if self.folder and self.shared else nullcontext():
+        with (
+            FileLock(self.folder / f"{key}.lock") if self.folder and self.shared else nullcontext()
+        ):
             yield
 
     def load(self, key: str) -> StepState:
@@ -47,9 +49,13 @@ class Checkpoints:
         try:
             with np.load(path, allow_pickle=False) as saved:
                 progress = json.loads(str(saved["progress"]))
-                best, live = ([saved[n] for n in saved if n.startswith(kind)] for kind in ("best", "live"))
+                best, live = (
+                    [saved[n] for n in saved if n.startswith(kind)] for kind in ("best", "live")
+                )
         except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
-            raise PUbNError(f"{path} is damaged. Delete it, and that step will start again.") from error
+            raise PUbNError(
+                f"{path} is damaged. Delete it, and that step will start again."
+            ) from error
         return StepState(progress["history"], progress["best_epoch"], best, live)
 
     def save(self, key: str, state: StepState) -> None:

@@ -31,7 +31,10 @@ def check_prior(task: Task, prior: Share, estimated: Share | None) -> None:
         findings.warn("prior_contradicted", f"{message} {mend}")
     elif estimated and (
         prior.value > estimated.high + _SLACK
-        or (prior.value < min(estimated.low - _SLACK, 0.75 * estimated.low) and not estimated.upper_bound_only)
+        or (
+            prior.value < min(estimated.low - _SLACK, 0.75 * estimated.low)
+            and not estimated.upper_bound_only
+        )
     ):
         findings.warn(
             "prior_contradicted",
@@ -62,7 +65,9 @@ def check_negatives(findings: Findings, scores: Groups) -> None:
         )
 
 
-def check_scores(findings: Findings, flags: Groups, prior: Share, estimated: dict[str, Interval]) -> None:
+def check_scores(
+    findings: Findings, flags: Groups, prior: Share, estimated: dict[str, Interval]
+) -> None:
     """`flags` are the predictions on the holdout rows."""
     count = len(flags.positive)
     if count < _FEW_POSITIVES:
@@ -73,7 +78,9 @@ def check_scores(findings: Findings, flags: Groups, prior: Share, estimated: dic
             f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. Label more to narrow them.",
         )
     recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
-    noise = np.sqrt(prior.value**2 * (recall * (1 - recall) + 1 / count) / count + 0.25 / len(flags.unlabeled))
+    noise = np.sqrt(
+        prior.value**2 * (recall * (1 - recall) + 1 / count) / count + 0.25 / len(flags.unlabeled)
+    )
     if prior.low * recall - flagged > 3 * noise:
         findings.warn(
             "prior_contradicted",
@@ -88,7 +95,9 @@ def check_scores(findings: Findings, flags: Groups, prior: Share, estimated: dic
         )
 
 
-def check_predictions(findings: Findings, flags: np.ndarray, prior: float, threshold: float) -> None:
+def check_predictions(
+    findings: Findings, flags: np.ndarray, prior: float, threshold: float
+) -> None:
     if flags.all() or not flags.any():
         findings.warn(
             "one_class",

@@ -19,7 +19,12 @@ _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a table, where the file leaves it open").add_argument
-    add("--delimiter", metavar="CHAR", type=lambda text: text.replace("\\t", "\t"), help="between cells")
+    add(
+        "--delimiter",
+        metavar="CHAR",
+        type=lambda text: text.replace("\\t", "\t"),
+        help="between cells",
+    )
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
     add("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
     add("--encoding", metavar="NAME", help="such as cp1250 or shift_jis")
@@ -31,7 +36,12 @@ def _add_labels(parser: argparse.ArgumentParser, roles: Sequence[str]) -> None:
     add = parser.add_argument_group("labels").add_argument
     add("--label", metavar="COL", help="the column with the labels")
     for role in roles:
-        add(f"--{role}-label", metavar="V", action="append", help=f"how {role} is written (repeatable)")
+        add(
+            f"--{role}-label",
+            metavar="V",
+            action="append",
+            help=f"how {role} is written (repeatable)",
+        )
 
 
 def _add_data(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +54,11 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     add("--id", metavar="COL", help="the column that names each row")
     add("--ignore", metavar="COL", help="columns to leave out", **_MANY)
     add("--type", metavar="COL=TYPE", help="number, category, boolean, date or text", **_MANY)
-    add("--sampling", choices=["pooled", "separate"], help="pooled: the labeled rows came out of the same table")
+    add(
+        "--sampling",
+        choices=["pooled", "separate"],
+        help="pooled: the labeled rows came out of the same table",
+    )
     add("--data-dir", metavar="DIR", help="where to look first for a named data set")
     add("--set", metavar="KEY=VALUE", help="any config key (docs/reference.md)", **_MANY)
     _add_labels(parser, ["positive", "negative", "unlabeled"])
@@ -54,9 +68,24 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
 def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("training").add_argument
     add("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
-    add("--prior", type=float, metavar="π", help="the population's share of positives (default: estimated)")
-    add("--rho", type=float, metavar="ρ", help="its share that the negatives stand for (default: estimated)")
-    add("--threshold", type=_value, metavar="T", help="a probability, f1, precision=0.9 or recall=0.9")
+    add(
+        "--prior",
+        type=float,
+        metavar="π",
+        help="the population's share of positives (default: estimated)",
+    )
+    add(
+        "--rho",
+        type=float,
+        metavar="ρ",
+        help="its share that the negatives stand for (default: estimated)",
+    )
+    add(
+        "--threshold",
+        type=_value,
+        metavar="T",
+        help="a probability, f1, precision=0.9 or recall=0.9",
+    )
     add("--method", choices=list(METHODS), help="default: pubn")
     add("--recipe", choices=["default", "paper"])
     add("--encoder", metavar="NAME", help="pretrained: dinov2-small or all-MiniLM-L6-v2")
@@ -66,7 +95,9 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("pubn", description="Learn from positive, unlabeled and biased negative data.")
+    parser = argparse.ArgumentParser(
+        "pubn", description="Learn from positive, unlabeled and biased negative data."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -77,12 +108,16 @@ def build_parser() -> argparse.ArgumentParser:
     def on_a_run(name: str, purpose: str) -> argparse.ArgumentParser:
         sub = command(name, purpose)
         sub.add_argument("run", help="a run folder")
-        sub.add_argument("--threshold", type=float, metavar="T", help="a probability, in place of the run's")
+        sub.add_argument(
+            "--threshold", type=float, metavar="T", help="a probability, in place of the run's"
+        )
         return sub
 
     _add_training(command("train", "Train a model. With no data given, on scikit-learn's digits."))
     tune = command("tune", "Search for the best settings, then train with them.")
-    tune.add_argument("--tuner", choices=["grid", "random", "bayesian", "hyperband"], help="default: grid")
+    tune.add_argument(
+        "--tuner", choices=["grid", "random", "bayesian", "hyperband"], help="default: grid"
+    )
     tune.add_argument("--max-trials", type=int, metavar="N")
     _add_training(tune)
     _add_data(command("inspect", "Show the roles and column types as they are understood."))
@@ -118,7 +153,12 @@ def _pairs(flag: str, texts: list[str]) -> dict[str, str]:
 def _config(command: str, flags: dict[str, Any]) -> tuple[Config, str]:
     """The config that the flags describe, and a name for its run."""
     settings = _pairs("--set", flags.pop("set", []))
-    data = flags.get("input") or flags.get("unlabeled_data") or flags.get("positives") or settings.get("dataset")
+    data = (
+        flags.get("input")
+        or flags.get("unlabeled_data")
+        or flags.get("positives")
+        or settings.get("dataset")
+    )
     name = flags.pop("config", None) or (None if data else "digits.json")
     values = read_config(name) if name else {}
     if "type" in flags:
@@ -134,8 +174,12 @@ def _config(command: str, flags: dict[str, Any]) -> tuple[Config, str]:
             target = target[parent]
         target[last] = _value(text)
     given = values.get("search") or {}
-    values["search"] = {**given, **search} if command == "tune" and isinstance(given, dict) else None
-    return make_config(values, name or "config"), Path(data or name).resolve().name.partition(".")[0] or "run"
+    values["search"] = (
+        {**given, **search} if command == "tune" and isinstance(given, dict) else None
+    )
+    return make_config(values, name or "config"), Path(data or name).resolve().name.partition(".")[
+        0
+    ] or "run"
 
 
 def _train(command: str, flags: dict[str, Any], arguments: list[str]) -> int:
@@ -145,12 +189,16 @@ def _train(command: str, flags: dict[str, Any], arguments: list[str]) -> int:
     resume = flags.pop("resume")
     config, name = _config(command, flags)
     if in_parallel_search() and not config.out:
-        raise PUbNError("The chief and the workers of a search share one folder: give each the same --out.")
+        raise PUbNError(
+            "The chief and the workers of a search share one folder: give each the same --out."
+        )
     run = Run.for_training(config, name, resume or in_parallel_search())
     try:
         commands.train(config, run)
     except KeyboardInterrupt:
-        extra = ([] if "out" in flags else ["--out", str(run.folder)]) + ([] if resume else ["--resume"])
+        extra = ([] if "out" in flags else ["--out", str(run.folder)]) + (
+            [] if resume else ["--resume"]
+        )
         print(f"\nStopped. To go on:\n  pubn {shlex.join(arguments + extra)}", file=sys.stderr)
         return 130
     return 0
@@ -183,7 +231,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except PUbNError as error:
         print(f"Error: {error}", file=sys.stderr)
     except OSError as error:
-        print(f"Error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        print(
+            f"Error: {error}. Check the path, its permissions and the free space.", file=sys.stderr
+        )
     except KeyboardInterrupt:
         return 130
     return 2

@@ -40,7 +40,12 @@ def train(config: Config, run: Run) -> None:
     monitor = Monitor(quiet=not is_chief(), logs=run.folder / "logs" if is_chief() else None)
     if run.result.exists():
         given, saved = config.given().keys() - {"search"}, comparable(run.config())
-        refuse_changes(run.folder, "config", saved, saved | {k: v for k, v in comparable(config).items() if k in given})
+        refuse_changes(
+            run.folder,
+            "config",
+            saved,
+            saved | {k: v for k, v in comparable(config).items() if k in given},
+        )
         monitor.say(f"{run.folder} is already finished.")
         return
     if joins_cluster(config.strategy):
@@ -78,12 +83,18 @@ def _for_new_file(folder: str, flags: dict[str, Any]) -> Config:
     return Run.finished(folder).config().replace(**{**Reading().model_dump(), **flags})
 
 
-def predict(folder: str, path: str, out: str, threshold: float | None, flags: dict[str, Any]) -> None:
+def predict(
+    folder: str, path: str, out: str, threshold: float | None, flags: dict[str, Any]
+) -> None:
     config, source_path = _for_new_file(folder, flags), existing(path)
     if Path(out).resolve() in (source_path.resolve(), Path(folder, "scores.csv").resolve()):
-        raise PUbNError(f"--out {out} would overwrite the input or the run's own scores. Choose another.")
+        raise PUbNError(
+            f"--out {out} would overwrite the input or the run's own scores. Choose another."
+        )
     scorer, findings, monitor = _open_run(folder, threshold), Findings(), Monitor(quiet=False)
-    source = open_rows(source_path, scorer.preprocessor.schema, config, findings, need_id="id" in flags)
+    source = open_rows(
+        source_path, scorer.preprocessor.schema, config, findings, need_id="id" in flags
+    )
     calibration = scorer.calibration
     scored = scorer.score(monitor.rows(source(None), "Scoring"))
     chunks = ((ids, calibration.probabilities(raw), calibration.flags(raw)) for ids, raw in scored)
@@ -98,7 +109,9 @@ def evaluate(folder: str, path: str, threshold: float | None, flags: dict[str, A
     from keras_pubn.session import measure
 
     monitor = Monitor(quiet=False, stderr=True)
-    figures = measure(scorer, load_test_set(source_path, scorer.preprocessor.schema, config, findings), monitor)
+    figures = measure(
+        scorer, load_test_set(source_path, scorer.preprocessor.schema, config, findings), monitor
+    )
     monitor.show(findings)
     print(json.dumps(figures, indent=2))
 

@@ -256,7 +256,11 @@ def presets() -> dict[str, Path]:
 
 def read_config(name: str) -> dict[str, Any]:
     """The values in a config file, or in the bundled preset of that name."""
-    path = Path(name) if Path(name).is_file() else presets().get(name.removesuffix(".json") + ".json")
+    path = (
+        Path(name) if Path(name).is_file() else presets().get(name.removesuffix(".json") + ".json")
+    )
     if path is None:
-        raise PUbNError(f"There is no config file or preset {name!r}. {did_you_mean(name, presets())}")
+        raise PUbNError(
+            f"There is no config file or preset {name!r}. {did_you_mean(name, presets())}"
+        )
     return read_json(path)

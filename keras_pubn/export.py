@@ -16,7 +16,13 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, write_json
 from keras_pubn.scorer import Scorer
 
-_EXAMPLE_CELLS = {"number": 0.0, "category": "", "boolean": "true", "date": "2024-01-31", "text": "some text"}
+_EXAMPLE_CELLS = {
+    "number": 0.0,
+    "category": "",
+    "boolean": "true",
+    "date": "2024-01-31",
+    "text": "some text",
+}
 
 
 def version_folder(out: Path) -> Path:
@@ -25,7 +31,9 @@ def version_folder(out: Path) -> Path:
         versions = [int(path.name) for path in out.glob("*") if path.name.isdigit()]
         return out / str(max(versions, default=0) + 1)
     if out.exists():
-        raise PUbNError(f"{out} already exists. Give the next version, or --out {out.parent} to have it chosen.")
+        raise PUbNError(
+            f"{out} already exists. Give the next version, or --out {out.parent} to have it chosen."
+        )
     return out
 
 
@@ -39,7 +47,9 @@ def export(scorer: Scorer, folder: Path) -> None:
                 archive.write_out(str(scratch))
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
-        write_json(scratch / "example_request.json", {"instances": [_example(scorer.preprocessor.schema)]})
+        write_json(
+            scratch / "example_request.json", {"instances": [_example(scorer.preprocessor.schema)]}
+        )
 
 
 def _example(schema: Schema) -> dict[str, Any]:

@@ -38,14 +38,18 @@ def fit(prepared: Prepared, strategy: Any, checkpoints: Checkpoints, monitor: Mo
 
     calibration = _calibrate(prepared, learner, members)
     scorer = _assemble(prepared, members, calibration)
-    blank = np.concatenate([scorer.raw_logits(chunk) for chunk in prepared.store.chunks(task.blank)])
+    blank = np.concatenate(
+        [scorer.raw_logits(chunk) for chunk in prepared.store.chunks(task.blank)]
+    )
 
     unseen = _holdout_logits(learner, members, task.size)
     holdout = Groups.union([fold.holdout for fold in prepared.folds]).pick(unseen)
     probabilities = holdout.map(calibration.probabilities)
     estimated = metrics.estimate(probabilities, calibration.threshold, prior)
     checks.check_scores(task.findings, holdout.map(calibration.flags), prior, estimated)
-    checks.check_predictions(task.findings, calibration.flags(blank), prior.value, calibration.threshold)
+    checks.check_predictions(
+        task.findings, calibration.flags(blank), prior.value, calibration.threshold
+    )
     result = {
         "method": config.method,
         "recipe": config.recipe,
@@ -59,7 +63,9 @@ def fit(prepared: Prepared, strategy: Any, checkpoints: Checkpoints, monitor: Mo
         "flagged": int(calibration.flags(blank).sum()),
         "validation_risk": learner.validation_risk(members),
         "estimated": estimated,
-        "estimated_blank": metrics.estimate_rates(probabilities, calibration.threshold, prior, task.labeled_shares()),
+        "estimated_blank": metrics.estimate_rates(
+            probabilities, calibration.threshold, prior, task.labeled_shares()
+        ),
         "baselines": _compare(prepared, replace(calibration, threshold=0.5).flags(unseen)),
     }
     return Outcome(prepared, members, scorer, probabilities, blank, result)
@@ -71,14 +77,19 @@ def _calibrate(prepared: Prepared, learner: Learner, members: list[Member]) -> C
     scores = Groups.union([member.fold.validation for member in members]).pick(logits)
     calibration = fit_calibration(scores, prior, task.pooled) if config.calibrate else Calibration()
     probabilities = scores.map(calibration.probabilities)
-    return replace(calibration, threshold=choose_threshold(config.threshold, probabilities, prior, task.findings))
+    return replace(
+        calibration,
+        threshold=choose_threshold(config.threshold, probabilities, prior, task.findings),
+    )
 
 
 def _holdout_logits(learner: Learner, members: list[Member], size: int) -> np.ndarray:
     return _mean_logits(learner, members, [member.fold.holdout for member in members], size)
 
 
-def _mean_logits(learner: Learner, members: list[Member], parts: list[Groups], size: int) -> np.ndarray:
+def _mean_logits(
+    learner: Learner, members: list[Member], parts: list[Groups], size: int
+) -> np.ndarray:
     """For each row, the mean logit of the members whose part holds it."""
     total, count = np.zeros(size, "float32"), np.zeros(size, "int8")
     for member, part in zip(members, parts, strict=True):
@@ -110,7 +121,9 @@ def _compare(prepared: Prepared, flags: np.ndarray) -> dict[str, Any]:
     comparisons = {}
     for name, theirs in prepared.baselines.items():
         difference = metrics.error_difference(ours, theirs, prior.value)
-        verdict = "better" if difference["high"] < 0 else "worse" if difference["low"] > 0 else "unclear"
+        verdict = (
+            "better" if difference["high"] < 0 else "worse" if difference["low"] > 0 else "unclear"
+        )
         error = metrics.estimate(theirs.map(lambda f: f.astype(float)), 0.5, prior)["error"]
         comparisons[name] = {"error": error, "difference": difference, "verdict": verdict}
     return comparisons

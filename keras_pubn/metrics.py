@@ -35,7 +35,9 @@ def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
     return rates(recall, flagged, prior)
 
 
-def _share_draws(scores: np.ndarray, threshold: float, generator: np.random.Generator) -> np.ndarray:
+def _share_draws(
+    scores: np.ndarray, threshold: float, generator: np.random.Generator
+) -> np.ndarray:
     """From Jeffreys' posterior, which keeps some doubt even where no row was missed."""
     count = (scores >= threshold).sum()
     return generator.beta(count + 0.5, len(scores) - count + 0.5, _DRAWS)
@@ -43,7 +45,9 @@ def _share_draws(scores: np.ndarray, threshold: float, generator: np.random.Gene
 
 def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
     ordered = np.sort(among)
-    return (np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, "right")) / (2 * len(among))
+    return (np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, "right")) / (
+        2 * len(among)
+    )
 
 
 def _interval(value: Any, draws: np.ndarray) -> Interval:
@@ -57,13 +61,23 @@ def estimate(scores: Groups, threshold: float, prior: Share) -> dict[str, Interv
     generator = np.random.default_rng(0)
     priors = prior.draws(generator, _DRAWS)
     # DeLong's variance of the AUC of P against U.
-    up, down = _placements(scores.positive, scores.unlabeled), _placements(scores.unlabeled, scores.positive)
-    areas = generator.normal(up.mean(), np.sqrt(up.var() / len(up) + down.var() / len(down)), _DRAWS)
+    up, down = (
+        _placements(scores.positive, scores.unlabeled),
+        _placements(scores.unlabeled, scores.positive),
+    )
+    areas = generator.normal(
+        up.mean(), np.sqrt(up.var() / len(up) + down.var() / len(down)), _DRAWS
+    )
     auc = (up.mean() - prior.value / 2) / (1 - prior.value)
-    return {**estimate_rates(scores, threshold, prior), "auc": _interval(auc, (areas - priors / 2) / (1 - priors))}
+    return {
+        **estimate_rates(scores, threshold, prior),
+        "auc": _interval(auc, (areas - priors / 2) / (1 - priors)),
+    }
 
 
-def estimate_rates(scores: Groups, threshold: float, prior: Share, labeled: tuple[float, float] = (0, 0)) -> dict[str, Interval]:
+def estimate_rates(
+    scores: Groups, threshold: float, prior: Share, labeled: tuple[float, float] = (0, 0)
+) -> dict[str, Interval]:
     """The figures at a threshold, for the population less its `labeled` shares of P and bN."""
     generator = np.random.default_rng(0)
     blank = 1 - sum(labeled)
@@ -108,5 +122,7 @@ def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> 
         "precision": ratio(hits, flagged.sum()),
         "recall": ratio(hits, truth.sum()),
         "f1": ratio(2 * hits, flagged.sum() + truth.sum()),
-        "calibration_error": float(np.abs(np.bincount(bins, probability - truth)).sum() / len(truth)),
+        "calibration_error": float(
+            np.abs(np.bincount(bins, probability - truth)).sum() / len(truth)
+        ),
     }

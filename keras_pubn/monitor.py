@@ -23,7 +23,9 @@ class Monitor:
     _shown: set[Finding] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._console = Console(quiet=self.quiet, stderr=self.stderr, markup=False, highlight=False, emoji=False)
+        self._console = Console(
+            quiet=self.quiet, stderr=self.stderr, markup=False, highlight=False, emoji=False
+        )
 
     def say(self, line: str, style: str | None = None) -> None:
         printable = "".join(c if c.isprintable() or c == "\n" else " " for c in line)
@@ -37,11 +39,23 @@ class Monitor:
                 self.say(f"{label}: {finding.message}", style)
 
     def _progress(self, transient: bool = False) -> Progress:
-        columns = (TextColumn("{task.description:<20}"), BarColumn(20), TextColumn("{task.fields[note]}"))
+        columns = (
+            TextColumn("{task.description:<20}"),
+            BarColumn(20),
+            TextColumn("{task.fields[note]}"),
+        )
         hidden = self.quiet or (transient and not self._console.is_terminal)
-        return Progress(*columns, TimeElapsedColumn(), console=self._console, transient=transient, disable=hidden)
+        return Progress(
+            *columns,
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=transient,
+            disable=hidden,
+        )
 
-    def rows(self, batches: Iterable[Batch], title: str, total: int | None = None) -> Iterator[Batch]:
+    def rows(
+        self, batches: Iterable[Batch], title: str, total: int | None = None
+    ) -> Iterator[Batch]:
         with self._progress(transient=True) as progress:
             bar, done = progress.add_task(title, total=total, note=""), 0
             for batch in batches:
@@ -50,7 +64,9 @@ class Monitor:
                 progress.update(bar, completed=done, note=f"{done:,} rows")
 
     @contextmanager
-    def step(self, title: str, name: str, members: int, epochs: int) -> Iterator[Callable[[int], Watcher]]:
+    def step(
+        self, title: str, name: str, members: int, epochs: int
+    ) -> Iterator[Callable[[int], Watcher]]:
         """One bar for a step. Yields a function from a member's number to its watcher."""
         import tensorflow as tf
 

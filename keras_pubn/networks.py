@@ -163,7 +163,9 @@ def build_network(
     else:
         logits = _ON_IMAGES[config.network](x, config.width)
     if "terms" in inputs and config.network == "mlp":
-        logits += TermSum(preprocessor.term_count, dtype="float32")(inputs["terms"], inputs["weights"])
+        logits += TermSum(preprocessor.term_count, dtype="float32")(
+            inputs["terms"], inputs["weights"]
+        )
     return keras.Model(inputs, logits)
 
 
@@ -176,7 +178,12 @@ def _checked(own: OwnNetwork, shape: tuple[int, ...]) -> keras.Model:
     if isinstance(own, keras.Model) and own.built:
         network.set_weights(own.get_weights())
     last = network.layers[-1] if network.layers else network
-    squashed = getattr(last, "activation", None) in (keras.activations.sigmoid, keras.activations.softmax)
+    squashed = getattr(last, "activation", None) in (
+        keras.activations.sigmoid,
+        keras.activations.softmax,
+    )
     if tuple(output.shape[1:]) not in ((), (1,)) or squashed:
-        raise PUbNError("The network must return one logit: end it with Dense(1) and no activation.")
+        raise PUbNError(
+            "The network must return one logit: end it with Dense(1) and no activation."
+        )
     return network

@@ -56,10 +56,14 @@ class Prepared:
 
     def learner(self, strategy: Any, checkpoints: Checkpoints, monitor: Monitor) -> Learner:
         trainer = Trainer(self.store, self.build_network, self.config, strategy, checkpoints)
-        return Learner(trainer, self.config, self.prior.value, self.rho.value, self.task.size, monitor)
+        return Learner(
+            trainer, self.config, self.prior.value, self.rho.value, self.task.size, monitor
+        )
 
 
-def prepare(task: Task, config: Config, monitor: Monitor, own_network: OwnNetwork | None = None) -> Prepared:
+def prepare(
+    task: Task, config: Config, monitor: Monitor, own_network: OwnNetwork | None = None
+) -> Prepared:
     check_method(task, config)
     count = recipes.fold_count(task, config)
     folds = task.folds(count, config.seed, common_holdout=config.search is not None)
@@ -75,10 +79,14 @@ def prepare(task: Task, config: Config, monitor: Monitor, own_network: OwnNetwor
         config = config.with_defaults(augmentation="auto")
     config = _with_augmentation(config, store, folds[0])
     if config.recipe == "default":
-        config = config.with_defaults(**recipes.default_recipe(config, store.layout, unlabeled, count))
+        config = config.with_defaults(
+            **recipes.default_recipe(config, store.layout, unlabeled, count)
+        )
 
     unknown = Share(0, 0, 0, "none")
-    prepared = Prepared(task, config, folds, preprocessor, store, ids, digests, unknown, unknown, own_network)
+    prepared = Prepared(
+        task, config, folds, preprocessor, store, ids, digests, unknown, unknown, own_network
+    )
     _add_priors(prepared, training)
     return prepared
 
@@ -86,19 +94,27 @@ def prepare(task: Task, config: Config, monitor: Monitor, own_network: OwnNetwor
 def check_method(task: Task, config: Config) -> None:
     if task.counts["negative"]:
         if config.method == "pu_pn" and config.rho == 0:
-            raise PUbNError("pu_pn needs rho above 0. Give it, or leave it out to have it estimated.")
+            raise PUbNError(
+                "pu_pn needs rho above 0. Give it, or leave it out to have it estimated."
+            )
     elif METHODS[config.method].needs_negatives:
-        raise PUbNError(f"{config.method} needs labeled negatives, and there are none. Use pubn or nnpu.")
+        raise PUbNError(
+            f"{config.method} needs labeled negatives, and there are none. Use pubn or nnpu."
+        )
     elif config.rho:
         raise PUbNError(f"rho is {config.rho}, but no rows are labeled negative. Leave rho out.")
 
 
-def _fit_preprocessor(task: Task, config: Config, rows: np.ndarray, own_network: bool) -> Preprocessor:
+def _fit_preprocessor(
+    task: Task, config: Config, rows: np.ndarray, own_network: bool
+) -> Preprocessor:
     if own_network and task.schema.kind == "array":
         return ArrayFeatures.untouched(task.schema)
 
     def sample(size: int) -> Iterator[Batch]:
-        chosen = np.random.default_rng(config.seed).choice(rows, min(size, len(rows)), replace=False)
+        chosen = np.random.default_rng(config.seed).choice(
+            rows, min(size, len(rows)), replace=False
+        )
         return task.source(np.sort(chosen))
 
     return PREPROCESSORS[task.schema.kind].fit(task.schema, sample, config)
@@ -132,7 +148,9 @@ def _as_bytes(values: Any) -> bytes:
 def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Config:
     fitting = ("auto", "photo", "warp") if "pixels" in dict(store.layout) else ("dropout",)
     if config.augmentation not in ("none", *fitting):
-        raise PUbNError(f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}.")
+        raise PUbNError(
+            f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}."
+        )
     if config.augmentation != "auto":
         return config
     mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
@@ -144,7 +162,13 @@ def _add_priors(prepared: Prepared, training: Groups) -> None:
     has_negatives = bool(task.counts["negative"])
     wants_rho = has_negatives and METHODS[config.method].uses_rho
     prior = None if config.prior is None else Share.given(config.prior)
-    rho = Share.given(config.rho) if config.rho is not None else None if wants_rho else Share(0, 0, 0, "none")
+    rho = (
+        Share.given(config.rho)
+        if config.rho is not None
+        else None
+        if wants_rho
+        else Share(0, 0, 0, "none")
+    )
     estimated_prior = estimated_rho = None
     if config.baselines or prior is None or rho is None:
         probe = Probe(prepared.store, training, config.seed)
@@ -161,7 +185,9 @@ def _add_priors(prepared: Prepared, training: Groups) -> None:
     checks.check_rho(task, prior, rho, estimated_rho)
 
 
-def _add_baselines(prepared: Prepared, probe: Probe, against_rest: np.ndarray, prior: float) -> None:
+def _add_baselines(
+    prepared: Prepared, probe: Probe, against_rest: np.ndarray, prior: float
+) -> None:
     """Flags of the two cheap alternatives, on rows that they did not see either."""
     groups = probe.groups
     holdout = Groups.union([fold.holdout for fold in prepared.folds])
@@ -177,4 +203,6 @@ def _add_baselines(prepared: Prepared, probe: Probe, against_rest: np.ndarray, p
     if len(groups.negative):
         between = probe.out_of_fold(groups.positive, groups.negative)
         checks.check_negatives(prepared.task.findings, probe.by_group(between))
-        prepared.baselines["labeled_only"] = held_out(between, groups.negative).map(lambda s: s >= 0)
+        prepared.baselines["labeled_only"] = held_out(between, groups.negative).map(
+            lambda s: s >= 0
+        )

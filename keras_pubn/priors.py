@@ -26,7 +26,9 @@ class Share:
         return cls(value, value, value, "given")
 
     def within(self, least: float, most: float) -> "Share":
-        value, low, high = np.clip([self.value, self.low, self.high], least, max(least, most)).tolist()
+        value, low, high = np.clip(
+            [self.value, self.low, self.high], least, max(least, most)
+        ).tolist()
         return replace(self, value=value, low=low, high=high)
 
     def draws(self, generator: np.random.Generator, count: int) -> np.ndarray:
@@ -54,9 +56,7 @@ def _tails(scores: np.ndarray, cuts: np.ndarray, generator: np.random.Generator)
     return np.cumsum(weights[:, ::-1], axis=1)[:, ::-1][:, 1:]
 
 
-def settle(
-    prior: Share, rho: Share, least_prior: float, least_rho: float
-) -> tuple[Share, Share]:
+def settle(prior: Share, rho: Share, least_prior: float, least_rho: float) -> tuple[Share, Share]:
     """Move estimates into what the data proves: at least the labeled shares, and π + ρ < 1."""
     if prior.source == "estimated":
         taken = rho.value if rho.source == "given" else least_rho

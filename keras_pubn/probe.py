@@ -80,7 +80,9 @@ class Probe:
         if self._kernel is None:
             gamma = 0.5 / max(float(dense.var(axis=0).sum()), 1e-9)
             size = min(_LANDMARKS, len(dense))
-            self._kernel = Nystroem(gamma=gamma, n_components=size, random_state=self._seed).fit(dense)
+            self._kernel = Nystroem(gamma=gamma, n_components=size, random_state=self._seed).fit(
+                dense
+            )
             self._terms = int(parts["terms"].max()) + 1 if "terms" in parts else 0
         smooth = self._kernel.transform(dense).astype("float32")
         if "terms" in parts:
@@ -104,7 +106,9 @@ class Probe:
             splits = list(folds.split(self.rows, target + 2 * usable))
         for seen, unseen in splits:
             seen = seen[usable[seen]]
-            scores[unseen] = _Classifier.fit(self._part(seen), target[seen], self._seed).score(self._part(unseen))
+            scores[unseen] = _Classifier.fit(self._part(seen), target[seen], self._seed).score(
+                self._part(unseen)
+            )
         return scores
 
     def score_new(self, groups: Groups, others: np.ndarray | None = None) -> Groups:
@@ -112,20 +116,28 @@ class Probe:
         target = np.isin(self.rows, self.groups.positive)
         usable = target | np.isin(self.rows, self.rows if others is None else others)
         classifier = _Classifier.fit(self._part(usable), target[usable], self._seed)
-        return groups.map(lambda rows: classifier.score(self.views(rows)) if len(rows) else np.empty(0))
+        return groups.map(
+            lambda rows: classifier.score(self.views(rows)) if len(rows) else np.empty(0)
+        )
 
     def by_group(self, scores: np.ndarray) -> Groups:
         return Groups(*(scores[np.searchsorted(self.rows, rows)] for rows in self.groups))
 
     def tolerates_mirroring(self, validation: Groups) -> bool:
         """Whether mirrored validation images are told from U about as well as the originals."""
-        classifier = _Classifier.fit(self._views, np.isin(self.rows, self.groups.positive), self._seed)
+        classifier = _Classifier.fit(
+            self._views, np.isin(self.rows, self.groups.positive), self._seed
+        )
         validation = self.thinned(validation)
 
         def gap(direction: int) -> float:
             def score(rows: np.ndarray) -> np.ndarray:
                 chunks = self._store.chunks(rows)
-                return classifier.score(self._views_of([_describe({"pixels": c["pixels"][:, :, ::direction]}) for c in chunks]))
+                return classifier.score(
+                    self._views_of(
+                        [_describe({"pixels": c["pixels"][:, :, ::direction]}) for c in chunks]
+                    )
+                )
 
             positive, unlabeled = score(validation.positive), np.sort(score(validation.unlabeled))
             return float(np.searchsorted(unlabeled, positive).mean() / len(unlabeled) - 0.5)
@@ -155,9 +167,13 @@ def _edges_and_colors(pixels: np.ndarray) -> np.ndarray:
 
     def cells(values: np.ndarray) -> np.ndarray:
         side = values.shape[1]
-        tents = np.maximum(1 - np.abs((np.arange(side) + 0.5) * 4 / side - 0.5 - np.arange(4)[:, None]), 0)
+        tents = np.maximum(
+            1 - np.abs((np.arange(side) + 0.5) * 4 / side - 0.5 - np.arange(4)[:, None]), 0
+        )
         tents = (tents / tents.sum(axis=1, keepdims=True)).astype("float32")
-        return np.einsum("nhwc,ih,jw->nijc", values, tents, tents, optimize=True).reshape(len(values), -1)
+        return np.einsum("nhwc,ih,jw->nijc", values, tents, tents, optimize=True).reshape(
+            len(values), -1
+        )
 
     colors = cells(images)
     return np.hstack([normalize(np.sqrt(cells(edges))), 1.5 * colors / np.sqrt(colors.shape[1])])

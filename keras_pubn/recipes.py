@@ -42,7 +42,11 @@ def paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, An
     elif shape and shape[0] >= 16:
         settings |= {"network": "paper_convnet", "epochs": 100}
     batch = config.with_defaults(**settings).unlabeled_batch
-    return {**settings, "steps_per_epoch": math.ceil(unlabeled / batch), **config.paper.get(config.method, {})}
+    return {
+        **settings,
+        "steps_per_epoch": math.ceil(unlabeled / batch),
+        **config.paper.get(config.method, {}),
+    }
 
 
 def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -> dict[str, Any]:

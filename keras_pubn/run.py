@@ -51,15 +51,25 @@ class Run:
         run = cls(Path(config.out))
         resumable = run.checkpoint.is_dir() or run.result.exists()
         if run.folder.is_file() or (any(run.folder.glob("[!.]*")) and not (resume and resumable)):
-            unfinished = ", or add --resume to go on with it" if not run.result.exists() and resumable else ""
-            raise PUbNError(f"{run.folder} already exists. Choose another --out or delete it{unfinished}.")
+            unfinished = (
+                ", or add --resume to go on with it"
+                if not run.result.exists() and resumable
+                else ""
+            )
+            raise PUbNError(
+                f"{run.folder} already exists. Choose another --out or delete it{unfinished}."
+            )
         return run
 
     @classmethod
     def finished(cls, folder: str) -> "Run":
         run = cls(Path(folder))
         if not run.result.is_file():
-            mend = "Finish it with --resume." if run.checkpoint.is_dir() else "Give the folder that `pubn train` wrote."
+            mend = (
+                "Finish it with --resume."
+                if run.checkpoint.is_dir()
+                else "Give the folder that `pubn train` wrote."
+            )
             raise PUbNError(f"{folder} is not a finished run. {mend}")
         check_format_version(read_json(run.result).get("format_version"), folder)
         return run
@@ -86,7 +96,9 @@ def comparable(config: Config) -> dict[str, Any]:
 
 def refuse_changes(folder: Path, what: str, before: dict[str, Any], now: dict[str, Any]) -> None:
     changes = [
-        f"{key} changed" if key.startswith("the values") else f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
+        f"{key} changed"
+        if key.startswith("the values")
+        else f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in before | now
         if before.get(key) != now.get(key)
     ]
@@ -103,9 +115,15 @@ def write_scores(path: Path, chunks: Iterable[tuple[np.ndarray, np.ndarray, np.n
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         file.write("id,probability,prediction\r\n")
         for ids, probability, flagged in chunks:
-            columns = {"id": [as_plain_text(i) for i in ids], "p": probability, "flag": flagged.astype(int)}
+            columns = {
+                "id": [as_plain_text(i) for i in ids],
+                "p": probability,
+                "flag": flagged.astype(int),
+            }
             # With CRLF endings, as in RFC 4180, a lone CR in an ID gets its quotes too.
-            pd.DataFrame(columns).to_csv(file, header=False, index=False, float_format="%.9g", lineterminator="\r\n")
+            pd.DataFrame(columns).to_csv(
+                file, header=False, index=False, float_format="%.9g", lineterminator="\r\n"
+            )
             count += len(ids)
     return count
 

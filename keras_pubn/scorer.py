@@ -22,7 +22,11 @@ from keras_pubn.features.base import Preprocessor, Tensors, traced
 from keras_pubn.features.image import ImageFeatures
 from keras_pubn.features.table import TableFeatures
 
-PREPROCESSORS: dict[str, Any] = {"table": TableFeatures, "images": ImageFeatures, "array": ArrayFeatures}
+PREPROCESSORS: dict[str, Any] = {
+    "table": TableFeatures,
+    "images": ImageFeatures,
+    "array": ArrayFeatures,
+}
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -61,7 +65,9 @@ class Scorer(keras.Model):
         graph: Callable[..., Any] = self.__dict__.setdefault("_function", traced(self._raw_logits))
         logits = graph(tf.nest.map_structure(tf.constant, features)).numpy()
         if np.isnan(logits).any():
-            raise PUbNError("The network returned NaN. If it is your own, fill the gaps in its input.")
+            raise PUbNError(
+                "The network returned NaN. If it is your own, fill the gaps in its input."
+            )
         return logits
 
     def score(self, batches: Iterator[Batch]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -73,13 +79,17 @@ class Scorer(keras.Model):
         return np.concatenate([np.empty(0, "float32"), *(raw for _, raw in self.score(batches))])
 
     def get_config(self) -> dict[str, Any]:
-        layers = {name: getattr(self, name) for name in ("preprocessor", "networks", "sigma_networks")}
+        layers = {
+            name: getattr(self, name) for name in ("preprocessor", "networks", "sigma_networks")
+        }
         saved = keras.saving.serialize_keras_object(layers)
         return {**saved, "voters": self.voters, "calibration": asdict(self.calibration)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        loaded = {name: keras.saving.deserialize_keras_object(value) for name, value in config.items()}
+        loaded = {
+            name: keras.saving.deserialize_keras_object(value) for name, value in config.items()
+        }
         return cls(**{**loaded, "calibration": Calibration(**config["calibration"])})
 
 
@@ -89,9 +99,18 @@ def load_scorer(path: Path) -> Scorer:
         scorer = keras.saving.load_model(path, compile=False, safe_mode=True)
     except PUbNError:
         raise
-    except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile, json.JSONDecodeError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        zipfile.BadZipFile,
+        json.JSONDecodeError,
+    ) as error:
         reason = str(error).strip().splitlines()[-1][-300:]
-        raise PUbNError(f"{path} cannot be loaded ({reason}). Copy the run again, or retrain.") from error
+        raise PUbNError(
+            f"{path} cannot be loaded ({reason}). Copy the run again, or retrain."
+        ) from error
     if not isinstance(scorer, Scorer):
         raise PUbNError(f"{path} is not a model that `pubn train` wrote.")
     return scorer

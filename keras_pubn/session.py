@@ -25,7 +25,12 @@ from keras_pubn.report import render_report
 from keras_pubn.run import Run, comparable, write_scores
 from keras_pubn.scorer import Scorer
 
-_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError, tf.errors.DeadlineExceededError)
+_LOST_WORKER = (
+    tf.errors.UnavailableError,
+    tf.errors.AbortedError,
+    tf.errors.CancelledError,
+    tf.errors.DeadlineExceededError,
+)
 _GO_ON = "The last checkpoint is intact: run the same command with --resume."
 
 
@@ -41,7 +46,9 @@ def train_run(
     checkpoints = Checkpoints(run.checkpoint, writes=is_chief())
     try:
         run.start(prepared.config, data, writes=is_chief())
-        different = "The workers differ in their config or data. Give all the same command and files."
+        different = (
+            "The workers differ in their config or data. Give all the same command and files."
+        )
         require_agreement(strategy, [comparable(prepared.config), data], different)
         if config.search:
             from keras_pubn.search import search
@@ -51,7 +58,9 @@ def train_run(
             prepared = best
         outcome = fit(prepared, strategy, checkpoints, monitor)
     except tf.errors.ResourceExhaustedError as error:
-        raise PUbNError(f"Memory or disk space ran out ({error.message[:200]}). Free some. {_GO_ON}") from error
+        raise PUbNError(
+            f"Memory or disk space ran out ({error.message[:200]}). Free some. {_GO_ON}"
+        ) from error
     except tf.errors.OpError as error:
         if isinstance(error, _LOST_WORKER) or "ollective" in error.message:
             raise PUbNError(f"A worker stopped answering. Restart all of them. {_GO_ON}") from error
@@ -73,7 +82,9 @@ def train_run(
 
 def measure(scorer: Scorer, test: TestSet, monitor: Monitor) -> dict[str, Any]:
     raw = scorer.score_all(monitor.rows(test.source(None), "Testing", len(test.is_positive)))
-    return metrics.measure(scorer.calibration.probabilities(raw), scorer.calibration.flags(raw), test.is_positive)
+    return metrics.measure(
+        scorer.calibration.probabilities(raw), scorer.calibration.flags(raw), test.is_positive
+    )
 
 
 def _fingerprint(prepared: Prepared) -> dict[str, Any]:
@@ -83,7 +94,12 @@ def _fingerprint(prepared: Prepared) -> dict[str, Any]:
 
 def _versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("keras", "numpy", "scikit-learn")}
-    return {"keras_pubn": __version__, "python": platform.python_version(), "tensorflow": tf.__version__, **libraries}
+    return {
+        "keras_pubn": __version__,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        **libraries,
+    }
 
 
 def _save(outcome: Outcome, result: dict[str, Any], run: Run) -> None:
@@ -95,7 +111,10 @@ def _save(outcome: Outcome, result: dict[str, Any], run: Run) -> None:
     with atomic(run.model) as scratch:
         outcome.scorer.save(scratch)
     history = [
-        {name: {"best_epoch": step.best_epoch + 1, "epochs": step.history} for name, step in member.steps.items()}
+        {
+            name: {"best_epoch": step.best_epoch + 1, "epochs": step.history}
+            for name, step in member.steps.items()
+        }
         for member in outcome.members
     ]
     write_json(run.folder / "history.json", {"members": history})
@@ -103,7 +122,11 @@ def _save(outcome: Outcome, result: dict[str, Any], run: Run) -> None:
     ranked = np.argsort(-outcome.blank_logits, kind="stable")
     ids, raw = prepared.ids.combine_chunks(), outcome.blank_logits
     chunks = (
-        (ids.take(prepared.task.blank[at]).to_pylist(), calibration.probabilities(raw[at]), calibration.flags(raw[at]))
+        (
+            ids.take(prepared.task.blank[at]).to_pylist(),
+            calibration.probabilities(raw[at]),
+            calibration.flags(raw[at]),
+        )
         for at in in_chunks(ranked, len(ranked), 1 << 14)
     )
     write_scores(run.folder / "scores.csv", chunks)

@@ -92,7 +92,9 @@ def _concatenate(*batches: Any) -> Any:
     return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *batches)
 
 
-def batch_rows(rows: np.ndarray, size: int, seed: Sequence[int], start: int) -> Iterator[np.ndarray]:
+def batch_rows(
+    rows: np.ndarray, size: int, seed: Sequence[int], start: int
+) -> Iterator[np.ndarray]:
     """Endless batches from reshuffled passes over `rows`, from batch number `start` on."""
     first_pass, offset = divmod(start * size, len(rows))
     pending = rows[:0]

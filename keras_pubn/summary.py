@@ -70,11 +70,17 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     lines = ["", "Estimated for the whole population, without true labels (90% interval):"]
     for key, name in FIGURES.items():
         figure = result["estimated"][key]
-        lines.append(f"  {name:<10}{figure['value']:6.1%}  ({figure['low']:.1%} to {figure['high']:.1%})")
-    lines += [f"{VERDICTS[c['verdict']]} {BASELINES[name]}." for name, c in result["baselines"].items()]
+        lines.append(
+            f"  {name:<10}{figure['value']:6.1%}  ({figure['low']:.1%} to {figure['high']:.1%})"
+        )
+    lines += [
+        f"{VERDICTS[c['verdict']]} {BASELINES[name]}." for name, c in result["baselines"].items()
+    ]
     if test := result.get("test"):
         auc = "" if test["auc"] is None else f", AUC {test['auc']:.4f}"
-        lines.append(f"Test error {test['error']:.2%}{auc}, on {test['rows']:,} rows with true labels")
+        lines.append(
+            f"Test error {test['error']:.2%}{auc}, on {test['rows']:,} rows with true labels"
+        )
     return [
         *lines,
         f"{result['flagged']:,} of {result['counts']['unlabeled']:,} unlabeled rows are flagged at "

@@ -106,7 +106,9 @@ class Trainer:
     def _live_variables(self) -> list[keras.Variable]:
         return [*self._network.variables, *self._model.optimizer.variables]
 
-    def _run_epochs(self, job: Job, state: StepState, stop: int, on_epoch: Callable[[StepState], None]) -> None:
+    def _run_epochs(
+        self, job: Job, state: StepState, stop: int, on_epoch: Callable[[StepState], None]
+    ) -> None:
         config, length = self._config, self._config.steps_per_epoch
         steps = range(len(state.history) * length, stop * length)
         batches = iter(replayable(self._store, job.batches, job.sigma, job.seed, steps))
@@ -118,7 +120,9 @@ class Trainer:
             first = tf.constant([job.seed, epoch * length], "int64")
             logs = self._run_steps(batches, tf.constant(rates[epoch], "float32"), first)
             entry = {name: float(value) for name, value in logs.items()}
-            risk = risks.validation_risk(tf.constant(self._logits(rows)), groups, job.risk, job.criterion)
+            risk = risks.validation_risk(
+                tf.constant(self._logits(rows)), groups, job.risk, job.criterion
+            )
             entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
             if not all(map(math.isfinite, entry.values())):
                 raise PUbNError(
@@ -152,7 +156,9 @@ class Trainer:
         context = tf.distribute.get_replica_context()
         batch = (features, targets)
         if (count := context.num_replicas_in_sync) > 1:
-            batch = tf.nest.map_structure(lambda x: x[context.replica_id_in_sync_group :: count], batch)
+            batch = tf.nest.map_structure(
+                lambda x: x[context.replica_id_in_sync_group :: count], batch
+            )
         return self._step(batch)
 
 

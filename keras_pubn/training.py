@@ -42,12 +42,23 @@ class Member:
 class Learner:
     """Trains members from P, bN and U. It is given nothing else."""
 
-    def __init__(self, trainer: Trainer, config: Config, prior: float, rho: float, size: int, monitor: Monitor) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        config: Config,
+        prior: float,
+        rho: float,
+        size: int,
+        monitor: Monitor,
+    ) -> None:
         self._trainer, self._config, self._monitor = trainer, config, monitor
         self._prior, self._rho, self._size = prior, rho, size
 
     def train(
-        self, folds: list[Fold], sigma_rates: list[float] | None = None, stop_epoch: int | None = None
+        self,
+        folds: list[Fold],
+        sigma_rates: list[float] | None = None,
+        stop_epoch: int | None = None,
     ) -> list[Member]:
         """Of several `sigma_rates`, the first step's own validation loss picks one."""
         members = [Member(number, fold) for number, fold in enumerate(folds)]
@@ -55,10 +66,17 @@ class Learner:
         for at, step in enumerate(steps, 1):
             title = f"Step {at}/{len(steps)}: {step.risk}"
             if step.risk == "sigma":
-                self._first_step(members, step, title, sigma_rates or [self._config.sigma_learning_rate])
+                self._first_step(
+                    members, step, title, sigma_rates or [self._config.sigma_learning_rate]
+                )
                 continue
-            jobs = [replace(self._job(m, step, self._config.learning_rate), stop_epoch=stop_epoch) for m in members]
-            for member, state in zip(members, self._run(members, jobs, title, step.risk), strict=True):
+            jobs = [
+                replace(self._job(m, step, self._config.learning_rate), stop_epoch=stop_epoch)
+                for m in members
+            ]
+            for member, state in zip(
+                members, self._run(members, jobs, title, step.risk), strict=True
+            ):
                 member.voters.append(state.best)
         if self._config.refine_rounds:
             self._refine(members)
@@ -77,14 +95,20 @@ class Learner:
         risk = Risk("upu", self._prior)
         return validation_risk(np.concatenate(scores), scores.names(), risk, "error")
 
-    def _run(self, members: list[Member], jobs: list[Job], title: str, name: str) -> list[StepState]:
-        with self._monitor.step(title, name, len(jobs), jobs[0].stop_epoch or self._config.epochs) as watch:
+    def _run(
+        self, members: list[Member], jobs: list[Job], title: str, name: str
+    ) -> list[StepState]:
+        with self._monitor.step(
+            title, name, len(jobs), jobs[0].stop_epoch or self._config.epochs
+        ) as watch:
             for member, job in zip(members, jobs, strict=True):
                 member.steps[name] = self._trainer.train(job, watch(member.number))
                 member.key = job.key
         return [member.steps[name] for member in members]
 
-    def _first_step(self, members: list[Member], step: Step, title: str, rates: list[float]) -> None:
+    def _first_step(
+        self, members: list[Member], step: Step, title: str, rates: list[float]
+    ) -> None:
         jobs = {rate: [self._job(member, step, rate) for member in members] for rate in rates}
         states = {rate: self._run(members, jobs[rate], title, step.risk) for rate in rates}
         rate = min(rates, key=lambda r: np.mean([state.validation_risk for state in states[r]]))
@@ -115,7 +139,9 @@ class Learner:
         skipped = _REFINE_SETTINGS | (_LATER_SETTINGS if step.risk == "sigma" else set())
         return Job(
             self._key(member, step.risk, rate, skipped),
-            derive_seed(config.seed, member.number, len(member.steps) if step.risk != "sigma" else 0),
+            derive_seed(
+                config.seed, member.number, len(member.steps) if step.risk != "sigma" else 0
+            ),
             risk,
             {group: (rows[group], sizes[group]) for group in risk.groups},
             member.fold.validation,
@@ -126,7 +152,9 @@ class Learner:
         )
 
     def _key(self, member: Member, name: str, rate: float, skipped: set[str]) -> str:
-        settings: dict[str, Any] = self._config.model_dump(include=set(Training.model_fields) - skipped - _RATES)
+        settings: dict[str, Any] = self._config.model_dump(
+            include=set(Training.model_fields) - skipped - _RATES
+        )
         digest = hashlib.sha256(json.dumps([member.key, rate, settings], sort_keys=True).encode())
         return f"{name}-{member.number}-{digest.hexdigest()[:16]}"
 
@@ -153,7 +181,9 @@ class Learner:
         bottom = ranked[::-1][: max(1, int(share * (1 - self._prior) * len(ranked)))]
         # Real labels overrule the model's, and count twice.
         positive = np.concatenate([np.setdiff1d(top, rows.negative), rows.positive, rows.positive])
-        negative = np.concatenate([np.setdiff1d(bottom, rows.positive), rows.negative, rows.negative])
+        negative = np.concatenate(
+            [np.setdiff1d(bottom, rows.positive), rows.negative, rows.negative]
+        )
         size = (config.positive_batch + config.unlabeled_batch) // 2
         return Job(
             self._key(member, f"refine_{done + 1}", config.learning_rate, {"refine_rounds"}),

@@ -65,7 +65,9 @@ def array_source(x: Any, schema: Schema) -> Source:
         raise PUbNError("Scale the pixels as in training: integers to 255, or floats to 1.")
     scale = schema_of(x).pixel_scale if schema.kind == "images" else 1
     x = sparse.csr_array(x) if sparse.issparse(x) else x
-    size = int(np.clip(_CHUNK_VALUES // np.prod(shape), 256 if sparse.issparse(x) else 16, CHUNK_ROWS))
+    size = int(
+        np.clip(_CHUNK_VALUES // np.prod(shape), 256 if sparse.issparse(x) else 16, CHUNK_ROWS)
+    )
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         for chunk in in_chunks(rows, x.shape[0], size):

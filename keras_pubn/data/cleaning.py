@@ -20,7 +20,12 @@ class TableSource:
     """Reads a schema's columns from a table, by name and in that table's own notation."""
 
     def __init__(
-        self, table: Table, schema: Schema, id_column: str | None, reading: Reading, findings: Findings
+        self,
+        table: Table,
+        schema: Schema,
+        id_column: str | None,
+        reading: Reading,
+        findings: Findings,
     ) -> None:
         self._table, self._schema, self._reading, self._findings = table, schema, reading, findings
         self._id_column = id_column

@@ -100,4 +100,6 @@ def read_image(path: Path) -> bytes:
 
 
 def corrupt_image(name: str) -> PUbNError:
-    return PUbNError(f"{name} is corrupt, or not a PNG, JPEG, BMP, GIF or WebP. Replace or remove it.")
+    return PUbNError(
+        f"{name} is corrupt, or not a PNG, JPEG, BMP, GIF or WebP. Replace or remove it."
+    )

@@ -50,13 +50,17 @@ def detect_delimiter(path: Path, encoding: str, reading: Reading, names: Collect
     return reading.delimiter or max(_DELIMITERS, key=fit)
 
 
-def sheet_rows(path: Path, sheet: str | None, names: Collection[str], findings: Findings) -> list[Row]:
+def sheet_rows(
+    path: Path, sheet: str | None, names: Collection[str], findings: Findings
+) -> list[Row]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         book = CalamineWorkbook.from_path(str(path))
         if sheet is not None and sheet not in book.sheet_names:
-            raise PUbNError(f"{path} has no sheet {sheet!r}. {did_you_mean(sheet, book.sheet_names)}")
+            raise PUbNError(
+                f"{path} has no sheet {sheet!r}. {did_you_mean(sheet, book.sheet_names)}"
+            )
         sheets = {}
         for name in book.sheet_names if sheet is None else [sheet]:
             cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
@@ -65,7 +69,9 @@ def sheet_rows(path: Path, sheet: str | None, names: Collection[str], findings: 
         raise PUbNError(f"{path} cannot be read as a workbook ({error}). Save it again.") from error
     filled = {name: rows for name, rows in sheets.items() if _head(iter(rows))}
     fitting = [
-        name for name, rows in filled.items() if any(_matches(c, names) for _, c in _head(iter(rows)))
+        name
+        for name, rows in filled.items()
+        if any(_matches(c, names) for _, c in _head(iter(rows)))
     ] or list(filled)
     if len(fitting) > 1:
         raise PUbNError(f"{path} has several sheets with data: {fitting}. Pick one with --sheet.")

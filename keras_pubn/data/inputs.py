@@ -37,10 +37,14 @@ def load_task(config: Config) -> Task:
         named[UNLABELED] = config.unlabeled_data
         parts = [(existing(path), role) for role, path in named.items() if path]
     else:
-        raise PUbNError("Name the data: a file or folder, --positives, or a --config with a dataset.")
+        raise PUbNError(
+            "Name the data: a file or folder, --positives, or a --config with a dataset."
+        )
     kinds = {_kind(path) for path, _ in parts}
     if len(kinds) > 1:
-        raise PUbNError("The groups must be of one kind: all tables, all folders or all .npz files.")
+        raise PUbNError(
+            "The groups must be of one kind: all tables, all folders or all .npz files."
+        )
     load = {"table": _load_tables, "folder": _load_folders, "npz": _load_arrays}[kinds.pop()]
     schema, source, roles, one_table = load(parts, config, findings)
     pooled = config.sampling == "pooled" if config.sampling else one_table
@@ -61,12 +65,16 @@ def python_task(x: Any, roles: np.ndarray, config: Config, own_network: bool) ->
     return Task.from_roles(schema, source, roles, config.sampling != "separate", findings)
 
 
-def open_rows(path: Path, schema: Schema, config: Data, findings: Findings, need_id: bool = False) -> Source:
+def open_rows(
+    path: Path, schema: Schema, config: Data, findings: Findings, need_id: bool = False
+) -> Source:
     """New rows for a trained model."""
     kind = _kind(path)
     if schema.kind == "images" and folders.schema_of([path.name]).kind == "images":
         return folders.file_source(path.parent, [path.name], schema)
-    if kind == "folder" and (schema.kind == "images" or (schema.is_text and len(schema.columns) == 1)):
+    if kind == "folder" and (
+        schema.kind == "images" or (schema.is_text and len(schema.columns) == 1)
+    ):
         names = folders.usable(path, folders.list_files(path), schema, findings)
         return folders.file_source(path, names, schema)
     if kind == "npz" and schema.kind != "table":
@@ -196,7 +204,9 @@ def _label_column(table: Table, config: Data) -> str:
 Loaded = tuple[Schema, Source, np.ndarray, bool]
 
 
-def _load_tables(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+def _load_tables(
+    parts: list[tuple[Path, int | None]], config: Config, findings: Findings
+) -> Loaded:
     expected = [name for name in (config.label, config.id) if name]
     tables, scans = [], []
     for path, role in parts:
@@ -221,7 +231,9 @@ def _understand(
     skipped = {cells.name_key(n) for n in (config.label, config.id, *config.ignore) if n}
     names = [name for name in main.columns if cells.name_key(name) not in skipped]
     for table in tables[:-1]:
-        if extra := [n for n in table.columns if not main.find(n) and cells.name_key(n) not in skipped]:
+        if extra := [
+            n for n in table.columns if not main.find(n) and cells.name_key(n) not in skipped
+        ]:
             message = f"{table.name}: {listing(extra)} are not in {main.name} and are left out."
             findings.note("column_dropped", message, table.name)
     samples = [
@@ -255,13 +267,17 @@ def _folder_roles(folder: Path, names: list[str], spellings: Spellings, read: Re
     return codes.roles(read, spellings, f"The folder {folder}")
 
 
-def _load_folders(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+def _load_folders(
+    parts: list[tuple[Path, int | None]], config: Config, findings: Findings
+) -> Loaded:
     listed = [folders.list_files(path) for path, _ in parts]
     schema = folders.schema_of([name for names in listed for name in names])
     sources, roles = [], []
     for (path, role), every_name in zip(parts, listed, strict=True):
         # A README next to the subfolders is no example.
-        nested = [name for name in every_name if "/" in name or not name.lower().startswith("readme")]
+        nested = [
+            name for name in every_name if "/" in name or not name.lower().startswith("readme")
+        ]
         names = folders.usable(path, nested, schema, findings)
         sources.append(folders.file_source(path, names, schema))
         if role is None:
@@ -271,7 +287,9 @@ def _load_folders(parts: list[tuple[Path, int | None]], config: Config, findings
     return schema, chain(sources, [len(part) for part in roles]), np.concatenate(roles), False
 
 
-def _array_roles(found: Mapping[str, np.ndarray], path: Path, config: Data, read: Reader) -> np.ndarray:
+def _array_roles(
+    found: Mapping[str, np.ndarray], path: Path, config: Data, read: Reader
+) -> np.ndarray:
     name = next((n for n in found if n.lower() == (config.label or "y").lower()), None)
     if name is None or found[name].size != len(arrays.features_in(dict(found), path)):
         raise PUbNError(
@@ -283,16 +301,23 @@ def _array_roles(found: Mapping[str, np.ndarray], path: Path, config: Data, read
     return codes.roles(read, config, f"{path}, array {name!r}")
 
 
-def _load_arrays(parts: list[tuple[Path, int | None]], config: Config, findings: Findings) -> Loaded:
+def _load_arrays(
+    parts: list[tuple[Path, int | None]], config: Config, findings: Findings
+) -> Loaded:
     by_role = {}
     for path, role in parts:
         found = arrays.read_npz(path)
         if role is not None:
             by_role[role] = arrays.features_in(found, path)
         elif {"positive", "unlabeled"} <= set(found):
-            by_role = {at: found[name] for at, name in enumerate(labels.GROUP_NAMES) if name in found}
+            by_role = {
+                at: found[name] for at, name in enumerate(labels.GROUP_NAMES) if name in found
+            }
         else:
-            x, roles = arrays.features_in(found, path), _array_roles(found, path, config, labels.read_roles)
+            x, roles = (
+                arrays.features_in(found, path),
+                _array_roles(found, path, config, labels.read_roles),
+            )
             schema = arrays.schema_of(x)
             return schema, arrays.array_source(x, schema), roles, True
     schema = arrays.schema_of(by_role[UNLABELED])

@@ -22,7 +22,9 @@ def draw_task(config: Config) -> tuple[Task, TestSet]:
     size = len(train.classes)
     cut = config.cut or size * 2 // 3
     if cut >= size:
-        raise PUbNError(f"cut is {cut:,}, but {config.dataset} has {size:,} training rows. Lower it.")
+        raise PUbNError(
+            f"cut is {cut:,}, but {config.dataset} has {size:,} training rows. Lower it."
+        )
     order = np.random.default_rng(config.seed).permutation(size)
     pools = [order[:cut], *np.array_split(order[cut:], 2)]
     draws = [_draw(pool, part, train.classes, config) for part, pool in enumerate(pools)]
@@ -61,7 +63,9 @@ def _draw(pool: np.ndarray, part: int, classes: np.ndarray, config: Config) -> G
     # U comes first, so that settings which differ only in their labels share it.
     unlabeled = sample(pool, config.unlabeled_count // divisor, "unlabeled_count", "rows")
     is_positive = np.isin(classes[pool], config.positive_classes)
-    positive = sample(pool[is_positive], config.positive_count // divisor, "positive_count", "positives")
+    positive = sample(
+        pool[is_positive], config.positive_count // divisor, "positive_count", "positives"
+    )
     negative = [pool[:0]]
     weights = np.array(list(config.negative_weights.values()))
     if weights.sum():

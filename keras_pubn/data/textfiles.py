@@ -88,7 +88,9 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 def read_document(path: Path) -> str:
     if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
-        raise PUbNError(f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it.")
+        raise PUbNError(
+            f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
+        )
     content = path.read_bytes()
     try:
         return content.decode(_wide_encoding(content[:4096]) or "utf-8")

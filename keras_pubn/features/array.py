@@ -27,7 +27,9 @@ class ArrayFeatures(Preprocessor):
         if config.encoder:
             raise PUbNError("--encoder is for images and text, and these are plain arrays.")
         width = int(np.prod(schema.shape))
-        rows = sparse.vstack([sparse.coo_array(b.inputs["x"].reshape(-1, width)) for b in sample(_FIT_ROWS)]).tocoo()
+        rows = sparse.vstack(
+            [sparse.coo_array(b.inputs["x"].reshape(-1, width)) for b in sample(_FIT_ROWS)]
+        ).tocoo()
         mostly_zero = rows.nnz < _SPARSE_SHARE * rows.shape[0] * width
         parts: dict[str, Any]
         if width > _WIDE and mostly_zero:
@@ -51,7 +53,9 @@ class ArrayFeatures(Preprocessor):
         if "bag" in self.parts:
             x = x if is_sparse else tf.sparse.from_dense(tf.reshape(x, flat))
             values = tf.where(tf.math.is_finite(x.values), x.values, 0.0)
-            return self.parts["bag"].weigh(x.indices[:, 0], x.indices[:, 1], values, x.dense_shape[0])
+            return self.parts["bag"].weigh(
+                x.indices[:, 0], x.indices[:, 1], values, x.dense_shape[0]
+            )
         x = tf.sparse.to_dense(x) if is_sparse else x
         if "numbers" in self.parts:
             return {"dense": self.parts["numbers"](tf.reshape(x, flat))}

@@ -9,7 +9,9 @@ def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Te
     if name == "dropout":
         dropped = [key for key in ("dense", "weights") if key in features]
         drop = tf.nn.experimental.stateless_dropout
-        return features | {k: drop(features[k], dropout, seed + [n, 0]) for n, k in enumerate(dropped)}
+        return features | {
+            k: drop(features[k], dropout, seed + [n, 0]) for n, k in enumerate(dropped)
+        }
     if name == "none":
         return features
     pixels = features["pixels"]
@@ -29,8 +31,21 @@ def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Te
         modes = {"interpolation": "BILINEAR", "fill_mode": "NEAREST"}
     a, b, c, d = matrix
     center, zero = (side - 1) / 2, tf.zeros_like(a)
-    transforms = [a, b, center * (1 - a - b) + shift[0], c, d, center * (1 - c - d) + shift[1], zero, zero]
+    transforms = [
+        a,
+        b,
+        center * (1 - a - b) + shift[0],
+        c,
+        d,
+        center * (1 - c - d) + shift[1],
+        zero,
+        zero,
+    ]
     moved = tf.raw_ops.ImageProjectiveTransformV3(
-        images=pixels, transforms=tf.stack(transforms, 1), output_shape=[side, side], fill_value=0.0, **modes
+        images=pixels,
+        transforms=tf.stack(transforms, 1),
+        output_shape=[side, side],
+        fill_value=0.0,
+        **modes,
     )
     return {"pixels": tf.ensure_shape(moved, pixels.shape)}

@@ -51,7 +51,9 @@ class Preprocessor(Fitted):
     A subclass names its sublayers in `parts`, and defines `signature` and `transform`.
     """
 
-    def __init__(self, arrays: dict[str, Any], schema: str, parts: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(
+        self, arrays: dict[str, Any], schema: str, parts: dict[str, Any], **kwargs: Any
+    ) -> None:
         super().__init__(arrays, **kwargs)
         self._schema_json = schema
         self.parts = parts
@@ -89,12 +91,17 @@ class Preprocessor(Fitted):
     def named(self, batch: Batch) -> dict[str, Any]:
         return batch.inputs
 
-    def _with_embedding(self, features: Tensors, embed: Callable[[Any, tf.Tensor], tf.Tensor]) -> Tensors:
+    def _with_embedding(
+        self, features: Tensors, embed: Callable[[Any, tf.Tensor], tf.Tensor]
+    ) -> Tensors:
         if "to_encode" not in features:
             return features
         embedding = embed(self.parts["encoder"], features.pop("to_encode"))
         blocks = [features["dense"]] if "dense" in features else []
-        return {**features, "dense": tf.concat([*blocks, self.parts["encoder"].scaled(embedding)], 1)}
+        return {
+            **features,
+            "dense": tf.concat([*blocks, self.parts["encoder"].scaled(embedding)], 1),
+        }
 
     def _traced(self) -> Callable[[Tensors], Tensors]:
         # Kept out of the layer's tracked attributes, which export would try to save.
@@ -133,7 +140,9 @@ def traced(function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
 def as_tensor(rows: Any) -> Any:
     if sparse.issparse(rows):
         rows = rows.sorted_indices().tocoo()
-        return tf.SparseTensor(np.stack([rows.row, rows.col], 1).astype("int64"), rows.data, rows.shape)
+        return tf.SparseTensor(
+            np.stack([rows.row, rows.col], 1).astype("int64"), rows.data, rows.shape
+        )
     return tf.constant(rows, tf.string if rows.dtype == object else None)
 
 

@@ -41,7 +41,9 @@ def import_keras_hub() -> Any:
 class Encoder(Fitted):
     """A subclass loads its `parts`, a backbone among them, and defines `embed`."""
 
-    def __init__(self, arrays: dict[str, Any], parts: dict[str, Any], identity: str, **kwargs: Any) -> None:
+    def __init__(
+        self, arrays: dict[str, Any], parts: dict[str, Any], identity: str, **kwargs: Any
+    ) -> None:
         super().__init__(arrays, **kwargs)
         self.parts = parts
         self._identity = identity
@@ -87,10 +89,14 @@ class Encoder(Fitted):
             query = "SELECT embedding FROM embeddings WHERE key = ?"
             found = [cache.execute(query, [key]).fetchone() for key in keys]
             # Rows of like length go together, so that little is padding.
-            missing = sorted((at for at, hit in enumerate(found) if not hit), key=lambda at: len(contents[at]))
+            missing = sorted(
+                (at for at, hit in enumerate(found) if not hit), key=lambda at: len(contents[at])
+            )
             for start in range(0, len(missing), _BATCH):
                 batch = missing[start : start + _BATCH]
-                for at, embedding in zip(batch, self._graph()({"rows": tf.gather(rows, batch)}).numpy(), strict=True):
+                for at, embedding in zip(
+                    batch, self._graph()({"rows": tf.gather(rows, batch)}).numpy(), strict=True
+                ):
                     found[at] = (embedding.tobytes(),)
                 with cache:
                     entries = [(keys[at], *found[at]) for at in batch]
@@ -98,7 +104,9 @@ class Encoder(Fitted):
         return tf.constant(np.stack([np.frombuffer(hit[0], "float32") for hit in found]))
 
     def _graph(self) -> Callable[..., tf.Tensor]:
-        return self.__dict__.setdefault("_function", traced(lambda inputs: self.embed(inputs["rows"])))
+        return self.__dict__.setdefault(
+            "_function", traced(lambda inputs: self.embed(inputs["rows"]))
+        )
 
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(p) for name, p in self.parts.items()}
@@ -122,7 +130,11 @@ class ImageEncoder(Encoder):
     @staticmethod
     def _load(hub: Any, preset: str, precision: str, rows: tf.Tensor) -> dict[str, Any]:
         shape = tuple(rows.shape[1:])
-        return {"backbone": hub.models.DINOV2Backbone.from_preset(preset, image_shape=shape, dtype=precision)}
+        return {
+            "backbone": hub.models.DINOV2Backbone.from_preset(
+                preset, image_shape=shape, dtype=precision
+            )
+        }
 
     def embed(self, rows: tf.Tensor) -> tf.Tensor:
         backbone = self.parts["backbone"]
@@ -147,12 +159,17 @@ class TextEncoder(Encoder):
         tokenizer = self.parts["tokenizer"]
         text = tf.strings.unicode_transcode(rows, "UTF-8", "UTF-8")
         pieces = tokenizer(tf.strings.substr(text, 0, 16 * _MAX_TOKENS, unit="UTF8_CHAR"))
-        marks = [tf.fill([tf.size(rows), 1], at) for at in (tokenizer.cls_token_id, tokenizer.sep_token_id)]
+        marks = [
+            tf.fill([tf.size(rows), 1], at)
+            for at in (tokenizer.cls_token_id, tokenizer.sep_token_id)
+        ]
         ids = tf.concat([marks[0], pieces[:, : _MAX_TOKENS - 2], marks[1]], axis=1)
         mask = tf.ones_like(ids).to_tensor()
         inputs = {"token_ids": ids.to_tensor(), "padding_mask": mask, "segment_ids": 0 * mask}
         states = tf.cast(self.parts["backbone"](inputs)["sequence_output"], "float32")
-        return tf.math.l2_normalize(tf.reduce_sum(states * tf.cast(mask, "float32")[..., None], 1), 1)
+        return tf.math.l2_normalize(
+            tf.reduce_sum(states * tf.cast(mask, "float32")[..., None], 1), 1
+        )
 
 
 def _open_cache(identity: str) -> sqlite3.Connection:
@@ -161,7 +178,11 @@ def _open_cache(identity: str) -> sqlite3.Connection:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         cache = sqlite3.connect(folder / f"{identity}.sqlite", timeout=60)
-        cache.execute("CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, embedding BLOB)")
+        cache.execute(
+            "CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, embedding BLOB)"
+        )
     except (OSError, sqlite3.Error) as error:
-        raise PUbNError(f"Could not keep embeddings in {folder} ({error}). Set PUBN_CACHE_DIR.") from error
+        raise PUbNError(
+            f"Could not keep embeddings in {folder} ({error}). Set PUBN_CACHE_DIR."
+        ) from error
     return cache

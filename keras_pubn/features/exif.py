@@ -27,11 +27,17 @@ def _orientation(encoded: tf.Tensor) -> tf.Tensor:
     size = tf.strings.length(encoded)
     start = size
     for marker, skip in _MARKERS:
-        before = tf.strings.length(tf.raw_ops.StringSplitV2(input=[encoded], sep=marker, maxsplit=1).values[0])
+        before = tf.strings.length(
+            tf.raw_ops.StringSplitV2(input=[encoded], sep=marker, maxsplit=1).values[0]
+        )
         candidate = tf.minimum(before + skip, size)
         order = tf.strings.substr(encoded, candidate, 4)
-        start = tf.where((order == b"II*\0") | (order == b"MM\0*"), tf.minimum(start, candidate), start)
-    return tf.cond(start < size, lambda: _read_tag(tf.strings.substr(encoded, start, 1 << 16)), lambda: 0)
+        start = tf.where(
+            (order == b"II*\0") | (order == b"MM\0*"), tf.minimum(start, candidate), start
+        )
+    return tf.cond(
+        start < size, lambda: _read_tag(tf.strings.substr(encoded, start, 1 << 16)), lambda: 0
+    )
 
 
 def _read_tag(tiff: tf.Tensor) -> tf.Tensor:
@@ -45,4 +51,6 @@ def _read_tag(tiff: tf.Tensor) -> tf.Tensor:
 
     directory = short(tf.where(little_endian, 4, 6))
     entries = directory + 2 + 12 * tf.range(short(directory))
-    return tf.reduce_max(tf.pad(tf.where(short(entries) == _ORIENTATION_TAG, short(entries + 8), 0), [[0, 1]]))
+    return tf.reduce_max(
+        tf.pad(tf.where(short(entries) == _ORIENTATION_TAG, short(entries + 8), 0), [[0, 1]])
+    )

@@ -53,7 +53,12 @@ class ImageFeatures(Preprocessor):
             pixels = self._fitted(inputs["pixels"])
         else:
             spec = tf.TensorSpec(self.array("blank").shape, tf.uint8)
-            pixels = tf.map_fn(self._decoded, inputs["image_bytes"], fn_output_signature=spec, parallel_iterations=2)
+            pixels = tf.map_fn(
+                self._decoded,
+                inputs["image_bytes"],
+                fn_output_signature=spec,
+                parallel_iterations=2,
+            )
         return {"to_encode" if "encoder" in self.parts else "pixels": pixels}
 
     def features(self, batch: Batch) -> Features:
@@ -89,13 +94,17 @@ class ImageFeatures(Preprocessor):
             return images
         images = tf.image.resize(images, size, "bicubic", antialias=True)
         if images.shape[3] != channels:
-            images = tf.tile(images, [1, 1, 1, 3]) if channels == 3 else tf.tensordot(images, _LUMA, 1)
+            images = (
+                tf.tile(images, [1, 1, 1, 3]) if channels == 3 else tf.tensordot(images, _LUMA, 1)
+            )
         return tf.cast(tf.round(tf.clip_by_value(images, 0, 255)), "uint8")
 
 
 def _on_white(image: tf.Tensor) -> tf.Tensor:
     alpha = tf.cast(image[..., -1:], "float32") / 255
-    return tf.cast(tf.round(tf.cast(image[..., :-1], "float32") * alpha + 255 * (1 - alpha)), "uint8")
+    return tf.cast(
+        tf.round(tf.cast(image[..., :-1], "float32") * alpha + 255 * (1 - alpha)), "uint8"
+    )
 
 
 def _longer_sides(batch: Batch) -> list[int]:

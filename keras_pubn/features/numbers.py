@@ -24,7 +24,9 @@ class Numbers(Fitted):
         levels = np.zeros_like(knots)
         center, scale = np.zeros(len(knots)), np.ones(len(knots))
         for at, column in enumerate(values.T):
-            seen = np.sort(column[np.isfinite(column)]) if np.isfinite(column).any() else np.zeros(1)
+            seen = (
+                np.sort(column[np.isfinite(column)]) if np.isfinite(column).any() else np.zeros(1)
+            )
             knots[at] = seen[np.linspace(0, len(seen) - 1, _KNOTS).round().astype(int)]
             # Tied values share their mean rank.
             ranks = np.searchsorted(seen, knots[at]) + np.searchsorted(seen, knots[at], "right")
@@ -49,7 +51,9 @@ class Numbers(Fitted):
         columns = tf.clip_by_value(tf.transpose(values), knots[:, :1], knots[:, -1:])
         upper = tf.clip_by_value(tf.searchsorted(knots, columns), 1, _KNOTS - 1)
         x0, x1, y0, y1 = (
-            tf.gather(table, at, batch_dims=1) for table in (knots, levels) for at in (upper - 1, upper)
+            tf.gather(table, at, batch_dims=1)
+            for table in (knots, levels)
+            for at in (upper - 1, upper)
         )
         # Halved, so that the widest differences stay within float32.
         along = tf.math.divide_no_nan(columns / 2 - x0 / 2, x1 / 2 - x0 / 2)

@@ -12,7 +12,15 @@ from keras_pubn.config import Config
 from keras_pubn.data import cells
 from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.errors import PUbNError
-from keras_pubn.features.base import Preprocessor, Sampler, Tensors, as_tensor, fingerprints, look_up, lowered
+from keras_pubn.features.base import (
+    Preprocessor,
+    Sampler,
+    Tensors,
+    as_tensor,
+    fingerprints,
+    look_up,
+    lowered,
+)
 from keras_pubn.features.dates import date_numbers
 from keras_pubn.features.encoders import TextEncoder
 from keras_pubn.features.numbers import Numbers
@@ -39,7 +47,9 @@ class TableFeatures(Preprocessor):
             rows, keys = (part.numpy() for part in tokens(texts))
             parts["bag"] = Bag.fit(rows, keys, np.ones(len(rows)), len(texts[0]))
         if config.encoder and not texts:
-            raise PUbNError("--encoder needs a text column, and there is none. See --type COLUMN=text.")
+            raise PUbNError(
+                "--encoder needs a text column, and there is none. See --type COLUMN=text."
+            )
         if config.encoder:
             parts["encoder"] = TextEncoder.fit(config, _joined(texts))
         levels = {f"levels_{at}": _frequent(keys.numpy()) for at, keys in enumerate(categories)}
@@ -65,14 +75,18 @@ class TableFeatures(Preprocessor):
         features: Tensors = {}
         if texts:
             rows, keys = tokens(texts)
-            features = self.parts["bag"].weigh(rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0]))
+            features = self.parts["bag"].weigh(
+                rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0])
+            )
             blocks.append(features["dense"])
         if "encoder" in self.parts:
             features["to_encode"] = _joined(texts)
         return {**features, "dense": tf.concat(blocks, axis=1)}
 
 
-def _by_type(schema: Schema, inputs: Tensors) -> tuple[tf.Tensor | None, list[tf.Tensor], list[tf.Tensor]]:
+def _by_type(
+    schema: Schema, inputs: Tensors
+) -> tuple[tf.Tensor | None, list[tf.Tensor], list[tf.Tensor]]:
     """A matrix of numbers, each category's fingerprints, and the text columns."""
     numbers, categories, texts = [], [], []
     for column, name in zip(schema.columns, schema.input_names().values(), strict=True):

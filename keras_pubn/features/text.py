@@ -23,7 +23,9 @@ def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
     for number, text in enumerate(columns):
         text = tf.strings.substr(lowered(text), 0, _MAX_CHARACTERS, unit="UTF8_CHAR")
         # In scripts without spaces each character is a word, so that pairs catch real words.
-        text = tf.strings.regex_replace(text, r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{So}])", r" \1 ")
+        text = tf.strings.regex_replace(
+            text, r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{So}])", r" \1 "
+        )
         words = tf.strings.split(tf.strings.regex_replace(text, r"[^\pL\pN\pM\p{So}]+", " "))
         terms = tf.strings.ngrams(words, [1, 2])
         rows.append(terms.value_rowids())
@@ -57,7 +59,9 @@ class Bag(Fitted):
     def size(self) -> int:
         return self.array("keys").shape[0]
 
-    def weigh(self, rows: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, count: tf.Tensor) -> Tensors:
+    def weigh(
+        self, rows: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, count: tf.Tensor
+    ) -> Tensors:
         terms, found = look_up(self.array("keys"), keys)
         cell = (rows * self.size + tf.cast(terms, "int64"))[found]
         cell, repeats = tf.unique(cell)
@@ -69,12 +73,18 @@ class Bag(Fitted):
 
         count = tf.cast(count, "int64")
         matrix = tf.SparseTensor(tf.stack([rows, terms], 1), weights, [count, self.size])
-        dense = tf.math.l2_normalize(tf.sparse.sparse_dense_matmul(matrix, self.array("components")), 1)
+        dense = tf.math.l2_normalize(
+            tf.sparse.sparse_dense_matmul(matrix, self.array("components")), 1
+        )
         dense = (dense - self.array("center")) * np.sqrt(dense.shape[1], dtype="float32") / 2
 
         # Each row keeps its heaviest terms. The sort is stable, so batches do not affect ties.
-        order = tf.argsort(2 * tf.cast(rows, "float64") - tf.cast(tf.abs(weights), "float64"), stable=True)
-        by_row = tf.RaggedTensor.from_value_rowids(order, tf.gather(rows, order), count, validate=False)
+        order = tf.argsort(
+            2 * tf.cast(rows, "float64") - tf.cast(tf.abs(weights), "float64"), stable=True
+        )
+        by_row = tf.RaggedTensor.from_value_rowids(
+            order, tf.gather(rows, order), count, validate=False
+        )
         slots = by_row.to_tensor(tf.size(order), [None, self.array("slots").shape[0]])
         return {
             "dense": dense,

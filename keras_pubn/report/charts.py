@@ -47,7 +47,9 @@ def against_threshold(scores: Groups, prior: Share, threshold: float) -> str:
     thresholds = thresholds[thresholds <= np.sort(scores.unlabeled)[-min(5, len(scores.unlabeled))]]
     points = [metrics.estimate_rates(scores, at, prior) for at in thresholds]
     for name in ("precision", "recall"):
-        value, low, high = ([point[name][key] for point in points] for key in ("value", "low", "high"))
+        value, low, high = (
+            [point[name][key] for point in points] for key in ("value", "low", "high")
+        )
         axis.plot(thresholds, value, color=_COLORS[name], label=name)
         axis.fill_between(thresholds, low, high, color=_COLORS[name], alpha=0.15, linewidth=0)
     axis.set_xlim(0, 1)
@@ -57,7 +59,11 @@ def against_threshold(scores: Groups, prior: Share, threshold: float) -> str:
 
 def against_prior(scores: Groups, prior: Share, threshold: float) -> str:
     figure, (axis,) = _figure()
-    ends = (prior.low, prior.high) if prior.low < prior.high else (0.75 * prior.value, min(1.25 * prior.value, 0.99))
+    ends = (
+        (prior.low, prior.high)
+        if prior.low < prior.high
+        else (0.75 * prior.value, min(1.25 * prior.value, 0.99))
+    )
     priors = np.linspace(*ends, 30)
     figures = metrics.curve(scores, priors, threshold)
     for name, color in _COLORS.items():
@@ -73,7 +79,15 @@ def sigma_histograms(member: Member) -> str:
     for name, values, color in zip(GROUP_NAMES, by_group, (_BLUE, _ORANGE, _GRAY), strict=True):
         if len(values):
             counts, edges = np.histogram(values, 40, (0, 1))
-            axis.stairs(counts / len(values), edges, color=color, label=name, fill=name == "unlabeled", alpha=0.5 if name == "unlabeled" else 1, linewidth=1.5)
+            axis.stairs(
+                counts / len(values),
+                edges,
+                color=color,
+                label=name,
+                fill=name == "unlabeled",
+                alpha=0.5 if name == "unlabeled" else 1,
+                linewidth=1.5,
+            )
     if member.eta is not None:
         axis.axvline(member.eta, color="black", linestyle=":", label=f"η = {member.eta:.2f}")
     axis.set(xlabel="σ̂: how much a row resembles the labeled rows", ylabel="share of the group")
@@ -83,14 +97,20 @@ def sigma_histograms(member: Member) -> str:
 
 
 def learning_curves(members: list[Member]) -> str:
-    titles = {"loss": "training risk", "validation_risk": "validation risk", "reversed": "share of reversed steps"}
+    titles = {
+        "loss": "training risk",
+        "validation_risk": "validation risk",
+        "reversed": "share of reversed steps",
+    }
     figure, axes = _figure(len(titles))
     for axis, (key, title) in zip(axes, titles.items(), strict=True):
         for number, step in enumerate(members[0].steps):
             for member in members:
                 values = [epoch[key] for epoch in member.steps[step].history]
                 label = step.replace("refine_", "self-training ") if member is members[0] else None
-                axis.plot(range(1, len(values) + 1), values, color=f"C{number}", label=label, linewidth=1)
+                axis.plot(
+                    range(1, len(values) + 1), values, color=f"C{number}", label=label, linewidth=1
+                )
         axis.set(title=title, xlabel="epoch")
         axis.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes[2].set_ylim(-0.02, 1)
