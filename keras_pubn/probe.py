@@ -76,7 +76,7 @@ class Probe:
 
     def _views_of(self, chunks: list[Features]) -> list[Any]:
         parts = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-        dense = np.nan_to_num(parts["dense"])
+        dense = np.nan_to_num(parts["vector"])
         if self._kernel is None:
             gamma = 0.5 / max(float(dense.var(axis=0).sum()), 1e-9)
             size = min(_LANDMARKS, len(dense))
@@ -87,7 +87,7 @@ class Probe:
         smooth = self._kernel.transform(dense).astype("float32")
         if "terms" in parts:
             return [_with_terms(smooth, parts["terms"], parts["weights"], self._terms)]
-        is_table = self._store.layout[0][0] == "dense" and dense.shape[1] <= _MOST_TREE_COLUMNS
+        is_table = self._store.layout[0][0] == "vector" and dense.shape[1] <= _MOST_TREE_COLUMNS
         return [smooth, dense] if is_table else [smooth]
 
     def _part(self, mask: np.ndarray) -> list[Any]:
@@ -147,8 +147,8 @@ class Probe:
 
 def _describe(features: Features) -> Features:
     if "pixels" in features:
-        return {"dense": _edges_and_colors(features["pixels"])}
-    return {**features, "dense": features["dense"].reshape(len(features["dense"]), -1)}
+        return {"vector": _edges_and_colors(features["pixels"])}
+    return {**features, "vector": features["vector"].reshape(len(features["vector"]), -1)}
 
 
 def _with_terms(dense: np.ndarray, terms: np.ndarray, weights: np.ndarray, width: int) -> Any:

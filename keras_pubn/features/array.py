@@ -58,5 +58,5 @@ class ArrayFeatures(Preprocessor):
             )
         x = tf.sparse.to_dense(x) if is_sparse else x
         if "numbers" in self.parts:
-            return {"dense": self.parts["numbers"](tf.reshape(x, flat))}
-        return {"dense": tf.reshape(x, [-1, *shape])}
+            return {"vector": self.parts["numbers"](tf.reshape(x, flat))}
+        return {"vector": tf.reshape(x, [-1, *shape])}

@@ -7,7 +7,7 @@ from keras_pubn.features.base import Tensors
 
 def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Tensors:
     if name == "dropout":
-        dropped = [key for key in ("dense", "weights") if key in features]
+        dropped = [key for key in ("vector", "weights") if key in features]
         drop = tf.nn.experimental.stateless_dropout
         return features | {
             k: drop(features[k], dropout, seed + [n, 0]) for n, k in enumerate(dropped)

@@ -46,7 +46,7 @@ class Fitted(keras.Layer):
 
 
 class Preprocessor(Fitted):
-    """Raw inputs to features: `dense` or `pixels`, and for text also `terms` and `weights`.
+    """Raw inputs to features: `vector` or `pixels`, and for text also `terms` and `weights`.
 
     A subclass names its sublayers in `parts`, and defines `signature` and `transform`.
     """
@@ -76,7 +76,7 @@ class Preprocessor(Fitted):
 
     def network_input(self, features: dict[str, Any]) -> Any:
         """The one tensor that a network's body reads."""
-        return features["dense"]
+        return features["vector"]
 
     def served(self, inputs: Tensors) -> Tensors:
         """Features in a graph, for export."""
@@ -97,10 +97,10 @@ class Preprocessor(Fitted):
         if "to_encode" not in features:
             return features
         embedding = embed(self.parts["encoder"], features.pop("to_encode"))
-        blocks = [features["dense"]] if "dense" in features else []
+        blocks = [features["vector"]] if "vector" in features else []
         return {
             **features,
-            "dense": tf.concat([*blocks, self.parts["encoder"].scaled(embedding)], 1),
+            "vector": tf.concat([*blocks, self.parts["encoder"].scaled(embedding)], 1),
         }
 
     def _traced(self) -> Callable[[Tensors], Tensors]:

@@ -52,17 +52,16 @@ class Encoder(Fitted):
     def fit(cls, config: Config, rows: tf.Tensor) -> Self:
         name = _SHORT_NAMES.get((config.encoder or "").lower(), config.encoder or "")
         preset = name if Path(name).is_dir() or "://" in name else f"hf://{name}"
-        precision = "float32" if config.precision == "auto" else config.precision
         hub = import_keras_hub()
         try:
-            parts = cls._load(hub, preset, precision, rows)
+            parts = cls._load(hub, preset, rows)
         except Exception as error:  # The hub, the network and the converter each have their own.
             raise PUbNError(
                 f"Could not load {config.encoder!r} as a {cls.__name__} ({str(error)[:200]}). Use "
                 "dinov2-small for images and all-MiniLM-L6-v2 for text, another Hugging Face "
                 "model of the same architectures, or a folder that holds one."
             ) from error
-        digest = hashlib.sha256(f"{cls.__name__} {precision} {rows.shape[1:]}".encode())
+        digest = hashlib.sha256(f"{cls.__name__} {rows.shape[1:]}".encode())
         for weight in parts["backbone"].weights:
             digest.update(weight.numpy().tobytes())
         options = {"parts": parts, "identity": digest.hexdigest()[:24]}
@@ -72,7 +71,7 @@ class Encoder(Fitted):
         return cls.holding({"center": embeddings.mean(axis=0), "spread": 2 * spread}, **options)
 
     @staticmethod
-    def _load(hub: Any, preset: str, precision: str, rows: tf.Tensor) -> dict[str, Any]:
+    def _load(hub: Any, preset: str, rows: tf.Tensor) -> dict[str, Any]:
         raise NotImplementedError
 
     def embed(self, rows: tf.Tensor) -> tf.Tensor:
@@ -128,11 +127,11 @@ class ImageEncoder(Encoder):
         return max(1, round(wanted / _PATCH)) * _PATCH
 
     @staticmethod
-    def _load(hub: Any, preset: str, precision: str, rows: tf.Tensor) -> dict[str, Any]:
+    def _load(hub: Any, preset: str, rows: tf.Tensor) -> dict[str, Any]:
         shape = tuple(rows.shape[1:])
         return {
             "backbone": hub.models.DINOV2Backbone.from_preset(
-                preset, image_shape=shape, dtype=precision
+                preset, image_shape=shape, dtype="float32"
             )
         }
 
@@ -149,9 +148,9 @@ class TextEncoder(Encoder):
     """An uncased BERT such as MiniLM: the mean over the first tokens, at unit length."""
 
     @staticmethod
-    def _load(hub: Any, preset: str, precision: str, rows: tf.Tensor) -> dict[str, Any]:
+    def _load(hub: Any, preset: str, rows: tf.Tensor) -> dict[str, Any]:
         return {
-            "backbone": hub.models.BertBackbone.from_preset(preset, dtype=precision),
+            "backbone": hub.models.BertBackbone.from_preset(preset, dtype="float32"),
             "tokenizer": hub.models.BertTokenizer.from_preset(preset, strip_accents=True),
         }
 

@@ -17,7 +17,7 @@ from keras_pubn.features.encoders import ImageEncoder
 from keras_pubn.features.exif import upright
 
 _LARGEST_DEFAULT_SIZE = 64
-_ENCODER_SIZE = 112
+_ENCODER_SIZE = 98  # the size of the small crops that DINOv2 was trained on
 _SIZE_ROWS = 64
 _FIT_ROWS = 512
 _LUMA = [[0.299], [0.587], [0.114]]
@@ -73,8 +73,8 @@ class ImageFeatures(Preprocessor):
             raise
 
     def network_input(self, features: dict[str, Any]) -> Any:
-        if "dense" in features:
-            return features["dense"]
+        if "vector" in features:
+            return features["vector"]
         mean, spread = self.array("mean").numpy(), self.array("spread").numpy()
         standardise = keras.layers.Rescaling((1 / spread).tolist(), (-mean / spread).tolist())
         return standardise(features["pixels"])

@@ -78,10 +78,10 @@ class TableFeatures(Preprocessor):
             features = self.parts["bag"].weigh(
                 rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0])
             )
-            blocks.append(features["dense"])
+            blocks.append(features["vector"])
         if "encoder" in self.parts:
             features["to_encode"] = _joined(texts)
-        return {**features, "dense": tf.concat(blocks, axis=1)}
+        return {**features, "vector": tf.concat(blocks, axis=1)}
 
 
 def _by_type(

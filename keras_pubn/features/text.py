@@ -35,7 +35,7 @@ def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class Bag(Fitted):
-    """Sparse rows of (key, value) as `terms` and `weights`, and as `dense` components."""
+    """Sparse rows of (key, value) as `terms` and `weights`, and as `vector` components."""
 
     @classmethod
     def fit(cls, rows: np.ndarray, keys: np.ndarray, values: np.ndarray, count: int) -> Self:
@@ -85,9 +85,9 @@ class Bag(Fitted):
         by_row = tf.RaggedTensor.from_value_rowids(
             order, tf.gather(rows, order), count, validate=False
         )
-        slots = by_row.to_tensor(tf.size(order), [None, self.array("slots").shape[0]])
+        slots = by_row.to_tensor(tf.size(order), shape=[None, self.array("slots").shape[0]])
         return {
-            "dense": dense,
+            "vector": dense,
             "terms": tf.gather(tf.pad(tf.cast(terms, "int32"), [[0, 1]]), slots),
             "weights": tf.gather(tf.pad(weights, [[0, 1]]), slots),
         }
