@@ -21,7 +21,7 @@ def check_prior(task: Task, prior: Share, estimated: Share | None) -> None:
             findings.warn(
                 "prior_upper_bound",
                 "The classes overlap, so the data bounds the share of positives only from above: "
-                f"it is at most about {prior.high:.2f} and may be far lower. The interval is "
+                f"it is at most about {prior.high:.2f} and may be lower. The interval is "
                 "widened for that. If you know the share, pass --prior.",
             )
         return
@@ -29,13 +29,7 @@ def check_prior(task: Task, prior: Share, estimated: Share | None) -> None:
     if prior.value < least:
         message = f"The prior is {prior.value:g}, but {least:.3f} of the rows are labeled positive."
         findings.warn("prior_contradicted", f"{message} {mend}")
-    elif estimated and (
-        prior.value > estimated.high + _SLACK
-        or (
-            prior.value < min(estimated.low - _SLACK, 0.75 * estimated.low)
-            and not estimated.upper_bound_only
-        )
-    ):
+    elif estimated and not 0.75 * estimated.low <= prior.value <= estimated.high + _SLACK:
         findings.warn(
             "prior_contradicted",
             f"The prior is {prior.value:g}, but the data puts the share of positives at "
@@ -75,7 +69,7 @@ def check_scores(
         findings.warn(
             "few_positives",
             f"Only {count} positives stand behind the estimates, so they are rough: recall may be "
-            f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. Label more to narrow them.",
+            f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. More labels narrow them.",
         )
     recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
     noise = np.sqrt(

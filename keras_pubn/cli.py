@@ -13,6 +13,7 @@ from keras_pubn.config import Config, make_config, read_config
 from keras_pubn.distribute import in_parallel_search
 from keras_pubn.errors import PUbNError
 from keras_pubn.methods import METHODS
+from keras_pubn.spaces import with_full_space
 
 _MANY: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
@@ -188,6 +189,8 @@ def _train(command: str, flags: dict[str, Any], arguments: list[str]) -> int:
 
     resume = flags.pop("resume")
     config, name = _config(command, flags)
+    if config.search:
+        config = with_full_space(config, config.search)
     if in_parallel_search() and not config.out:
         raise PUbNError(
             "The chief and the workers of a search share one folder: give each the same --out."

@@ -133,6 +133,7 @@ class Config(Data, Training):
     encoder: str | None = None
     image_size: Annotated[int, Field(ge=8, le=518)] | None = None
     folds: Annotated[int, Field(ge=1, le=10)] | None = None
+    common_holdout: bool = False
     calibrate: bool = True
     threshold: Share | str = 0.5
     baselines: bool = True

@@ -24,6 +24,11 @@ def in_parallel_search() -> bool:
     return "KERASTUNER_ORACLE_IP" in os.environ
 
 
+def helps_search() -> bool:
+    """Whether this is a worker of a parallel search, by keras-tuner's own convention."""
+    return in_parallel_search() and "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "")
+
+
 def joins_cluster(name: str) -> bool:
     return name == "multi_worker" or (name == "auto" and bool(os.environ.get("TF_CONFIG")))
 

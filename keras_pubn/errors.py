@@ -9,6 +9,10 @@ class PUbNError(ValueError):
     """A problem that the user can mend. The message names the cause and the mend."""
 
 
+class TrainingFailed(PUbNError):
+    """These settings did not train, and others may."""
+
+
 @dataclass(frozen=True)
 class Finding:
     code: str
@@ -31,12 +35,13 @@ class Findings:
     def all(self) -> list[Finding]:
         return list(self._found.values())
 
-    def as_json(self, *, warnings: bool) -> list[dict[str, str]]:
-        return [
-            {"code": finding.code, "message": finding.message}
-            for finding in self.all()
-            if finding.is_warning == warnings
-        ]
+    def as_json(self) -> dict[str, list[dict[str, str]]]:
+        return {
+            key: [
+                {"code": f.code, "message": f.message} for f in self.all() if f.is_warning == kind
+            ]
+            for key, kind in (("warnings", True), ("notices", False))
+        }
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -20,12 +20,17 @@ class Monitor:
     quiet: bool = True
     logs: Path | None = None
     stderr: bool = False
+    keeps_bars: bool = True
     _shown: set[Finding] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._console = Console(
             quiet=self.quiet, stderr=self.stderr, markup=False, highlight=False, emoji=False
         )
+
+    def fleeting(self) -> "Monitor":
+        """For a search's trials: bars vanish when full, and steps are not logged."""
+        return Monitor(self.quiet, keeps_bars=False)
 
     def say(self, line: str, style: str | None = None) -> None:
         printable = "".join(c if c.isprintable() or c == "\n" else " " for c in line)
@@ -70,7 +75,7 @@ class Monitor:
         """One bar for a step. Yields a function from a member's number to its watcher."""
         import tensorflow as tf
 
-        with self._progress() as progress, ExitStack() as writers:
+        with self._progress(transient=not self.keeps_bars) as progress, ExitStack() as writers:
             bar = progress.add_task(title, total=members * epochs, note="from checkpoint")
 
             def watcher(member: int) -> Watcher:

@@ -20,10 +20,10 @@ from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.array import ArrayFeatures
 from keras_pubn.features.base import Preprocessor
-from keras_pubn.methods import METHODS
+from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE
 from keras_pubn.monitor import Monitor
 from keras_pubn.networks import OwnNetwork, build_network
-from keras_pubn.priors import Share, estimate_share, settle
+from keras_pubn.priors import Share, as_prior, as_rho, estimate_share, settle
 from keras_pubn.probe import Probe
 from keras_pubn.scorer import PREPROCESSORS
 from keras_pubn.trainer import Trainer
@@ -66,7 +66,7 @@ def prepare(
 ) -> Prepared:
     check_method(task, config)
     count = recipes.fold_count(task, config)
-    folds = task.folds(count, config.seed, common_holdout=config.search is not None)
+    folds = task.folds(count, config.seed, config.common_holdout)
     training = Groups.union([fold.train for fold in folds])
     preprocessor = _fit_preprocessor(task, config, training.rows(), own_network is not None)
     store, ids, digests = _encode(task, preprocessor, config, monitor)
@@ -159,30 +159,39 @@ def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Confi
 
 def _add_priors(prepared: Prepared, training: Groups) -> None:
     task, config = prepared.task, prepared.config
-    has_negatives = bool(task.counts["negative"])
-    wants_rho = has_negatives and METHODS[config.method].uses_rho
-    prior = None if config.prior is None else Share.given(config.prior)
-    rho = (
-        Share.given(config.rho)
-        if config.rho is not None
-        else None
-        if wants_rho
-        else Share(0, 0, 0, "none")
-    )
+    wants_rho = bool(task.counts["negative"]) and METHODS[config.method].uses_rho
+    if config.rho is not None:
+        prepared.rho = Share.given(config.rho)
+    if config.prior is not None:
+        prepared.prior = Share.given(config.prior)
     estimated_prior = estimated_rho = None
-    if config.baselines or prior is None or rho is None:
+    if config.baselines or config.prior is None or (wants_rho and config.rho is None):
         probe = Probe(prepared.store, training, config.seed)
         against_rest = probe.out_of_fold(probe.groups.positive)
-        scores = probe.by_group(against_rest)
-        estimated_prior = estimate_share(scores.positive, scores.unlabeled, config.seed)
+        estimated_prior = as_prior(_share_of(POSITIVE, task, probe, against_rest))
+        if config.prior is None:
+            prepared.prior = estimated_prior
         if wants_rho:
-            scores = probe.by_group(probe.out_of_fold(probe.groups.negative))
-            estimated_rho = estimate_share(scores.negative, scores.unlabeled, config.seed)
-        prior, rho = settle(prior or estimated_prior, rho or estimated_rho, *task.labeled_shares())
-        _add_baselines(prepared, probe, against_rest, prior.value)
-    prepared.prior, prepared.rho = prior, rho
-    checks.check_prior(task, prior, estimated_prior)
-    checks.check_rho(task, prior, rho, estimated_rho)
+            scores = probe.out_of_fold(probe.groups.negative)
+            estimated_rho = as_rho(_share_of(NEGATIVE, task, probe, scores))
+            prepared.rho = estimated_rho if config.rho is None else prepared.rho
+        prepared.prior, prepared.rho = settle(prepared.prior, prepared.rho, *task.labeled_shares())
+        _add_baselines(prepared, probe, against_rest, prepared.prior.value)
+    checks.check_prior(task, prepared.prior, estimated_prior)
+    checks.check_rho(task, prepared.prior, prepared.rho, estimated_rho)
+
+
+def _share_of(group: int, task: Task, probe: Probe, scores: np.ndarray) -> Share:
+    """Estimate, score again without the rows of U that are likely of the kind, and re-estimate."""
+    labeled, population = probe.groups[group], probe.groups.unlabeled
+    # In one table, only the rows outside the group are a sample independent of it.
+    others = np.setdiff1d(population, task.groups[group]) if task.pooled else population
+    at_labeled, at_others = (np.searchsorted(probe.rows, rows) for rows in (labeled, others))
+    first = estimate_share(scores[at_labeled], scores[at_others])
+    likely = others[scores[at_others] > np.quantile(scores[at_others], 1 - min(first.value, 0.7))]
+    scores = probe.out_of_fold(labeled, np.setdiff1d(probe.rows, likely))
+    share = estimate_share(scores[at_labeled], scores[at_others])
+    return share.with_labeled(task.labeled_shares()[group])
 
 
 def _add_baselines(

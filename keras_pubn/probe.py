@@ -112,7 +112,7 @@ class Probe:
         return scores
 
     def score_new(self, groups: Groups, others: np.ndarray | None = None) -> Groups:
-        """Scores of other rows, from a classifier of P against `others`, or against all the rest."""
+        """Scores of other rows, from a classifier of P against `others` or all the rest."""
         target = np.isin(self.rows, self.groups.positive)
         usable = target | np.isin(self.rows, self.rows if others is None else others)
         classifier = _Classifier.fit(self._part(usable), target[usable], self._seed)

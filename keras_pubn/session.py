@@ -70,8 +70,7 @@ def train_run(
     result = {"format_version": FORMAT_VERSION, **outcome.result}
     if test:
         result["test"] = measure(outcome.scorer, test, monitor)
-    result["warnings"] = task.findings.as_json(warnings=True)
-    result["notices"] = task.findings.as_json(warnings=False)
+    result |= task.findings.as_json()
     result["versions"] = _versions()
     _save(outcome, result, run)
     result["seconds"] = round(time.monotonic() - started, 1)

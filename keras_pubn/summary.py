@@ -85,5 +85,6 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         *lines,
         f"{result['flagged']:,} of {result['counts']['unlabeled']:,} unlabeled rows are flagged at "
         f"the threshold {result['threshold']:.3g}.",
-        f"Done in {result['seconds']:.0f} s. Ranked rows: {folder / 'scores.csv'}. Report: {folder / 'report.html'}",
+        f"Done in {result['seconds']:.0f} s. Ranked rows: {folder / 'scores.csv'}. "
+        f"Report: {folder / 'report.html'}",
     ]

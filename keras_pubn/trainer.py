@@ -16,7 +16,7 @@ from keras_pubn.config import Config
 from keras_pubn.data.groups import Groups
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.distribute import from_every_worker, require_agreement
-from keras_pubn.errors import PUbNError
+from keras_pubn.errors import TrainingFailed
 from keras_pubn.features.augmentation import augment
 from keras_pubn.features.base import traced
 from keras_pubn.methods import Criterion, Risk
@@ -125,7 +125,7 @@ class Trainer:
             )
             entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
             if not all(map(math.isfinite, entry.values())):
-                raise PUbNError(
+                raise TrainingFailed(
                     f"The loss became NaN or infinite in epoch {epoch + 1}. The likeliest cause "
                     f"is the learning rate ({job.learning_rate:g}): lower learning_rate and "
                     "sigma_learning_rate. With your own network, check the features for NaN."

@@ -11,6 +11,7 @@ from scipy.special import expit
 from keras_pubn.checkpoint import StepState, Weights
 from keras_pubn.config import Config, Training
 from keras_pubn.data.groups import Fold, Groups
+from keras_pubn.errors import TrainingFailed
 from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE, UNLABELED, Risk, Step, choose_eta
 from keras_pubn.metrics import error_difference
 from keras_pubn.monitor import Monitor
@@ -110,8 +111,15 @@ class Learner:
         self, members: list[Member], step: Step, title: str, rates: list[float]
     ) -> None:
         jobs = {rate: [self._job(member, step, rate) for member in members] for rate in rates}
-        states = {rate: self._run(members, jobs[rate], title, step.risk) for rate in rates}
-        rate = min(rates, key=lambda r: np.mean([state.validation_risk for state in states[r]]))
+        states = {}
+        for rate in rates:
+            try:
+                states[rate] = self._run(members, jobs[rate], title, step.risk)
+            except TrainingFailed as error:
+                if rate == rates[-1] and not states:
+                    raise
+                self._monitor.say(f"{title}: {error}")
+        rate = min(states, key=lambda r: np.mean([state.validation_risk for state in states[r]]))
         for member, job, state in zip(members, jobs[rate], states[rate], strict=True):
             member.steps[step.risk], member.key = state, job.key
             member.sigma_weights, member.sigma_learning_rate = state.best, rate

@@ -58,7 +58,8 @@ class Table:
     def require(self, name: str, purpose: str) -> str:
         if (found := self.find(name)) is None:
             raise PUbNError(
-                f"{self.name} has no column {name!r} ({purpose}). {did_you_mean(name, self.columns)}"
+                f"{self.name} has no column {name!r} ({purpose}). "
+                + did_you_mean(name, self.columns)
             )
         return found
 

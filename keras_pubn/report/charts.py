@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -94,6 +95,22 @@ def sigma_histograms(member: Member) -> str:
     axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axis.legend(frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 0.98))
     return _url(figure)
+
+
+def trials(table: pd.DataFrame, settings: list[str]) -> Figure:
+    """A search's validation risk against each setting. The best trial is the first row."""
+    figure, axes = _figure(len(settings))
+    figure.set_figwidth(1 + 3.2 * len(settings))
+    figure.set_layout_engine("constrained")
+    for axis, name in zip(axes, settings, strict=True):
+        values = table[name]
+        axis.scatter(values, table.validation_risk, color=_BLUE, alpha=0.6)
+        axis.scatter(values[:1], table.validation_risk[:1], color=_ORANGE, label="best")
+        wide = values.dtype.kind in "if" and 0 < 10 * values.min() <= values.max()
+        axis.set(xlabel=name, **({"xscale": "log"} if wide else {}))
+    axes[0].set_ylabel("validation risk")
+    axes[0].legend()
+    return figure
 
 
 def learning_curves(members: list[Member]) -> str:
