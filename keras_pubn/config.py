@@ -107,6 +107,7 @@ class Training(Strict):
     warm_start: bool = False
     refine_rounds: Annotated[int, Field(ge=0)] = 0
     refine_share: Share = 0.8
+    refine_neighbors: Annotated[int, Field(ge=0)] = 0
 
 
 class Range(Strict):

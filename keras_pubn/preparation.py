@@ -22,6 +22,7 @@ from keras_pubn.features.array import ArrayFeatures
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE
 from keras_pubn.monitor import Monitor
+from keras_pubn.neighbors import neighbor_graph
 from keras_pubn.networks import OwnNetwork, build_network
 from keras_pubn.priors import Share, as_prior, as_rho, estimate_share, settle
 from keras_pubn.probe import Probe
@@ -56,9 +57,12 @@ class Prepared:
 
     def learner(self, strategy: Any, checkpoints: Checkpoints, monitor: Monitor) -> Learner:
         trainer = Trainer(self.store, self.build_network, self.config, strategy, checkpoints)
-        return Learner(
-            trainer, self.config, self.prior.value, self.rho.value, self.task.size, monitor
-        )
+        shares = self.prior.value, self.rho.value
+        return Learner(trainer, self.config, *shares, self.task.size, self._graph_of, monitor)
+
+    def _graph_of(self, rows: np.ndarray) -> Any:
+        count = self.config.refine_neighbors
+        return neighbor_graph(self.store, rows, count, self.preprocessor.embedding_size)
 
 
 def prepare(

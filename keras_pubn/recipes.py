@@ -63,7 +63,7 @@ def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -
         settings = {"augmentation": "dropout", "dropout": 0.3, "warm_start": False}
         passes, least, most = 20, 300, 3000
     else:
-        settings = {"augmentation": "dropout", "dropout": 0.1}
+        settings = {"augmentation": "dropout", "dropout": 0.3}
         passes, least, most = 15, 300, 4000
     chosen = config.with_defaults(**settings)
     steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)

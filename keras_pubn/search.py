@@ -21,12 +21,11 @@ from keras_pubn.distribute import helps_search, in_parallel_search, joins_cluste
 from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.files import atomic, read_json, write_json, write_text
 from keras_pubn.hypermodel import declare
-from keras_pubn.spaces import SIGMA_RATE, Space
-from keras_pubn.methods import METHODS
 from keras_pubn.monitor import Monitor
 from keras_pubn.preparation import Prepared
 from keras_pubn.report import charts
 from keras_pubn.run import Run
+from keras_pubn.spaces import SIGMA_RATE, Space
 
 _OBJECTIVE = keras_tuner.Objective("validation_risk", "min")
 _DEFAULT_TRIALS = 20

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +16,13 @@ from keras_pubn.errors import TrainingFailed
 from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE, UNLABELED, Risk, Step, choose_eta
 from keras_pubn.metrics import error_difference
 from keras_pubn.monitor import Monitor
+from keras_pubn.neighbors import smoothed
 from keras_pubn.risks import validation_risk
 from keras_pubn.runtime import derive_seed
 from keras_pubn.trainer import Job, Trainer
 
 _LATER_SETTINGS = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
-_REFINE_SETTINGS = {"refine_rounds", "refine_share"}
+_REFINE_SETTINGS = {"refine_rounds", "refine_share", "refine_neighbors"}
 _RATES = {"sigma_learning_rate"}
 
 
@@ -50,10 +52,11 @@ class Learner:
         prior: float,
         rho: float,
         size: int,
+        graph_of: Callable[[np.ndarray], Any],
         monitor: Monitor,
     ) -> None:
         self._trainer, self._config, self._monitor = trainer, config, monitor
-        self._prior, self._rho, self._size = prior, rho, size
+        self._prior, self._rho, self._size, self._graph_of = prior, rho, size, graph_of
 
     def train(
         self,
@@ -170,9 +173,13 @@ class Learner:
         """Train on the confident part of U, and keep the result unless validation objects."""
         config = self._config
         students = [replace(member) for member in members]
+        graphs = [
+            self._graph_of(member.fold.train.unlabeled) if config.refine_neighbors else None
+            for member in members
+        ]
         for done in range(config.refine_rounds):
             share = 1 - (1 - config.refine_share) / 2**done
-            jobs = [self._refinement(student, share, done) for student in students]
+            jobs = [self._refinement(s, graphs[s.number], share, done) for s in students]
             title = f"Self-training {done + 1}/{config.refine_rounds}"
             states = self._run(students, jobs, title, f"refine_{done + 1}")
             for student, state in zip(students, states, strict=True):
@@ -182,9 +189,12 @@ class Learner:
             member.refined = keep
             member.voters = student.voters if keep else member.voters
 
-    def _refinement(self, member: Member, share: float, done: int) -> Job:
+    def _refinement(self, member: Member, graph: Any, share: float, done: int) -> Job:
         config, rows = self._config, member.fold.train
-        ranked = rows.unlabeled[np.argsort(-self.logits(member, rows.unlabeled), kind="stable")]
+        scores = self.logits(member, rows.unlabeled)
+        if graph is not None:
+            scores = smoothed(scores, graph, self._prior)
+        ranked = rows.unlabeled[np.argsort(-scores, kind="stable")]
         top = ranked[: int(share * self._prior * len(ranked))]
         bottom = ranked[::-1][: max(1, int(share * (1 - self._prior) * len(ranked)))]
         # Real labels overrule the model's, and count twice.

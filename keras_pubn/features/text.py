@@ -15,6 +15,9 @@ _MAX_TERMS = 30_000
 _MAX_TERMS_PER_ROW = 256
 _MAX_CHARACTERS = 20_000
 _COMPONENTS = 128
+_FIRST_PAIR = 2**62  # Fingerprints lie below it, and those of word pairs are moved above.
+# Rare words say more about a topic than plain IDF credits them with.
+_IDF_POWER = 1.5
 
 
 def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -29,7 +32,8 @@ def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         words = tf.strings.split(tf.strings.regex_replace(text, r"[^\pL\pN\pM\p{So}]+", " "))
         terms = tf.strings.ngrams(words, [1, 2])
         rows.append(terms.value_rowids())
-        keys.append(fingerprints(f"{number} " + terms.values))
+        is_pair = tf.cast(tf.strings.regex_full_match(terms.values, ".* .*"), "int64")
+        keys.append(fingerprints(f"{number} " + terms.values) + is_pair * _FIRST_PAIR)
     return tf.concat(rows, 0), tf.concat(keys, 0)
 
 
@@ -43,8 +47,9 @@ class Bag(Fitted):
         matrix = sparse.csc_array((values, (rows, columns[:-1])), (count, len(known)), "float32")
         frequency = np.diff(matrix.indptr)
         most = min(_MAX_TERMS, max(2, (frequency > 1).sum()))
-        kept = np.sort(np.argsort(-frequency, kind="stable")[:most])
-        idf = (np.log((1 + count) / (1 + frequency[kept])) + 1).astype("float32")
+        # Pairs get the room that words leave: they help short texts and only blur long ones.
+        kept = np.sort(np.lexsort([-frequency, known >= _FIRST_PAIR, frequency < 2])[:most])
+        idf = (np.log((1 + count) / (1 + frequency[kept])) + 1).astype("float32") ** _IDF_POWER
         matrix = matrix[:, kept].tocsr()
         matrix.data = _damped(matrix.data).numpy()
         matrix = normalize(matrix * idf)
