@@ -93,6 +93,7 @@ class Training(Strict):
     width: Count = 64
     augmentation: Literal["auto", "none", "dropout", "photo", "warp"] = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    sparsity: Annotated[float, Field(ge=0)] = 0.0
     optimizer: Literal["adamw", "amsgrad"] = "adamw"
     schedule: Literal["cosine", "constant", "steps"] = "cosine"
     learning_rate: Rate = 3e-3
@@ -107,7 +108,6 @@ class Training(Strict):
     warm_start: bool = False
     refine_rounds: Annotated[int, Field(ge=0)] = 0
     refine_share: Share = 0.8
-    refine_neighbors: Annotated[int, Field(ge=0)] = 0
 
 
 class Range(Strict):

@@ -45,8 +45,16 @@ def choose_strategy(name: str) -> Any:
         return tf.distribute.get_strategy()
     gpus = tf.config.list_logical_devices("GPU")
     if name == "mirrored" or (name == "auto" and len(gpus) > 1):
-        return tf.distribute.MirroredStrategy(gpus or tf.config.list_logical_devices("CPU"))
+        return _mirror(tuple(gpus or tf.config.list_logical_devices("CPU")))
     return tf.distribute.get_strategy()
+
+
+# One of each for a process: a second would reuse the first's keys for collective operations.
+@functools.cache
+def _mirror(devices: tuple[Any, ...]) -> Any:
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(list(devices))
 
 
 @functools.cache

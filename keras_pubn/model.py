@@ -140,6 +140,9 @@ class PUbNModel(keras.Model):
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         """Keras averages a first batch over replicas here, which fails on uneven splits."""
 

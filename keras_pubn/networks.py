@@ -66,6 +66,20 @@ class MirrorAverage(layers.Wrapper):
         return logits if training else (logits + self.layer(tf.reverse(images, [2]))) / 2
 
 
+@keras.saving.register_keras_serializable("keras_pubn")
+class GroupLasso(keras.Regularizer):
+    """Drives all the weights of a useless input to zero together."""
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+
+    def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
+        return self.strength * tf.reduce_sum(tf.sqrt(tf.reduce_sum(tf.square(kernel), 1) + 1e-8))
+
+    def get_config(self) -> dict[str, float]:
+        return {"strength": self.strength}
+
+
 def _norm() -> BatchNorm:
     return BatchNorm(momentum=0.9, epsilon=1e-5, synchronized=True)
 
@@ -74,20 +88,20 @@ def _logit(x: Any) -> Any:
     return layers.Dense(1, dtype="float32")(x)
 
 
-def mlp(x: Any, width: int) -> Any:
-    for _ in range(2):
-        x = layers.Dense(width, "relu")(x)
-    return _logit(x)
+def mlp(x: Any, config: Config) -> Any:
+    penalty = GroupLasso(config.sparsity) if config.sparsity else None
+    x = layers.Dense(config.width, "relu", kernel_regularizer=penalty)(x)
+    return _logit(layers.Dense(config.width, "relu")(x))
 
 
-def compact(x: Any, width: int) -> Any:
+def compact(x: Any, config: Config) -> Any:
     """Strided convolutions down to about 4 × 4, which is what a CPU does fastest."""
 
     def block(x: Any, filters: int, size: int, stride: int) -> Any:
         x = layers.Conv2D(filters, size, stride, "same", use_bias=False)(x)
         return layers.ReLU()(_norm()(x))
 
-    side = min(x.shape[1:3])
+    side, width = min(x.shape[1:3]), config.width
     x = block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
     while min(x.shape[1:3]) > 20:
         x = block(x, width, 3, 2)
@@ -111,13 +125,13 @@ def _conv(x: Any, filters: int, size: int, **options: Any) -> Any:
     return layers.Conv2D(filters, size, **_as_in_pytorch(size**2 * x.shape[-1]), **options)(x)
 
 
-def paper_mlp(x: Any, width: int) -> Any:
+def paper_mlp(x: Any, config: Config) -> Any:
     for _ in range(2):
         x = _dense(x, 300, activation="relu")
     return _dense(x, 1, dtype="float32")
 
 
-def paper_convnet(x: Any, width: int) -> Any:
+def paper_convnet(x: Any, config: Config) -> Any:
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
     for filters in (5, 10):
@@ -127,7 +141,7 @@ def paper_convnet(x: Any, width: int) -> Any:
     return _dense(x, 1, dtype="float32")
 
 
-def paper_resnet18(x: Any, width: int) -> Any:
+def paper_resnet18(x: Any, config: Config) -> Any:
     def conv3(x: Any, filters: int, stride: int = 1) -> Any:
         return _conv(layers.ZeroPadding2D(1)(x), filters, 3, strides=stride, use_bias=False)
 
@@ -153,15 +167,15 @@ def build_network(
     if own is not None:
         return keras.Model(inputs, _checked(own, tuple(x.shape[1:]))(x))
     if config.network in _ON_VECTORS:
-        logits = _ON_VECTORS[config.network](layers.Flatten()(x), config.width)
+        logits = _ON_VECTORS[config.network](layers.Flatten()(x), config)
     elif "pixels" not in inputs:
         raise PUbNError(f"network={config.network} is for images. Use mlp or paper_mlp here.")
     elif config.augmentation == "photo":
         image = keras.Input(x.shape[1:])
-        body = keras.Model(image, _ON_IMAGES[config.network](image, config.width))
+        body = keras.Model(image, _ON_IMAGES[config.network](image, config))
         logits = MirrorAverage(body, dtype="float32")(x)
     else:
-        logits = _ON_IMAGES[config.network](x, config.width)
+        logits = _ON_IMAGES[config.network](x, config)
     if "terms" in inputs and config.network == "mlp":
         logits += TermSum(preprocessor.term_count, dtype="float32")(
             inputs["terms"], inputs["weights"]

@@ -12,17 +12,17 @@ from scipy import sparse
 
 from keras_pubn import checks, recipes
 from keras_pubn.checkpoint import Checkpoints
-from keras_pubn.config import Config
+from keras_pubn.config import Config, Training
 from keras_pubn.data.groups import Fold, Groups
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
+from keras_pubn.distribute import choose_strategy
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.array import ArrayFeatures
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE
 from keras_pubn.monitor import Monitor
-from keras_pubn.neighbors import neighbor_graph
 from keras_pubn.networks import OwnNetwork, build_network
 from keras_pubn.priors import Share, as_prior, as_rho, estimate_share, settle
 from keras_pubn.probe import Probe
@@ -57,12 +57,9 @@ class Prepared:
 
     def learner(self, strategy: Any, checkpoints: Checkpoints, monitor: Monitor) -> Learner:
         trainer = Trainer(self.store, self.build_network, self.config, strategy, checkpoints)
-        shares = self.prior.value, self.rho.value
-        return Learner(trainer, self.config, *shares, self.task.size, self._graph_of, monitor)
-
-    def _graph_of(self, rows: np.ndarray) -> Any:
-        count = self.config.refine_neighbors
-        return neighbor_graph(self.store, rows, count, self.preprocessor.embedding_size)
+        return Learner(
+            trainer, self.config, self.prior.value, self.rho.value, self.task.size, monitor
+        )
 
 
 def prepare(
@@ -82,6 +79,7 @@ def prepare(
     elif "pixels" in dict(store.layout):
         config = config.with_defaults(augmentation="auto")
     config = _with_augmentation(config, store, folds[0])
+    open_settings = Training.model_fields.keys() - config.given().keys()
     if config.recipe == "default":
         config = config.with_defaults(
             **recipes.default_recipe(config, store.layout, unlabeled, count)
@@ -92,7 +90,25 @@ def prepare(
         task, config, folds, preprocessor, store, ids, digests, unknown, unknown, own_network
     )
     _add_priors(prepared, training)
+    plain = [name for name, _ in store.layout] == ["vector"] and not config.encoder
+    if plain and config.network == "mlp" and own_network is None and "sparsity" in open_settings:
+        changes = {k: v for k, v in recipes.SPARSE.items() if k in open_settings}
+        return _better(prepared, prepared.with_settings(**changes), monitor)
     return prepared
+
+
+def _better(one: Prepared, other: Prepared, monitor: Monitor) -> Prepared:
+    """`other` if a short first step's validation loss, which is negative, is 5% lower with it.
+
+    A stronger penalty always helps σ̂ a little, even where it then holds the classifier back.
+    """
+
+    def loss(prepared: Prepared) -> float:
+        short = prepared.with_settings(steps_per_epoch=min(prepared.config.steps_per_epoch, 50))
+        learner = short.learner(choose_strategy("one"), Checkpoints(), monitor.fleeting())
+        return learner.first_step_loss(prepared.folds)
+
+    return other if loss(other) < 1.05 * loss(one) else one
 
 
 def check_method(task: Task, config: Config) -> None:

@@ -14,7 +14,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import normalize
 
 from keras_pubn.data.groups import Groups
-from keras_pubn.data.store import Features, FeatureStore, term_matrix
+from keras_pubn.data.store import Features, FeatureStore
 
 _MOST_LABELED, _MOST_UNLABELED = 5_000, 20_000
 _FOLDS = 5
@@ -86,7 +86,7 @@ class Probe:
             self._terms = int(parts["terms"].max()) + 1 if "terms" in parts else 0
         smooth = self._kernel.transform(dense).astype("float32")
         if "terms" in parts:
-            return [sparse.hstack([term_matrix(parts, self._terms), smooth], format="csr")]
+            return [_with_terms(smooth, parts["terms"], parts["weights"], self._terms)]
         is_table = self._store.layout[0][0] == "vector" and dense.shape[1] <= _MOST_TREE_COLUMNS
         return [smooth, dense] if is_table else [smooth]
 
@@ -149,6 +149,12 @@ def _describe(features: Features) -> Features:
     if "pixels" in features:
         return {"vector": _edges_and_colors(features["pixels"])}
     return {**features, "vector": features["vector"].reshape(len(features["vector"]), -1)}
+
+
+def _with_terms(dense: np.ndarray, terms: np.ndarray, weights: np.ndarray, width: int) -> Any:
+    rows, slots = np.nonzero((weights != 0) & (terms < width))
+    bag = sparse.csr_array((weights[rows, slots], (rows, terms[rows, slots])), (len(terms), width))
+    return sparse.hstack([bag, sparse.csr_array(dense)], format="csr")
 
 
 def _edges_and_colors(pixels: np.ndarray) -> np.ndarray:

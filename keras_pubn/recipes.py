@@ -11,6 +11,11 @@ from keras_pubn.data.task import Task
 _MANY_POSITIVES = 5000
 
 
+# For tables in which a few columns say it all. A short trial decides between this and the default.
+SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
+_LONG_TEXT_TERMS = 128
+
+
 def fold_count(task: Task, config: Config) -> int:
     if config.folds:
         return config.folds
@@ -58,10 +63,18 @@ def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -
         settings = {"network": "compact", "width": 32 if photos else 16, "unlabeled_batch": 96}
         settings |= {"warm_start": True, "refine_rounds": 2 if photos else 4}
         settings |= {"refine_share": 0.8 if photos else 0.9, "epochs": 10}
+        settings |= {} if photos else {"learning_rate": 0.01, "sigma_learning_rate": 0.01}
         passes, least, most = (12 if photos else 16), 200, 1200 if folds == 1 else 800
     elif "terms" in features:
-        settings = {"augmentation": "dropout", "dropout": 0.3, "warm_start": False}
+        settings = {"augmentation": "dropout", "dropout": 0.5}
+        # Long texts hold many words that no labeled row has, which only self-training picks up.
+        if features["terms"][0][0] >= _LONG_TEXT_TERMS:
+            settings |= {"refine_rounds": 3, "refine_share": 0.9}
         passes, least, most = 20, 300, 3000
+    elif config.encoder:
+        settings = {"augmentation": "dropout", "dropout": 0.6}
+        settings |= {"refine_rounds": 2, "refine_share": 0.9}
+        passes, least, most = 15, 300, 4000
     else:
         settings = {"augmentation": "dropout", "dropout": 0.3}
         passes, least, most = 15, 300, 4000

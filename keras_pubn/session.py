@@ -15,7 +15,7 @@ from keras_pubn.checkpoint import Checkpoints
 from keras_pubn.config import FORMAT_VERSION, Config
 from keras_pubn.data.schema import in_chunks
 from keras_pubn.data.task import Task, TestSet
-from keras_pubn.distribute import choose_strategy, is_chief, require_agreement
+from keras_pubn.distribute import choose_strategy, is_chief, joins_cluster, require_agreement
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, write_json, write_text
 from keras_pubn.fitting import Outcome, fit
@@ -62,7 +62,8 @@ def train_run(
             f"Memory or disk space ran out ({error.message[:200]}). Free some. {_GO_ON}"
         ) from error
     except tf.errors.OpError as error:
-        if isinstance(error, _LOST_WORKER) or "ollective" in error.message:
+        lost = isinstance(error, _LOST_WORKER) or "ollective" in error.message
+        if lost and joins_cluster(config.strategy):
             raise PUbNError(f"A worker stopped answering. Restart all of them. {_GO_ON}") from error
         raise
     if not is_chief():

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,13 +15,12 @@ from keras_pubn.errors import TrainingFailed
 from keras_pubn.methods import METHODS, NEGATIVE, POSITIVE, UNLABELED, Risk, Step, choose_eta
 from keras_pubn.metrics import error_difference
 from keras_pubn.monitor import Monitor
-from keras_pubn.neighbors import smoothed
 from keras_pubn.risks import validation_risk
 from keras_pubn.runtime import derive_seed
 from keras_pubn.trainer import Job, Trainer
 
 _LATER_SETTINGS = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
-_REFINE_SETTINGS = {"refine_rounds", "refine_share", "refine_neighbors"}
+_REFINE_SETTINGS = {"refine_rounds", "refine_share"}
 _RATES = {"sigma_learning_rate"}
 
 
@@ -52,11 +50,10 @@ class Learner:
         prior: float,
         rho: float,
         size: int,
-        graph_of: Callable[[np.ndarray], Any],
         monitor: Monitor,
     ) -> None:
         self._trainer, self._config, self._monitor = trainer, config, monitor
-        self._prior, self._rho, self._size, self._graph_of = prior, rho, size, graph_of
+        self._prior, self._rho, self._size = prior, rho, size
 
     def train(
         self,
@@ -85,6 +82,14 @@ class Learner:
         if self._config.refine_rounds:
             self._refine(members)
         return members
+
+    def first_step_loss(self, folds: list[Fold]) -> float:
+        """How well these settings learn σ, by the squared error on the validation rows."""
+        step, rate = METHODS["pubn"].steps[0], self._config.sigma_learning_rate
+        members = [Member(number, fold) for number, fold in enumerate(folds)]
+        jobs = [self._job(member, step, rate) for member in members]
+        states = self._run(members, jobs, "Choosing a penalty", step.risk)
+        return float(np.mean([state.validation_risk for state in states]))
 
     def logits(self, member: Member, rows: np.ndarray) -> np.ndarray:
         return np.min([self._trainer.logits(weights, rows) for weights in member.voters], axis=0)
@@ -173,13 +178,9 @@ class Learner:
         """Train on the confident part of U, and keep the result unless validation objects."""
         config = self._config
         students = [replace(member) for member in members]
-        graphs = [
-            self._graph_of(member.fold.train.unlabeled) if config.refine_neighbors else None
-            for member in members
-        ]
         for done in range(config.refine_rounds):
             share = 1 - (1 - config.refine_share) / 2**done
-            jobs = [self._refinement(s, graphs[s.number], share, done) for s in students]
+            jobs = [self._refinement(student, share, done) for student in students]
             title = f"Self-training {done + 1}/{config.refine_rounds}"
             states = self._run(students, jobs, title, f"refine_{done + 1}")
             for student, state in zip(students, states, strict=True):
@@ -189,12 +190,9 @@ class Learner:
             member.refined = keep
             member.voters = student.voters if keep else member.voters
 
-    def _refinement(self, member: Member, graph: Any, share: float, done: int) -> Job:
+    def _refinement(self, member: Member, share: float, done: int) -> Job:
         config, rows = self._config, member.fold.train
-        scores = self.logits(member, rows.unlabeled)
-        if graph is not None:
-            scores = smoothed(scores, graph, self._prior)
-        ranked = rows.unlabeled[np.argsort(-scores, kind="stable")]
+        ranked = rows.unlabeled[np.argsort(-self.logits(member, rows.unlabeled), kind="stable")]
         top = ranked[: int(share * self._prior * len(ranked))]
         bottom = ranked[::-1][: max(1, int(share * (1 - self._prior) * len(ranked)))]
         # Real labels overrule the model's, and count twice.

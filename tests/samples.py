@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-SETTINGS = {"epochs": 4, "steps_per_epoch": 25, "folds": 1, "learning_rate": 0.01}
+SETTINGS = {
+    "epochs": 4,
+    "steps_per_epoch": 25,
+    "folds": 1,
+    "learning_rate": 0.01,
+    "sigma_learning_rate": 0.01,
+    "sparsity": 0.0,
+}
 QUICK = ["--set", *(f"{key}={value}" for key, value in SETTINGS.items())]
 _CENTERS = np.array([[2.0, 0.0], [-2.0, 0.0], [1.0, 4.0]])
 SHARES = np.array([0.3, 0.3, 0.4])
@@ -43,7 +50,7 @@ def leads(count=600, seed=0):
             generator.random(count) < 0.03, np.nan, x[:, 1].astype(float).round(2)
         ),
         "city": generator.choice(["Zürich", "São Paulo", "Oslo"], count),
-        "member": generator.choice(["yes", "no"], count),
+        "class": generator.choice(["yes", "no"], count),
         "joined": (pd.Timestamp("2022-01-01") + days).strftime("%Y-%m-%d"),
         "status": pd.Series(y).map({1: "positive", 0: "negative", -1: ""}),
         "truth": truth.astype(int),

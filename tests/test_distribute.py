@@ -8,6 +8,7 @@ import tensorflow as tf
 from samples import QUICK, pooled, scores_of, write_photos
 
 from keras_pubn import PUbNModel, Risk, interleave
+from keras_pubn.distribute import choose_strategy
 from keras_pubn.methods import METHODS
 
 X, Y, _ = pooled(400)
@@ -16,7 +17,7 @@ RISKS = sorted({step.risk for method in METHODS.values() for step in method.step
 
 @pytest.fixture(scope="module")
 def strategies():
-    return tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    return choose_strategy("one"), choose_strategy("mirrored")
 
 
 @pytest.mark.parametrize("name", RISKS)

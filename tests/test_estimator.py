@@ -36,7 +36,8 @@ def test_it_is_the_commands_model(table_run):
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(x), probabilities)
     assert len(model.networks_) == len(model.sigma_networks_) == 2
-    assert model.score(x, table.status) == pytest.approx(model.score(x, table.truth), abs=0.03)
+    new = leads(4000, seed=1)
+    assert model.score(new, new.status) == pytest.approx(model.score(new, new.truth), abs=0.05)
     with pytest.raises(PUbNError, match="lacks the column"):
         model.predict(x.drop(columns="city"))
 

@@ -69,7 +69,6 @@ def test_tfds_loads_a_local_data_set(tmp_path):
         {"train": rows, "test": rows.take(40)},
         data_dir=tmp_path,
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
-        supervised_keys=("image", "label"),
     )
     named = {"data_dir": str(tmp_path), "positive_classes": ["a"], "negative_weights": {"b": 1}}
     task, test = draw_task(make_config(TOY | named))

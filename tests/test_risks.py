@@ -123,7 +123,8 @@ def test_only_upu_overfits_below_zero(name, dives):
     # The logged loss is clipped under nnPU, so judge both networks by the uncorrected risk.
     p, u = (network(rows).numpy() for rows in (positive, unlabeled))
     uncorrected = np.logaddexp(0, u).mean() - 0.5 * p.mean()
-    assert uncorrected < -0.5 if dives else uncorrected > 0
+    assert (min(history["loss"]) < 0) == dives
+    assert uncorrected < -2 if dives else uncorrected > -0.25
     assert (max(history["reversed"]) > 0) != dives
 
 

@@ -46,7 +46,7 @@ def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
     new.loc[0] = [np.nan, np.nan, "Atlantis", "", ""]
     new.loc[1] = [1e30, -1e9, " OSLO ", "True", "1900-01-01 13:05"]
     new.to_csv("new.csv", index=False)
-    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "2nd_score"})
+    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "arg_2nd_score"})
     assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
 
 
@@ -138,7 +138,7 @@ def test_predict_matches_columns_by_name(pubn, table_run):
 def test_a_threshold_travels_into_the_export(pubn):
     shutil.copytree(SAVED / "run", "run")
     new = pd.read_csv(SAVED / "new.csv", keep_default_na=False, na_values={"2nd score": ""})
-    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "2nd_score"})
+    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "arg_2nd_score"})
     assert_served_alike(pubn, ("run", SAVED / "new.csv", named.to_dict("records")))
     scores = scores_of("predicted.csv")
     assert ((scores.probability >= 0.8) == scores.prediction).all()

@@ -17,7 +17,7 @@ class Relabeled(PUbNClassifier):
             return super().fit(X, y)
         rows, y = check_X_y(X, y, accept_sparse="csr", ensure_all_finite="allow-nan")
         if type_of_target(y, raise_unknown=True) != "binary":
-            raise ValueError("Unknown label type. Only binary classification is supported.")
+            raise ValueError("Unknown label type: y. Only binary classification is supported.")
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError("y has one class.")
@@ -43,7 +43,7 @@ ESTIMATOR = Relabeled(
     "pn",
     prior=0.5,
     sampling="separate",
-    settings={"epochs": 1, "steps_per_epoch": 60, "folds": 1, "baselines": False, "dropout": 0.0},
+    settings={"epochs": 1, "steps_per_epoch": 60, "folds": 1, "baselines": False, "sparsity": 0.0},
     random_state=0,
 )
 

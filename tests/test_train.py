@@ -47,6 +47,17 @@ def test_the_saved_config_repeats_the_run_and_a_seed_changes_it(pubn, table_run)
     assert not scores_of("other").equals(scores_of("same"))
 
 
+def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(2000, 60))
+    y = np.where((x[:, 0] > 0.5) & (generator.random(2000) < 0.3), "yes", "")
+    np.savez("data.npz", x=x, y=y)
+    pubn("train", "data.npz", "--out", "run", "--set", "folds=2")
+    assert json.loads(Path("run/config.json").read_text())["sparsity"] > 0
+    scores = scores_of("run")
+    assert (scores.prediction != (x[scores.index.astype(int) - 1, 0] > 0.5)).mean() < 0.08
+
+
 def test_a_run_is_never_overwritten(pubn, table_run):
     assert "already exists" in pubn("train", "--out", table_run / "run", status=2).err
 
@@ -112,7 +123,7 @@ def test_nan_is_reported_with_its_cause(pubn):
 def test_the_report_is_self_contained_and_escapes_text(pubn):
     attack = "<script>alert(1)</script>"
     table = leads().assign(id=lambda t: "=" + t.id, city=lambda t: t.city + attack)
-    table.rename(columns={"member": attack}).to_csv("leads.csv", index=False)
+    table.rename(columns={"class": attack}).to_csv("leads.csv", index=False)
     pubn("train", *TABLE, "--out", "run", *QUICK)
     page = Path("run/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page

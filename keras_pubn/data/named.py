@@ -108,24 +108,25 @@ def _from_tfds(name: str, folder: Path | None) -> tuple[Split, Split]:
         data_dir=str(folder) if prepared else None,
         download=not prepared,
         try_gcs=False,
-        as_supervised=True,
         with_info=True,
     )
     held_out = next((split for split in ("test", "validation") if split in splits), None)
     if "train" not in splits or held_out is None:
         raise PUbNError(f"{name} has the splits {list(splits)}; train and test are needed.")
-    names = info.features[info.supervised_keys[1]].names
+    image, label = info.supervised_keys or ("image", "label")
+    names = info.features[label].names
 
     def split(key: str) -> Split:
-        images, classes = zip(*tfds.as_numpy(splits[key].map(_one_size)), strict=True)
+        pairs = splits[key].map(lambda row: (_one_size(row[image]), row[label]))
+        images, classes = zip(*tfds.as_numpy(pairs), strict=True)
         return _array_split(np.stack(images), np.array(classes), names)
 
     return split("train"), split(held_out)
 
 
-def _one_size(image: Any, label: Any) -> tuple[Any, Any]:
+def _one_size(image: Any) -> Any:
     import tensorflow as tf
 
     if not image.shape.is_fully_defined():
         image = tf.saturate_cast(tf.image.resize(image, (112, 112), antialias=True), "uint8")
-    return image, label
+    return image

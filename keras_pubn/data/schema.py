@@ -1,5 +1,6 @@
 """What a model expects as input. The schema travels with the model."""
 
+import keyword
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Schema(Strict):
         names: dict[str, str] = {}
         for column in self.columns:
             base = re.sub(r"[^A-Za-z0-9_]", "_", column.name)
+            # TensorFlow's own rule for what cannot be a Python parameter.
+            base = base if base[0].isalpha() and not keyword.iskeyword(base) else f"arg_{base}"
             name, copy = base, 1
             while name.lower() in map(str.lower, names.values()):
                 copy += 1

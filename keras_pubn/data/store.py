@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
 
 from keras_pubn.errors import PUbNError
 
@@ -18,13 +17,6 @@ _CHUNK_BYTES = 4 << 20
 
 def layout_of(features: Features) -> Layout:
     return [(name, (rows.shape[1:], rows.dtype.name)) for name, rows in sorted(features.items())]
-
-
-def term_matrix(features: Features, width: int) -> sparse.csr_array:
-    """The `terms` below `width` and their `weights`, as a sparse matrix."""
-    terms, weights = features["terms"], features["weights"]
-    rows, slots = np.nonzero((weights != 0) & (terms < width))
-    return sparse.csr_array((weights[rows, slots], (rows, terms[rows, slots])), (len(terms), width))
 
 
 class FeatureStore:

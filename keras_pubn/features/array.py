@@ -18,6 +18,7 @@ from keras_pubn.features.text import Bag
 _WIDE = 1000
 _SPARSE_SHARE = 0.1
 _FIT_ROWS = 20_000
+_IDF_POWER = 0.5  # mild, since the columns may be weighted already or not be words at all
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -33,7 +34,11 @@ class ArrayFeatures(Preprocessor):
         mostly_zero = rows.nnz < _SPARSE_SHARE * rows.shape[0] * width
         parts: dict[str, Any]
         if width > _WIDE and mostly_zero:
-            parts = {"bag": Bag.fit(rows.row, rows.col, np.nan_to_num(rows.data), rows.shape[0])}
+            parts = {
+                "bag": Bag.fit(
+                    rows.row, rows.col, np.nan_to_num(rows.data), rows.shape[0], _IDF_POWER
+                )
+            }
         else:
             parts = {"numbers": Numbers.fit(rows.toarray())}
         return cls.holding({}, schema=schema.model_dump_json(), parts=parts)

@@ -66,11 +66,6 @@ class Preprocessor(Fitted):
     def term_count(self) -> int:
         return self.parts["bag"].size
 
-    @property
-    def embedding_size(self) -> int:
-        """How many of the last columns of `vector` come from an encoder."""
-        return len(self.parts["encoder"].array("center")) if "encoder" in self.parts else 0
-
     def signature(self) -> dict[str, tf.TensorSpec]:
         """The raw input of the exported model."""
         raise NotImplementedError

@@ -28,6 +28,8 @@ from keras_pubn.features.text import Bag, tokens
 
 _MAX_LEVELS = 200
 _FIT_ROWS = 20_000
+# Rare words say more about a topic than plain IDF credits them with.
+_IDF_POWER = 1.5
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -45,7 +47,7 @@ class TableFeatures(Preprocessor):
             parts["numbers"] = Numbers.fit(numbers.numpy())
         if texts:
             rows, keys = (part.numpy() for part in tokens(texts))
-            parts["bag"] = Bag.fit(rows, keys, np.ones(len(rows)), len(texts[0]))
+            parts["bag"] = Bag.fit(rows, keys, np.ones(len(rows)), len(texts[0]), _IDF_POWER)
         if config.encoder and not texts:
             raise PUbNError(
                 "--encoder needs a text column, and there is none. See --type COLUMN=text."

@@ -16,8 +16,6 @@ _MAX_TERMS_PER_ROW = 256
 _MAX_CHARACTERS = 20_000
 _COMPONENTS = 128
 _FIRST_PAIR = 2**62  # Fingerprints lie below it, and those of word pairs are moved above.
-# Rare words say more about a topic than plain IDF credits them with.
-_IDF_POWER = 1.5
 
 
 def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
@@ -42,14 +40,16 @@ class Bag(Fitted):
     """Sparse rows of (key, value) as `terms` and `weights`, and as `vector` components."""
 
     @classmethod
-    def fit(cls, rows: np.ndarray, keys: np.ndarray, values: np.ndarray, count: int) -> Self:
+    def fit(
+        cls, rows: np.ndarray, keys: np.ndarray, values: np.ndarray, count: int, idf_power: float
+    ) -> Self:
         known, columns = np.unique(np.append(keys, -1), return_inverse=True)
         matrix = sparse.csc_array((values, (rows, columns[:-1])), (count, len(known)), "float32")
         frequency = np.diff(matrix.indptr)
         most = min(_MAX_TERMS, max(2, (frequency > 1).sum()))
         # Pairs get the room that words leave: they help short texts and only blur long ones.
         kept = np.sort(np.lexsort([-frequency, known >= _FIRST_PAIR, frequency < 2])[:most])
-        idf = (np.log((1 + count) / (1 + frequency[kept])) + 1).astype("float32") ** _IDF_POWER
+        idf = (np.log((1 + count) / (1 + frequency[kept])) + 1).astype("float32") ** idf_power
         matrix = matrix[:, kept].tocsr()
         matrix.data = _damped(matrix.data).numpy()
         matrix = normalize(matrix * idf)
