@@ -178,9 +178,8 @@ def _config(command: str, flags: dict[str, Any]) -> tuple[Config, str]:
     values["search"] = (
         {**given, **search} if command == "tune" and isinstance(given, dict) else None
     )
-    return make_config(values, name or "config"), Path(data or name).resolve().name.partition(".")[
-        0
-    ] or "run"
+    stem = Path(data or name or "").resolve().name.partition(".")[0]
+    return make_config(values, name or "config"), stem or "run"
 
 
 def _train(command: str, flags: dict[str, Any], arguments: list[str]) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -13,7 +13,7 @@ from keras_pubn.data.store import Layout
 from keras_pubn.errors import PUbNError
 
 # A user's network: a model to copy, or a function from one row's shape to a new model.
-OwnNetwork = keras.Model | Callable[[tuple[int, ...]], keras.Model]
+OwnNetwork: TypeAlias = keras.Model | Callable[[tuple[int, ...]], keras.Model]
 
 # TF-IDF weights are small. This lets their coefficients move as fast as a dense layer's.
 _TERM_GAIN = 10.0

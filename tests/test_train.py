@@ -155,7 +155,8 @@ def test_inspect_and_config_errors_never_load_tensorflow(table_run):
         ["inspect", str(table_run / "leads.csv"), "--label", "status"],
         ["train", "--set", "positive_count=5000"],
     ]
-    code = f"import sys, keras_pubn.cli as c; print([c.main(a) for a in {commands}], 'tensorflow' in sys.modules)"
+    code = f"import sys, keras_pubn.cli as c; statuses = [c.main(a) for a in {commands}]"
+    code += "; print(statuses, 'tensorflow' in sys.modules)"
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert finished.stdout.endswith("[0, 2] False\n")
 

@@ -48,4 +48,20 @@ def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Te
         fill_value=0.0,
         **modes,
     )
-    return {"pixels": tf.ensure_shape(moved, pixels.shape)}
+    moved = tf.ensure_shape(moved, pixels.shape)
+    return {"pixels": _relit_and_patched(moved, *draws[3:]) if name == "photo" else moved}
+
+
+def _relit_and_patched(
+    pixels: tf.Tensor, contrast: tf.Tensor, light: tf.Tensor, top: tf.Tensor, left: tf.Tensor
+) -> tf.Tensor:
+    """Another contrast and brightness, and a gray square over about a tenth of each image."""
+    places = tf.linspace(-1.0, 1.0, pixels.shape[1])
+    rows, columns = (tf.abs(places - center[:, None]) < 0.35 for center in (top, left))
+    gain = (1 + 0.3 * contrast[:, None, None]) * tf.cast(
+        ~(rows[:, :, None] & columns[:, None]), "float32"
+    )
+    relit = (
+        (tf.cast(pixels, "float32") - 128) * gain[..., None] + 128 + 30 * light[:, None, None, None]
+    )
+    return tf.saturate_cast(relit, "uint8")

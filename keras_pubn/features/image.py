@@ -33,7 +33,7 @@ class ImageFeatures(Preprocessor):
             sides = [side for batch in sample(_SIZE_ROWS) for side in _longer_sides(batch)]
             side = config.image_size or int(np.clip(np.median(sides), 8, _LARGEST_DEFAULT_SIZE))
 
-        def make(channels: int, mean: Any = 0.0, spread: Any = 1.0, **parts: Any) -> Self:
+        def make(channels: int, mean: Any = 0.0, spread: Any = 1.0, **parts: Any) -> Any:
             arrays = {"blank": np.zeros((side, side, channels)), "mean": mean, "spread": spread}
             return cls.holding(arrays, schema=schema.model_dump_json(), parts=parts)
 

@@ -34,7 +34,7 @@ class Numbers(Fitted):
             tame = seen.astype("float64").clip(*np.quantile(seen, [0.002, 0.998], method="nearest"))
             center[at], scale[at] = tame.mean(), tame.std() or seen.astype("float64").std() or 1
         gapped = np.flatnonzero(np.isnan(values).any(axis=0))
-        arrays = {"center": center, "scale": scale, "gapped": gapped}
+        arrays: dict[str, np.ndarray] = {"center": center, "scale": scale, "gapped": gapped}
         if len(knots) <= _MAX_RANKED_COLUMNS:
             arrays |= {"knots": knots, "levels": levels}
         return cls.holding(arrays)
