@@ -64,6 +64,7 @@ VARIANTS = {
     "thousands.csv": grouped("."),
     "points.csv": grouped(",").to_csv(index=False, sep=";", decimal=","),
     "dates.csv": TABLE.assign(joined=pd.to_datetime(TABLE.joined).dt.strftime("%d/%m/%Y")),
+    "fullwidth.csv": TABLE.assign(**{SPEND: TABLE[SPEND].astype(str).str.replace("1", "１")}),
     "zipped.csv.gz": gzip.compress(CSV.encode()),
     "lines.jsonl": TABLE.to_json(orient="records", lines=True),
     "book.xlsx": lambda path: TABLE.assign(joined=pd.to_datetime(TABLE.joined)).to_excel(
@@ -136,6 +137,11 @@ def test_a_stray_word_stays_a_gap_and_is_announced(tmp_path):
     task, rows = read(tmp_path / "leads.csv", CSV.replace(str(TABLE[SPEND][5]), "call me"))
     assert np.isnan(rows[SPEND.lower()]).sum() == 1
     assert any("'call me' in row 7" in finding.message for finding in task.findings.all())
+
+
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    task, _ = read(tmp_path / "leads.csv", CSV + "Total,99999,,,,,\n")
+    assert codes(task) == {"total_row"}
 
 
 def test_useless_and_leaking_columns_are_reported(tmp_path):

@@ -77,6 +77,8 @@ def is_typed_number(cells: pd.Series) -> bool:
 
 def _bare_numbers(lowered: pd.Series) -> pd.Series:
     """Numbers without currency signs, percent signs and spaces between thousands."""
+    if lowered.str.contains("[０-９]").any():
+        lowered = lowered.str.normalize("NFKC")
     bare = lowered.str.replace("^'|[\\s\u00a0\u202f]*[$€£¥₹%][\\s\u00a0\u202f]*", "", regex=True)
     grouped = bare.str.contains("\\d[ \u00a0\u202f\u2009'’]\\d{3}(?:\\D|$)")
     bare = bare.mask(grouped, bare.str.replace("[ \u00a0\u202f\u2009'’]", "", regex=True))

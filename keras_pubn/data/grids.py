@@ -20,6 +20,7 @@ Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cel
 
 _DELIMITERS = ",;\t|"
 _HEAD_ROWS = 100
+_TOTALS = {"total", "totals", "grand total", "sum"}
 
 
 def delimited_rows(path: Path, encoding: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
@@ -132,7 +133,7 @@ class Grid:
             yield pd.DataFrame(columns, index=[number for number, _ in chunk])
 
     def _body(self) -> Iterator[Row]:
-        width, empty, short = len(self.header), 0, 0
+        width, empty, short, last = len(self.header), 0, 0, (0, "")
         for number, cells in itertools.islice(self._rows(), self._header_number, None):
             if _is_empty(cells):
                 empty += 1
@@ -150,6 +151,12 @@ class Grid:
                 )
                 self._findings.warn("short_rows", message, str(self._path))
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+            last = number, cells[0]
+        if last[1].strip(" :").lower() in _TOTALS:
+            message = (
+                f"{self._path}: row {last[0]} looks like a total and counts as data. Remove it."
+            )
+            self._findings.warn("total_row", message, str(self._path))
         if empty:
             message = f"{self._path}: {empty:,} empty row(s) were skipped."
             self._findings.note("empty_rows", message, str(self._path))
