@@ -14,7 +14,7 @@ from keras_pubn.runtime import load_tensorflow
 
 def measure(data_dir: Path) -> dict[str, Any]:
     load_tensorflow()
-    from keras_pubn import fitting, preparation, search, session, spaces
+    from keras_pubn import fitting, preparation, search, spaces, workflow
     from keras_pubn.checkpoint import Checkpoints
     from keras_pubn.config import Search, make_config, read_config
     from keras_pubn.data.protocol import draw_task
@@ -33,7 +33,7 @@ def measure(data_dir: Path) -> dict[str, Any]:
         for settings in trials[list(spaces.full_space("pubn", {}, set()))].to_dict("records"):
             trial = prepared.with_settings(**settings)
             scorer = fitting.fit(trial, strategy, Checkpoints(run.checkpoint), quiet).scorer
-            errors.append(100 * session.measure(scorer, test, quiet)["error"])
+            errors.append(100 * workflow.measure(scorer, test, quiet)["error"])
     return {"errors": errors}
 
 

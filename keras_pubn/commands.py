@@ -56,7 +56,7 @@ def train(config: Config, run: Run) -> None:
         monitor.say(line)
     monitor.show(task.findings)
     load_tensorflow()
-    from keras_pubn.session import train_run
+    from keras_pubn.workflow import train_run
 
     result = train_run(task, test, config, run, monitor, started)
     if result:
@@ -106,7 +106,7 @@ def predict(
 def evaluate(folder: str, path: str, threshold: float | None, flags: dict[str, Any]) -> None:
     config, source_path = _for_new_file(folder, flags), existing(path)
     scorer, findings = _open_run(folder, threshold), Findings()
-    from keras_pubn.session import measure
+    from keras_pubn.workflow import measure
 
     monitor = Monitor(quiet=False, stderr=True)
     figures = measure(

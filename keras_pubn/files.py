@@ -34,6 +34,12 @@ def atomic(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left behind."""
+    for path in folder.glob(".partial-*"):
+        path.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

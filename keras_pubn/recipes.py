@@ -63,8 +63,10 @@ def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -
         settings = {"network": "compact", "width": 32 if photos else 16, "unlabeled_batch": 96}
         settings |= {"warm_start": True, "refine_rounds": 2 if photos else 4}
         settings |= {"refine_share": 0.8 if photos else 0.9, "epochs": 10}
-        settings |= {} if photos else {"learning_rate": 0.01, "sigma_learning_rate": 0.01}
-        passes, least, most = (12 if photos else 16), 200, 1200 if folds == 1 else 800
+        settings |= dict.fromkeys(
+            ["learning_rate", "sigma_learning_rate"], 0.006 if photos else 0.01
+        )
+        passes, least, most = 16, 200, 1400 if folds == 1 else 800
     elif "terms" in features:
         settings = {"augmentation": "dropout", "dropout": 0.5}
         # Long texts hold many words that no labeled row has, which only self-training picks up.

@@ -71,11 +71,11 @@ def test_two_workers_match_one_process(pubn, start):
 
 
 def test_a_dead_worker_is_reported_and_the_run_resumes(start):
-    chief, worker = cluster(start, *LONG, "--out", "run")
+    chief, worker = cluster(start, *RUN, "epochs=10", "--out", "run")
     wait_for(chief, "run/checkpoint/pubn-*.npz")
     worker.kill()
     assert "A worker stopped answering" in finish(chief, 2)[1]
-    chief, worker = cluster(start, *LONG, "--out", "run", "--resume")
+    chief, worker = cluster(start, *RUN, "epochs=10", "--out", "run", "--resume")
     assert "from checkpoint" in finish(chief)[0]
     finish(worker)
 

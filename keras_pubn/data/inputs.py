@@ -1,8 +1,7 @@
 """A user's files or Python objects as a `Task`, or as rows for a trained model."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,14 @@ from keras_pubn.data import arrays, cells, folders
 from keras_pubn.data.cleaning import TableSource
 from keras_pubn.data.columns import infer_columns, warn_of_leaks
 from keras_pubn.data.groups import check_counts
+from keras_pubn.data.scanning import LabelCodes, Reader, Scan, scan_table
 from keras_pubn.data.schema import Schema, Source, chain
 from keras_pubn.data.tables import Table, frame_table, is_table, open_table
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.errors import Findings, PUbNError, listing
 from keras_pubn.methods import NEGATIVE, POSITIVE, UNLABELED
 
-_SAMPLE_ROWS = 10_000
 _FOLDER_WORDS = {"positives": "positive", "negatives": "negative"}
-
-Reader = Callable[[dict[str, str], Spellings, str], dict[str, int]]
 
 
 def load_task(config: Config) -> Task:
@@ -57,7 +54,7 @@ def python_task(x: Any, roles: np.ndarray, config: Config, own_network: bool) ->
     if isinstance(x, pd.DataFrame):
         check_counts(labels.count_roles(roles))
         table = frame_table(x)
-        scan = _scan(table, None, None, config, roles)
+        scan = scan_table(table, None, None, config, roles)
         schema, source = _understand([table], [scan], config, findings)
     else:
         schema = arrays.schema_of(x, as_images=not own_network)
@@ -100,7 +97,9 @@ def load_test_set(path: Path, schema: Schema, config: Data, findings: Findings) 
         roles = _array_roles(arrays.read_npz(path), path, config, labels.read_truth)
     else:
         table = open_table(path, config, [column.name for column in schema.columns], findings)
-        roles = _scan(table, _label_column(table, config), None, config, labels.read_truth).roles
+        roles = scan_table(
+            table, _label_column(table, config), None, config, labels.read_truth
+        ).roles
     return TestSet(source, roles == POSITIVE)
 
 
@@ -113,83 +112,6 @@ def existing(name: str) -> Path:
 
 def _kind(path: Path) -> str:
     return "table" if is_table(path) else "folder" if path.is_dir() else "npz"
-
-
-class _LabelCodes:
-    """Labels gathered a chunk at a time, as small integers."""
-
-    def __init__(self) -> None:
-        self._first_seen: dict[str, str] = {}
-        self._codes: dict[str, int] = {}
-        self._chunks: list[np.ndarray] = []
-
-    def add(self, values: pd.Series, place: str = "row ") -> None:
-        text = cells.texts(values)
-        codes = {}
-        for position, value in text.drop_duplicates().items():
-            label = labels.spelling(value)
-            self._first_seen.setdefault(label, f"{place}{position}")
-            codes[value] = self._codes.setdefault(label, len(self._codes))
-        self._chunks.append(text.map(codes).to_numpy("int32"))
-
-    def roles(self, read: Reader, spellings: Spellings, where: str) -> np.ndarray:
-        meanings = read(self._first_seen, spellings, where)
-        by_code = np.array([meanings[label] for label in self._codes], "int8")
-        return by_code[np.concatenate(self._chunks)]
-
-
-@dataclass(frozen=True)
-class _Scan:
-    roles: np.ndarray
-    sample: pd.DataFrame
-    sample_rows: np.ndarray
-
-
-def _scan(
-    table: Table, label: str | None, id_column: str | None, spellings: Spellings, roles: Any
-) -> _Scan:
-    """One pass for the roles, the IDs and an even sample of the rows.
-
-    `roles` reads the `label` column, or without one is the role of all rows or of each.
-    """
-    codes, id_hashes, size = _LabelCodes(), [], 0
-    generator = np.random.default_rng(0)
-    kept: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
-    share = 1.0
-    for frame in table.frames():
-        if label:
-            codes.add(frame[label])
-        if id_column:
-            id_hashes.append(pd.util.hash_array(cells.texts(frame[id_column]).to_numpy(object)))
-        luck = generator.random(len(frame))
-        lucky = luck < share
-        kept.append((frame[lucky], size + np.flatnonzero(lucky), luck[lucky]))
-        size += len(frame)
-        if sum(len(rows) for _, rows, _ in kept) > 2 * _SAMPLE_ROWS:
-            share /= 2
-            kept = [(f[k < share], rows[k < share], k[k < share]) for f, rows, k in kept]
-    if not size:
-        raise PUbNError(f"{table.name} has a header and no rows.")
-    if id_column:
-        _check_unique(table, id_column, np.concatenate(id_hashes))
-    if label:
-        roles = codes.roles(roles, spellings, f"{table.name}, column {label!r}")
-    sample = pd.concat([frame for frame, _, _ in kept])
-    every_role = np.broadcast_to(roles, size).astype("int8")
-    return _Scan(every_role, sample, np.concatenate([rows for _, rows, _ in kept]))
-
-
-def _check_unique(table: Table, column: str, hashes: np.ndarray) -> None:
-    ordered = np.sort(hashes)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated):
-        return
-    ids = pd.concat(cells.texts(frame[column]) for frame in table.frames())[hashes == repeated[0]]
-    raise PUbNError(
-        f"{table.name}, column {column!r} has {len(repeated):,} duplicate ID(s): {ids.iloc[0]!r} "
-        f"is in rows {ids.index[0]} and {ids.index[1]}. Remove the repeats, or use "
-        f"--ignore {column} in place of --id to number the rows."
-    )
 
 
 def _label_column(table: Table, config: Data) -> str:
@@ -215,14 +137,16 @@ def _load_tables(
         ranked = config.id and role in (None, UNLABELED)
         id_column = table.require(config.id or "", "--id") if ranked else None
         tables.append(table)
-        scans.append(_scan(table, label, id_column, config, labels.read_roles if label else role))
+        scans.append(
+            scan_table(table, label, id_column, config, labels.read_roles if label else role)
+        )
     roles = np.concatenate([scan.roles for scan in scans])
     check_counts(labels.count_roles(roles))
     return *_understand(tables, scans, config, findings), roles, len(parts) == 1
 
 
 def _understand(
-    tables: list[Table], scans: list[_Scan], config: Config, findings: Findings
+    tables: list[Table], scans: list[Scan], config: Config, findings: Findings
 ) -> tuple[Schema, Source]:
     main = tables[-1]  # The unlabeled rows' table has the columns that new rows will have.
     for name in config.ignore:
@@ -262,7 +186,7 @@ def _folder_roles(folder: Path, names: list[str], spellings: Spellings, read: Re
             "each file in positive/, negative/ or unlabeled/."
         )
     tops = [name.partition("/")[0] for name in names]
-    codes = _LabelCodes()
+    codes = LabelCodes()
     codes.add(pd.Series([_FOLDER_WORDS.get(top.lower(), top) for top in tops], names), place="")
     return codes.roles(read, spellings, f"The folder {folder}")
 
@@ -296,7 +220,7 @@ def _array_roles(
             f"{path} holds {listing(found)}. It needs x and one label per row in y (or the array "
             "named by --label), or else arrays named positive, unlabeled and perhaps negative."
         )
-    codes = _LabelCodes()
+    codes = LabelCodes()
     codes.add(pd.Series(found[name].ravel()), place="index ")
     return codes.roles(read, config, f"{path}, array {name!r}")
 

@@ -17,7 +17,7 @@ from keras_pubn.data.schema import in_chunks
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.distribute import choose_strategy, is_chief, joins_cluster, require_agreement
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import atomic, write_json, write_text
+from keras_pubn.files import atomic, remove_partial_files, write_json, write_text
 from keras_pubn.fitting import Outcome, fit
 from keras_pubn.monitor import Monitor
 from keras_pubn.preparation import Prepared, prepare
@@ -77,6 +77,7 @@ def train_run(
     result["seconds"] = round(time.monotonic() - started, 1)
     write_json(run.result, result)
     shutil.rmtree(run.checkpoint)
+    remove_partial_files(run.folder)
     return result
 
 
