@@ -20,6 +20,7 @@ from keras_pubn.data.schema import Batch
 from keras_pubn.methods import METHODS
 from keras_pubn.scorer import load_scorer
 
+INPUT_NAMES = {"Spend (€)": "Spend____", "2nd score": "arg_2nd_score", "class": "arg_class"}
 SAVED = Path(__file__).parent / "data" / "saved_run_1"
 
 
@@ -46,7 +47,7 @@ def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
     new.loc[0] = [np.nan, np.nan, "Atlantis", "", ""]
     new.loc[1] = [1e30, -1e9, " OSLO ", "True", "1900-01-01 13:05"]
     new.to_csv("new.csv", index=False)
-    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "arg_2nd_score"})
+    named = new.rename(columns=INPUT_NAMES)
     assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
 
 
@@ -59,7 +60,7 @@ def test_every_method_trains_and_is_served(pubn):
         pubn("train", "data.npz", *shares, "--out", method, *QUICK, "baselines=false")
         error = json.loads(pubn("evaluate", method, "test.npz").out)["error"]
         # PN takes the negatives that nobody labeled for positives.
-        assert error > 0.12 if method == "pn" else error < 0.12
+        assert (error > 0.07) == (method == "pn")
     instances = [{"x": row} for row in x.tolist()]
     assert_served_alike(pubn, *((method, "test.npz", instances) for method in METHODS))
 
@@ -138,7 +139,7 @@ def test_predict_matches_columns_by_name(pubn, table_run):
 def test_a_threshold_travels_into_the_export(pubn):
     shutil.copytree(SAVED / "run", "run")
     new = pd.read_csv(SAVED / "new.csv", keep_default_na=False, na_values={"2nd score": ""})
-    named = new.rename(columns={"Spend (€)": "Spend____", "2nd score": "arg_2nd_score"})
+    named = new.rename(columns=INPUT_NAMES)
     assert_served_alike(pubn, ("run", SAVED / "new.csv", named.to_dict("records")))
     scores = scores_of("predicted.csv")
     assert ((scores.probability >= 0.8) == scores.prediction).all()

@@ -38,8 +38,9 @@ class Schema(Strict):
         names: dict[str, str] = {}
         for column in self.columns:
             base = re.sub(r"[^A-Za-z0-9_]", "_", column.name)
-            # TensorFlow's own rule for what cannot be a Python parameter.
-            base = base if base[0].isalpha() and not keyword.iskeyword(base) else f"arg_{base}"
+            # The names become a Python function's parameters. The prefix is TensorFlow's own.
+            if not base[0].isalpha() or base in (*keyword.kwlist, "self"):
+                base = f"arg_{base}"
             name, copy = base, 1
             while name.lower() in map(str.lower, names.values()):
                 copy += 1
