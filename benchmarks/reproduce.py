@@ -82,7 +82,7 @@ def tables(out: Path) -> str:
         row = {"Setting": f"`{cell.preset}`"}
         if cell.part == "paper":
             row |= {"Method": cell.method, "Paper": published(cell), "Seeds": cell.seeds}
-            paper.append(row | {"`--recipe paper`": figure(cell, out)})
+            paper.append(row | {"`--recipe paper`": figure(cell, out, with_time=False)})
         elif cell.part == "methods":
             column = "nnpu or nnpnu" if cell.method.startswith("nn") else cell.method
             row |= {"Recipe": cell.variant}

@@ -1,6 +1,7 @@
 """What each command does. TensorFlow loads only after the user's input has been checked."""
 
 import json
+import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -48,6 +49,9 @@ def train(config: Config, run: Run) -> None:
         )
         monitor.say(f"{run.folder} is already finished.")
         return
+    if config.recipe == "paper" and "mnist" in (config.dataset or ""):
+        # The paper's ConvNet runs in halves, a core each. Splitting its kernels too is slower.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if joins_cluster(config.strategy):
         load_tensorflow()
         choose_strategy(config.strategy)

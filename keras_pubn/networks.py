@@ -67,6 +67,15 @@ class MirrorAverage(layers.Wrapper):
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
+class InHalves(layers.Wrapper):
+    """Runs a layer on both halves of a batch at once. Tiny kernels cannot fill two cores alone."""
+
+    def call(self, rows: tf.Tensor) -> tf.Tensor:
+        middle = (tf.shape(rows)[0] + 1) // 2
+        return tf.concat([self.layer(rows[:middle]), self.layer(rows[middle:])], axis=0)
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
 class GroupLasso(keras.Regularizer):
     """Drives all the weights of a useless input to zero together."""
 
@@ -134,9 +143,11 @@ def paper_mlp(x: Any, config: Config) -> Any:
 def paper_convnet(x: Any, config: Config) -> Any:
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
+    image = maps = keras.Input(x.shape[1:])
     for filters in (5, 10):
         # ReLU and max pooling commute, and this order does a quarter of the work.
-        x = layers.ReLU()(layers.MaxPooling2D()(_conv(x, filters, 5)))
+        maps = layers.ReLU()(layers.MaxPooling2D()(_conv(maps, filters, 5)))
+    x = InHalves(keras.Model(image, maps))(x)
     x = layers.Dropout(0.5)(_dense(layers.Flatten()(x), 40, activation="relu"))
     return _dense(x, 1, dtype="float32")
 

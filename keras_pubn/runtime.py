@@ -1,5 +1,6 @@
 """Loading TensorFlow quietly, and the global state of Keras."""
 
+import gc
 import logging
 import os
 import random
@@ -25,11 +26,14 @@ def load_tensorflow() -> None:
     saved = os.dup(2)
     with tempfile.TemporaryFile() as sink:
         os.dup2(sink.fileno(), 2)
+        gc.disable()  # Collecting among its many lasting objects only slows the import.
         try:
             import tensorflow as tf
 
             tf.config.list_physical_devices()
         finally:
+            gc.freeze()
+            gc.enable()
             os.dup2(saved, 2)
             os.close(saved)
     tf.get_logger().setLevel(logging.ERROR)

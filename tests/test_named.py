@@ -101,6 +101,9 @@ def test_the_papers_networks_train(pubn, shape, parameters):
     settings = flags(epochs=1, steps_per_epoch=2, unlabeled_batch=10)
     pubn("train", "--recipe", "paper", "--method", "nnpnu", "--out", "run", *settings)
     network = load_scorer("run/model.keras").networks[0]
+    assert network(
+        {k: np.zeros((1, *v.shape[1:]), v.dtype) for k, v in network.input.items()}
+    ).shape == (1, 1)
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == parameters
 
 
