@@ -71,8 +71,9 @@ class InHalves(layers.Wrapper):
     """Runs a layer on both halves of a batch at once. Tiny kernels cannot fill two cores alone."""
 
     def call(self, rows: tf.Tensor) -> tf.Tensor:
-        middle = (tf.shape(rows)[0] + 1) // 2
-        return tf.concat([self.layer(rows[:middle]), self.layer(rows[middle:])], axis=0)
+        middle = tf.shape(rows)[0] // 2
+        first = self.layer(rows[: tf.maximum(middle, 1)])[:middle]  # oneDNN refuses an empty batch.
+        return tf.concat([first, self.layer(rows[middle:])], axis=0)
 
 
 @keras.saving.register_keras_serializable("keras_pubn")

@@ -66,7 +66,7 @@ def test_tfds_loads_a_local_data_set(tmp_path):
         "toy",
         "1.0.0",
         tfds.features.FeaturesDict(features),
-        {"train": rows, "test": rows.take(40)},
+        {"train": rows.take(900), "test": rows.take(40)},
         data_dir=tmp_path,
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
     )
