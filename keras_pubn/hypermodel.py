@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_pubn.config import Range, check_searchable, ends_of
 from keras_pubn.errors import PUbNError
-from keras_pubn.methods import METHODS, Risk, choose_eta
+from keras_pubn.methods import METHODS, UNLABELED, Risk, choose_eta
 from keras_pubn.model import PUbNModel
 from keras_pubn.spaces import DEFAULTS, SIGMA_RATE, Space, full_space
 from keras_pubn.streams import interleave
@@ -99,8 +99,8 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         if model.risk.name == "pubn":
             first = self._first_step(hp, streams(None), sigma_epochs)
             values, risk = declare(hp, self._space), model.risk
-            rows = interleave(train["unlabeled"], train["unlabeled"], sigma=first, training=False)
-            sigma = np.concatenate([targets["sigma"] for _, targets in rows])
+            batches = interleave(**train, sigma=first, training=False)
+            sigma = np.concatenate([t["sigma"][t["group"] == UNLABELED] for _, t in batches])
             eta = values.get("eta") or choose_eta(sigma, values["tau"], risk.prior, risk.rho)
             model._use(replace(risk, eta=eta))
         return model.fit(**streams(first), shuffle=False, **options)
