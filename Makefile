@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-processes lint
+.PHONY: demo test test-long lint
 
 demo: .venv/ready
 	$(BIN)/python train.py
@@ -9,8 +9,8 @@ demo: .venv/ready
 test: .venv/ready
 	$(BIN)/pytest -q -n 2
 
-test-processes: .venv/ready
-	$(BIN)/pytest -q -m multiprocess
+test-long: .venv/ready
+	$(BIN)/pytest -q -n 2 -m "multiprocess or sklearn_checks"
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -67,8 +67,8 @@ def main() -> None:
     for rows in (5_000, 50_000):
         flags = [data("images", write_images, rows), *_BRIEFLY, "refine_rounds=0", "width=8"]
         costs["train, streamed images", rows] = train(out / f"images-{rows}", *flags)
-        alone = train(out / f"images-alone-{rows}", *flags, "baselines=false")
-        costs["train, streamed images, no baselines", rows] = alone
+        alone = train(out / f"images-alone-{rows}", *flags, "baselines=false", "augmentation=warp")
+        costs["train, streamed images, no cheap classifier", rows] = alone
     lines = [
         {"Job": job, "Rows": f"{rows:,}", "Seconds": round(c["seconds"]), "Peak MB": c["megabytes"]}
         for (job, rows), c in sorted(costs.items())

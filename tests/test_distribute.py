@@ -81,9 +81,10 @@ def test_the_command_mirrors_and_spills_to_disk(pubn, method):
 
 
 def test_images_mirror(pubn, tmp_path):
+    # nnPU, since after so little training, rounding could move a row across PUbN's η.
     write_photos(tmp_path / "photos")
     common = ["photos", "--prior", 0.2, *QUICK, "epochs=1", "steps_per_epoch=3", "refine_rounds=0"]
-    common += ["width=8", "augmentation=photo", "calibrate=false", "baselines=false"]
+    common += ["method=nnpu", "width=8", "augmentation=photo", "calibrate=false", "baselines=false"]
     pubn("train", "--out", "one", *common)
     pubn("train", "--out", "two", *common, "strategy=mirrored")
     pd.testing.assert_frame_equal(

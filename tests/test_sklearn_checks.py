@@ -35,9 +35,7 @@ class Relabeled(PUbNClassifier):
         return (self.predict(X) == y).mean()
 
 
-def expected_failures(_):
-    return {}
-
+pytestmark = pytest.mark.sklearn_checks
 
 ESTIMATOR = Relabeled(
     "pn",
@@ -49,6 +47,6 @@ ESTIMATOR = Relabeled(
 
 
 @pytest.mark.filterwarnings("ignore:(few_positives|no_signal|one_class|prior_contradicted)")
-@parametrize_with_checks([ESTIMATOR], expected_failed_checks=expected_failures, xfail_strict=True)
+@parametrize_with_checks([ESTIMATOR])
 def test_check(estimator, check):
     check(estimator)
