@@ -68,7 +68,7 @@ def results(cell: Cell, out: Path) -> tuple[np.ndarray, np.ndarray]:
 def figure(cell: Cell, out: Path, with_time: bool = True) -> str:
     errors, seconds = results(cell, out)
     if len(errors) < cell.seeds:
-        return f"{len(errors)} of {cell.seeds} seeds run"
+        return f"only {len(errors)} of {cell.seeds} seeds run" if len(errors) else "not run"
     spread = f" ± {errors.std(ddof=1):.2f}" if cell.seeds > 1 else ""
     return f"{errors.mean():.2f}{spread}" + (f" ({seconds.mean():.0f} s)" if with_time else "")
 
