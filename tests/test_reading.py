@@ -121,6 +121,11 @@ def test_a_mistake_names_its_cause(tmp_path, words):
         read(tmp_path / "leads.csv", MISTAKES[words])
 
 
+def test_an_empty_json_lines_file_says_so(tmp_path):
+    with pytest.raises(PUbNError, match="is empty"):
+        read(tmp_path / "leads.jsonl", "\n")
+
+
 def test_flags_settle_ambiguous_labels(tmp_path):
     flags = {"positive_label": 1, "negative_label": 0, "unlabeled_label": -1}
     task, _ = read(tmp_path / "leads.csv", MISTAKES["--unlabeled-label -1"], **flags)

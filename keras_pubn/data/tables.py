@@ -174,6 +174,9 @@ def _json_lines(path: Path, encoding: str) -> Table:
 
     columns = list(dict.fromkeys(key for _, record in records() for key in record))
 
+    if not columns:
+        raise PUbNError(f"{path} is empty. Write one {{...}} on each line.")
+
     def frames() -> Iterator[pd.DataFrame]:
         remaining = records()
         while chunk := dict(itertools.islice(remaining, CHUNK_ROWS)):
