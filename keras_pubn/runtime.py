@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import platform
 import random
 import sys
 import tempfile
@@ -19,6 +20,9 @@ def load_tensorflow() -> None:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+        # TensorFlow leaves oneDNN off on CPUs with AVX2 alone, though it is much faster there too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
