@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from keras_pubn.data.groups import Groups
+from keras_pubn.methods import POSITIVE, UNLABELED
 from keras_pubn.priors import Share
 
 Interval = dict[str, float]
@@ -98,12 +99,15 @@ def estimate_rates(
 
 def error_difference(ours: Groups, theirs: Groups, prior: float) -> Interval:
     """Our estimated error less theirs, from both models' flags on the same rows."""
-    changes = [
-        -2 * prior * (ours.positive.astype(float) - theirs.positive),
-        ours.unlabeled.astype(float) - theirs.unlabeled,
-    ]
-    value = float(sum(change.mean() for change in changes))
-    spread = 1.645 * float(np.sqrt(sum(change.var() / len(change) for change in changes)))
+    value = variance = 0.0
+    for group, weight in ((POSITIVE, -2 * prior), (UNLABELED, 1.0)):
+        change = ours[group].astype(float) - theirs[group]
+        value += weight * float(change.mean())
+        # A row more in each direction, after Bonett and Price: a few positives on which the
+        # models happen to agree do not show that they always do.
+        padded = np.append(change, [-1, 1])
+        variance += weight**2 * float(padded.var()) / len(padded)
+    spread = 1.645 * variance**0.5
     return {"value": value, "low": value - spread, "high": value + spread}
 
 

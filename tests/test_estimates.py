@@ -87,3 +87,19 @@ def test_the_bound_has_the_papers_terms():
     assert linear_rademacher(np.tile([3, 4], (100, 1)), 2) == pytest.approx(1)
     with pytest.raises(PUbNError, match="counts"):
         error_bound(**given, counts={}, rademacher=complexity)
+
+
+def test_a_better_model_is_seldom_called_worse_on_few_positives():
+    """It finds 1.5% more of the positives, which a sample of 100 often does not show."""
+    generator, verdicts = np.random.default_rng(0), []
+    for _ in range(400):
+        truth = generator.random(1200) < 0.5
+        hardness = Groups(generator.random(100), np.empty(0), generator.random(1200))
+        better, worse = (
+            Groups(hardness.positive > missed, np.empty(0), truth & (hardness.unlabeled > missed))
+            for missed in (0.005, 0.02)
+        )
+        verdicts.append(metrics.error_difference(better, worse, 0.5)["low"] > 0)
+    assert np.mean(verdicts) < 0.05
+    everything = hardness.map(lambda rows: rows >= 0)
+    assert metrics.error_difference(everything, better, 0.5)["low"] > 0
