@@ -53,6 +53,11 @@ def train(config: Config, run: Run) -> None:
         # The paper's ConvNet runs in halves, a core each. Splitting its kernels too is slower.
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if joins_cluster(config.strategy):
+        if config.search:
+            raise PUbNError(
+                "A search spreads over machines through keras-tuner's chief and workers, and not "
+                "through TF_CONFIG. Unset it, and see docs/scale.md."
+            )
         load_tensorflow()
         choose_strategy(config.strategy)
     task, test = _load(config)

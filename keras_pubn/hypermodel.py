@@ -12,10 +12,10 @@ import tensorflow as tf
 
 from keras_pubn.config import Range, check_searchable, ends_of
 from keras_pubn.errors import PUbNError
-from keras_pubn.methods import METHODS, UNLABELED, Risk, choose_eta
+from keras_pubn.methods import METHODS, Risk, choose_eta
 from keras_pubn.model import PUbNModel
 from keras_pubn.spaces import DEFAULTS, SIGMA_RATE, Space, full_space
-from keras_pubn.streams import interleave
+from keras_pubn.streams import interleave, sigma_of
 
 
 def declare(hp: keras_tuner.HyperParameters, space: Space) -> dict[str, Any]:
@@ -89,21 +89,22 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         batch_sizes: Mapping[str, int] | None = None,
         **options: Any,
     ) -> keras.callbacks.History:
-        def streams(sigma: PUbNModel | None) -> dict[str, tf.data.Dataset]:
+        def streams(sigma: Any = None, validation_sigma: Any = None) -> dict[str, tf.data.Dataset]:
             return {
                 "x": interleave(**train, batch_sizes=batch_sizes, sigma=sigma),
-                "validation_data": interleave(**validation, sigma=sigma, training=False),
+                "validation_data": interleave(**validation, sigma=validation_sigma, training=False),
             }
 
-        first = None
-        if model.risk.name == "pubn":
-            first = self._first_step(hp, streams(None), sigma_epochs)
-            values, risk = declare(hp, self._space), model.risk
-            batches = interleave(**train, sigma=first, training=False)
-            sigma = np.concatenate([t["sigma"][t["group"] == UNLABELED] for _, t in batches])
-            eta = values.get("eta") or choose_eta(sigma, values["tau"], risk.prior, risk.rho)
-            model._use(replace(risk, eta=eta))
-        return model.fit(**streams(first), shuffle=False, **options)
+        if model.risk.name != "pubn":
+            return model.fit(**streams(), shuffle=False, **options)
+        first = self._first_step(hp, streams(), sigma_epochs)
+        sigma = {name: sigma_of(first, rows) for name, rows in train.items() if rows is not None}
+        values, risk = declare(hp, self._space), model.risk
+        eta = values.get("eta") or choose_eta(
+            sigma["unlabeled"], values["tau"], risk.prior, risk.rho
+        )
+        model._use(replace(risk, eta=eta))
+        return model.fit(**streams(sigma, first), shuffle=False, **options)
 
     def _compiled(self, hp: keras_tuner.HyperParameters, risk: Risk, rate: float) -> PUbNModel:
         model = PUbNModel(self._network(hp), risk)

@@ -15,8 +15,8 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, read_json, write_json
 
 # These say where and how fast a run goes, and do not change its result.
-_FREE_SETTINGS = {"out", "data_dir", "strategy", "memory_mb", "checkpoint_seconds"}
-_PATHS = {"input", "positives", "unlabeled_data", "negatives"}
+_FREE_SETTINGS = {"out", "strategy", "memory_mb", "checkpoint_seconds"}
+_PATHS = {"input", "positives", "unlabeled_data", "negatives", "data_dir"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,13 @@ class Run:
     def config(self) -> Config:
         path = self.folder / "config.json"
         return make_config(read_json(path), str(path))
+
+    def save_config(self, config: Config) -> None:
+        """With absolute paths, so that it repeats the run from any folder."""
+        values = config.model_dump(mode="json", exclude={"out"})
+        for key in _PATHS:
+            values[key] = values[key] and str(Path(values[key]).expanduser().absolute())
+        write_json(self.folder / "config.json", values)
 
     def start(self, config: Config, data: dict[str, Any], writes: bool) -> None:
         """Record what the run starts with, or refuse if it started with something else."""

@@ -17,7 +17,7 @@ from tensorboard.plugins.hparams import api as hparams
 
 from keras_pubn.checkpoint import Checkpoints
 from keras_pubn.config import Config, Range, Search
-from keras_pubn.distribute import helps_search, in_parallel_search, joins_cluster
+from keras_pubn.distribute import helps_search, in_parallel_search
 from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.files import atomic, read_json, write_json, write_text
 from keras_pubn.hypermodel import declare
@@ -43,11 +43,6 @@ class Trial:
 def search(prepared: Prepared, run: Run, strategy: Any, monitor: Monitor) -> Prepared | None:
     """`prepared` with the best settings, or None in a worker of a parallel search."""
     config = prepared.config
-    if joins_cluster(config.strategy):
-        raise PUbNError(
-            "A search spreads over machines through keras-tuner's chief and workers, and not "
-            "through TF_CONFIG. Unset it, and see docs/scale.md."
-        )
     trials = _Trials(prepared, run, strategy, monitor)
     # keras-tuner's own files are not written atomically and lose a grid's place. So a resumed
     # search starts afresh from the same seed, and finished trials answer from our records.

@@ -65,17 +65,24 @@ def interleave(
     return batches.with_options(options).prefetch(2)
 
 
+def sigma_of(first_step: Callable[[Any], Any], rows: Any) -> tf.Tensor:
+    """σ̂ for each row."""
+    logits = [tf.reshape(first_step(batch), [-1]) for batch in _as_dataset(rows).batch(512)]
+    return tf.sigmoid(tf.cast(tf.concat(logits, 0), "float32"))
+
+
+def _as_dataset(rows: Any) -> tf.data.Dataset:
+    return rows if isinstance(rows, tf.data.Dataset) else tf.data.Dataset.from_tensor_slices(rows)
+
+
 def _with_targets(rows: Any, group: int, sigma: Any) -> tf.data.Dataset:
-    name = GROUP_NAMES[group]
-    if not isinstance(rows, tf.data.Dataset):
-        rows = tf.data.Dataset.from_tensor_slices(rows)
+    name, rows = GROUP_NAMES[group], _as_dataset(rows)
     if next(iter(rows), None) is None:
         raise PUbNError(f"There are no {name} rows. Pass at least one.")
     if sigma is None:
         return rows.map(lambda *row: (_unpacked(row), {"group": group}))
     if callable(sigma):
-        logits = [tf.reshape(sigma(batch), [-1]) for batch in rows.batch(512)]
-        values = tf.sigmoid(tf.cast(tf.concat(logits, 0), "float32"))
+        values = sigma_of(sigma, rows)
     else:
         values = tf.reshape(tf.cast(sigma[name], "float32"), [-1])
         if int(rows.cardinality()) not in (len(values), tf.data.UNKNOWN_CARDINALITY):

@@ -67,9 +67,11 @@ class Learner:
         for at, step in enumerate(steps, 1):
             title = f"Step {at}/{len(steps)}: {step.risk}"
             if step.risk == "sigma":
-                self._first_step(
-                    members, step, title, sigma_rates or [self._config.sigma_learning_rate]
-                )
+                rates = sigma_rates or [self._config.sigma_learning_rate]
+                states = self._first_step(members, step, title, rates)
+                everything = np.arange(self._size)
+                for member, state in zip(members, states, strict=True):
+                    member.sigma = expit(self._trainer.logits(state.best, everything))
                 continue
             jobs = [
                 replace(self._job(m, step, self._config.learning_rate), stop_epoch=stop_epoch)
@@ -85,11 +87,9 @@ class Learner:
 
     def first_step_loss(self, folds: list[Fold]) -> float:
         """How well these settings learn σ, by the squared error on the validation rows."""
-        step, rate = METHODS["pubn"].steps[0], self._config.sigma_learning_rate
         members = [Member(number, fold) for number, fold in enumerate(folds)]
-        jobs = [self._job(member, step, rate) for member in members]
-        states = self._run(members, jobs, "Choosing a penalty", step.risk)
-        return float(np.mean([state.validation_risk for state in states]))
+        step, rates = METHODS["pubn"].steps[0], [self._config.sigma_learning_rate]
+        return _mean_risk(self._first_step(members, step, "Choosing a penalty", rates))
 
     def logits(self, member: Member, rows: np.ndarray) -> np.ndarray:
         return np.min([self._trainer.logits(weights, rows) for weights in member.voters], axis=0)
@@ -117,7 +117,7 @@ class Learner:
 
     def _first_step(
         self, members: list[Member], step: Step, title: str, rates: list[float]
-    ) -> None:
+    ) -> list[StepState]:
         jobs = {rate: [self._job(member, step, rate) for member in members] for rate in rates}
         states = {}
         for rate in rates:
@@ -127,12 +127,12 @@ class Learner:
                 if rate == rates[-1] and not states:
                     raise
                 self._monitor.say(f"{title}: {error}")
-        rate = min(states, key=lambda r: np.mean([state.validation_risk for state in states[r]]))
+        rate = min(states, key=lambda r: _mean_risk(states[r]))
         for member, job, state in zip(members, jobs[rate], states[rate], strict=True):
             member.steps[step.risk], member.key = state, job.key
             member.sigma_weights, member.sigma_learning_rate = state.best, rate
-            member.sigma = expit(self._trainer.logits(state.best, np.arange(self._size)))
             member.voters += [state.best] * step.votes
+        return states[rate]
 
     def _job(self, member: Member, step: Step, rate: float) -> Job:
         config, rows = self._config, member.fold.train
@@ -221,3 +221,7 @@ class Learner:
             return scores.map(lambda logits: logits > 0)
 
         return error_difference(flags(new), flags(old), self._prior)["low"] > 0
+
+
+def _mean_risk(states: list[StepState]) -> float:
+    return float(np.mean([state.validation_risk for state in states]))

@@ -4,7 +4,6 @@ import platform
 import shutil
 import time
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -105,10 +104,7 @@ def _versions() -> dict[str, str]:
 
 def _save(outcome: Outcome, result: dict[str, Any], run: Run) -> None:
     prepared, calibration = outcome.prepared, outcome.scorer.calibration
-    config = prepared.config.model_dump(mode="json", exclude={"out"})
-    for key in ("input", "positives", "unlabeled_data", "negatives", "data_dir"):
-        config[key] = config[key] and str(Path(config[key]).expanduser().absolute())
-    write_json(run.folder / "config.json", config)
+    run.save_config(prepared.config)
     with atomic(run.model) as scratch:
         outcome.scorer.save(scratch)
     history = [
