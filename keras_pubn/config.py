@@ -89,7 +89,9 @@ class Training(Strict):
     beta: Annotated[float, Field(ge=0)] = 0.0
     reversal_rate: Annotated[float, Field(ge=0)] = 1.0
 
-    network: Literal["mlp", "compact", "paper_convnet", "paper_resnet18", "paper_mlp"] = "mlp"
+    network: Literal[
+        "mlp", "shallow", "compact", "paper_convnet", "paper_resnet18", "paper_mlp"
+    ] = "mlp"
     width: Count = 64
     augmentation: Literal["auto", "none", "dropout", "photo", "warp"] = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0

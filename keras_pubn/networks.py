@@ -1,93 +1,26 @@
 """Architectures. Each maps a batch of features to one logit per row."""
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
-import tensorflow as tf
 from keras import layers
 
 from keras_pubn.config import Config
 from keras_pubn.data.store import Layout
 from keras_pubn.errors import PUbNError
+from keras_pubn.layers import (
+    BatchNorm,
+    GroupLasso,
+    InHalves,
+    MirrorAverage,
+    PooledConvolutions,
+    TermSum,
+    pytorch_uniform,
+)
 
 # A user's network: a model to copy, or a function from one row's shape to a new model.
 OwnNetwork: TypeAlias = keras.Model | Callable[[tuple[int, ...]], keras.Model]
-
-# TF-IDF weights are small. This lets their coefficients move as fast as a dense layer's.
-_TERM_GAIN = 10.0
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
-class BatchNorm(layers.BatchNormalization):
-    """Batch normalisation of images, with TensorFlow's fused kernel where there is one replica."""
-
-    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
-        if training and tf.distribute.get_strategy().num_replicas_in_sync > 1:
-            return super().call(inputs, training=True)
-        state = (self.gamma, self.beta, self.moving_mean, self.moving_variance)
-        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
-            inputs, *(v.value for v in state), self.epsilon, is_training=bool(training)
-        )
-        if training:
-            # The kernel returns the unbiased variance, and Keras keeps the biased one.
-            count = tf.cast(tf.size(inputs) // inputs.shape[-1], "float32")
-            for moving, now in ((state[2], mean), (state[3], variance * (count - 1) / count)):
-                moving.assign(self.momentum * moving.value + (1 - self.momentum) * now)
-        return outputs
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
-class TermSum(keras.Layer):
-    """A linear model on a bag of weighted terms."""
-
-    def __init__(self, size: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.size = size
-        self.coefficients = self.add_weight(shape=(size,), initializer="zeros", autocast=False)
-        self.built = True
-
-    def call(self, terms: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        # Through `identity` the gradient is dense, which is faster in Adam at this size.
-        chosen = tf.gather(tf.identity(self.coefficients.value), terms)
-        return _TERM_GAIN * tf.reduce_sum(chosen * weights, axis=1, keepdims=True)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "size": self.size}
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
-class MirrorAverage(layers.Wrapper):
-    """Outside training, the mean of a network's logits on an image and on its mirror image."""
-
-    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
-        logits = self.layer(images, training=training)
-        return logits if training else (logits + self.layer(tf.reverse(images, [2]))) / 2
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
-class InHalves(layers.Wrapper):
-    """Runs a layer on both halves of a batch at once. Tiny kernels cannot fill two cores alone."""
-
-    def call(self, rows: tf.Tensor) -> tf.Tensor:
-        middle = tf.shape(rows)[0] // 2
-        first = self.layer(rows[: tf.maximum(middle, 1)])[:middle]  # oneDNN refuses an empty batch.
-        return tf.concat([first, self.layer(rows[middle:])], axis=0)
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
-class GroupLasso(keras.Regularizer):
-    """Drives all the weights of a useless input to zero together."""
-
-    def __init__(self, strength: float) -> None:
-        self.strength = strength
-
-    def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
-        return self.strength * tf.reduce_sum(tf.sqrt(tf.reduce_sum(tf.square(kernel), 1) + 1e-8))
-
-    def get_config(self) -> dict[str, float]:
-        return {"strength": self.strength}
 
 
 def _norm() -> BatchNorm:
@@ -104,27 +37,34 @@ def mlp(x: Any, config: Config) -> Any:
     return _logit(layers.Dense(config.width, "relu")(x))
 
 
+def _block(x: Any, filters: int, size: int, stride: int, padding: str = "same") -> Any:
+    x = layers.Conv2D(filters, size, stride, padding, use_bias=False)(x)
+    return layers.ReLU()(_norm()(x))
+
+
+def shallow(x: Any, config: Config) -> Any:
+    """Few convolutions under a dense layer, for images in which position matters."""
+    large = min(x.shape[1:3]) > 16
+    x = _block(x, config.width, 5, 2, "valid") if large else _block(x, config.width, 5, 1)
+    while min(x.shape[1:3]) > 6:
+        x = _block(x, 2 * config.width, 4, 2, "valid")
+    return _logit(layers.Dense(8 * config.width, "relu")(layers.Flatten()(x)))
+
+
 def compact(x: Any, config: Config) -> Any:
     """Strided convolutions down to about 4 × 4, which is what a CPU does fastest."""
-
-    def block(x: Any, filters: int, size: int, stride: int) -> Any:
-        x = layers.Conv2D(filters, size, stride, "same", use_bias=False)(x)
-        return layers.ReLU()(_norm()(x))
-
     side, width = min(x.shape[1:3]), config.width
-    x = block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
+    x = _block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
     while min(x.shape[1:3]) > 20:
-        x = block(x, width, 3, 2)
-    x = block(x, 2 * width, 3, 2)
-    x = block(x, 2 * width, 3, 1)
-    x = block(x, 4 * width, 3, 2)
+        x = _block(x, width, 3, 2)
+    x = _block(x, 2 * width, 3, 2)
+    x = _block(x, 2 * width, 3, 1)
+    x = _block(x, 4 * width, 3, 2)
     return _logit(layers.GlobalAveragePooling2D()(x))
 
 
 def _as_in_pytorch(fan_in: int) -> dict[str, Any]:
-    bound = 1 / math.sqrt(fan_in)
-    names = ("kernel_initializer", "bias_initializer")
-    return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
+    return {name: pytorch_uniform(fan_in) for name in ("kernel_initializer", "bias_initializer")}
 
 
 def _dense(x: Any, units: int, **options: Any) -> Any:
@@ -144,11 +84,7 @@ def paper_mlp(x: Any, config: Config) -> Any:
 def paper_convnet(x: Any, config: Config) -> Any:
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
-    image = maps = keras.Input(x.shape[1:])
-    for filters in (5, 10):
-        # ReLU and max pooling commute, and this order does a quarter of the work.
-        maps = layers.ReLU()(layers.MaxPooling2D()(_conv(maps, filters, 5)))
-    x = InHalves(keras.Model(image, maps))(x)
+    x = InHalves(PooledConvolutions([5, 10]))(x)
     x = layers.Dropout(0.5)(_dense(layers.Flatten()(x), 40, activation="relu"))
     return _dense(x, 1, dtype="float32")
 
@@ -167,7 +103,12 @@ def paper_resnet18(x: Any, config: Config) -> Any:
 
 
 _ON_VECTORS = {"mlp": mlp, "paper_mlp": paper_mlp}
-_ON_IMAGES = {"compact": compact, "paper_convnet": paper_convnet, "paper_resnet18": paper_resnet18}
+_ON_IMAGES = {
+    "shallow": shallow,
+    "compact": compact,
+    "paper_convnet": paper_convnet,
+    "paper_resnet18": paper_resnet18,
+}
 
 
 def build_network(

@@ -14,6 +14,10 @@ _MANY_POSITIVES = 5000
 # For tables in which a few columns say it all. A short trial decides between this and the default.
 SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
 _LONG_TEXT_TERMS = 128
+_PHOTOS = {"network": "compact", "width": 32, "refine_rounds": 2, "refine_share": 0.8}
+_PHOTOS |= {"learning_rate": 0.006, "sigma_learning_rate": 0.006}
+_DRAWINGS = {"network": "shallow", "width": 16, "refine_rounds": 4, "refine_share": 0.9}
+_DRAWINGS |= {"learning_rate": 0.005, "sigma_learning_rate": 0.005}
 
 
 def fold_count(task: Task, config: Config) -> int:
@@ -55,17 +59,12 @@ def paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, An
 
 
 def default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -> dict[str, Any]:
-    """`config.augmentation` must be settled, since photos get a wider network than drawings."""
+    """`config.augmentation` must be settled, since photos get a deeper network than drawings."""
     features = dict(layout)
     settings: dict[str, Any]
     if "pixels" in features:
-        photos = config.augmentation == "photo"
-        settings = {"network": "compact", "width": 32 if photos else 16, "unlabeled_batch": 96}
-        settings |= {"warm_start": True, "refine_rounds": 2 if photos else 4}
-        settings |= {"refine_share": 0.8 if photos else 0.9, "epochs": 10}
-        settings |= dict.fromkeys(
-            ["learning_rate", "sigma_learning_rate"], 0.006 if photos else 0.01
-        )
+        settings = _PHOTOS if config.augmentation == "photo" else _DRAWINGS
+        settings = settings | {"warm_start": True, "unlabeled_batch": 96, "epochs": 10}
         passes, least, most = 16, 200, 1400 if folds == 1 else 800
     elif "terms" in features:
         settings = {"augmentation": "dropout", "dropout": 0.5}

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import logit
 
-import keras_pubn.networks  # noqa: F401  (registers its layers for loading)
+import keras_pubn.layers  # noqa: F401  (registers them for loading)
 from keras_pubn.calibration import Calibration
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.store import Features

@@ -1,0 +1,131 @@
+"""The layers and the regulariser that Keras lacks, or has in a form that is slow on a CPU."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from numpy.lib.stride_tricks import sliding_window_view
+
+# TF-IDF weights are small. This lets their coefficients move as fast as a dense layer's.
+_TERM_GAIN = 10.0
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class BatchNorm(layers.BatchNormalization):
+    """Batch normalisation of images, with TensorFlow's fused kernel where there is one replica."""
+
+    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: Any = None) -> tf.Tensor:
+        if training and tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            return super().call(inputs, training=True)
+        state = (self.gamma, self.beta, self.moving_mean, self.moving_variance)
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            inputs, *(v.value for v in state), self.epsilon, is_training=bool(training)
+        )
+        if training:
+            # The kernel returns the unbiased variance, and Keras keeps the biased one.
+            count = tf.cast(tf.size(inputs) // inputs.shape[-1], "float32")
+            for moving, now in ((state[2], mean), (state[3], variance * (count - 1) / count)):
+                moving.assign(self.momentum * moving.value + (1 - self.momentum) * now)
+        return outputs
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class TermSum(keras.Layer):
+    """A linear model on a bag of weighted terms."""
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = size
+        self.coefficients = self.add_weight(shape=(size,), initializer="zeros", autocast=False)
+        self.built = True
+
+    def call(self, terms: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        # Through `identity` the gradient is dense, which is faster in Adam at this size.
+        chosen = tf.gather(tf.identity(self.coefficients.value), terms)
+        return _TERM_GAIN * tf.reduce_sum(chosen * weights, axis=1, keepdims=True)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "size": self.size}
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class MirrorAverage(layers.Wrapper):
+    """Outside training, the mean of a network's logits on an image and on its mirror image."""
+
+    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        logits = self.layer(images, training=training)
+        return logits if training else (logits + self.layer(tf.reverse(images, [2]))) / 2
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class PooledConvolutions(keras.Layer):
+    """For each number of filters: a 5 × 5 convolution, 2 × 2 max pooling and a ReLU.
+
+    The stock kernels vectorise over channels, and here there are too few. So the batch is the
+    last axis, and a stage is one product with 6 × 6 windows, each of which covers a pooling cell.
+    """
+
+    def __init__(self, filters: list[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters = filters
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.stages = []
+        for inputs, outputs in zip([shape[-1], *self.filters], self.filters, strict=False):
+            sizes = ((5, 5, inputs, outputs), (outputs,))
+            self.stages.append([self.add_weight(s, pytorch_uniform(25 * inputs)) for s in sizes])
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        maps, count = tf.transpose(images, [3, 1, 2, 0]), tf.shape(images)[0]
+        for kernel, bias in self.stages:
+            places = np.arange(math.prod(maps.shape[:3])).reshape(maps.shape[:3])
+            windows = sliding_window_view(places, (6, 6), (1, 2))[:, ::2, ::2]
+            rows = tf.reshape(maps, [places.size, count])
+            patches = tf.gather(rows, windows.transpose(3, 4, 0, 1, 2).ravel())
+            corners = [[[i, 1 - i], [j, 1 - j], [0, 0], [0, 0]] for i in (0, 1) for j in (0, 1)]
+            shifted = tf.concat([tf.pad(kernel, corner) for corner in corners], 3)
+            size, filters = 36 * len(places), bias.shape[0]
+            products = tf.matmul(
+                tf.reshape(shifted, [size, -1]), tf.reshape(patches, [size, -1]), transpose_a=True
+            )
+            a, b, c, d = tf.split(products, 4)
+            pooled = tf.maximum(tf.maximum(a, b), tf.maximum(c, d))
+            active = tf.nn.relu(pooled + tf.expand_dims(bias, 1))
+            maps = tf.reshape(active, [filters, *windows.shape[1:3], count])
+        return tf.transpose(maps, [3, 1, 2, 0])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "filters": list(self.filters)}
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class InHalves(layers.Wrapper):
+    """Runs a layer on both halves of a batch at once. Tiny kernels cannot fill two cores alone."""
+
+    def call(self, rows: tf.Tensor) -> tf.Tensor:
+        middle = tf.shape(rows)[0] // 2
+        first = self.layer(rows[: tf.maximum(middle, 1)])[:middle]  # oneDNN refuses an empty batch.
+        return tf.concat([first, self.layer(rows[middle:])], axis=0)
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class GroupLasso(keras.Regularizer):
+    """Drives all the weights of a useless input to zero together."""
+
+    def __init__(self, strength: float) -> None:
+        self.strength = strength
+
+    def __call__(self, kernel: tf.Tensor) -> tf.Tensor:
+        return self.strength * tf.reduce_sum(tf.sqrt(tf.reduce_sum(tf.square(kernel), 1) + 1e-8))
+
+    def get_config(self) -> dict[str, float]:
+        return {"strength": self.strength}
+
+
+def pytorch_uniform(fan_in: int) -> keras.Initializer:
+    """How PyTorch starts weights and biases, and so how the paper did."""
+    bound = 1 / math.sqrt(fan_in)
+    return keras.initializers.RandomUniform(-bound, bound)
