@@ -10,7 +10,7 @@ test: .venv/ready
 	$(BIN)/pytest -q -n 2
 
 test-long: .venv/ready
-	$(BIN)/pytest -q -n 2 -m "multiprocess or sklearn_checks"
+	$(BIN)/pytest -q -n 2 -m slow
 
 lint: .venv/ready
 	$(BIN)/ruff check .

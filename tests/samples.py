@@ -16,6 +16,8 @@ SETTINGS = {
     "sparsity": 0.0,
 }
 QUICK = ["--set", *(f"{key}={value}" for key, value in SETTINGS.items())]
+# For `pooled` data, where estimating the shares is not what a test is about.
+KNOWN_SHARES = ["--prior", 0.3, "--rho", 0.3, *QUICK, "baselines=false"]
 _CENTERS = np.array([[2.0, 0.0], [-2.0, 0.0], [1.0, 4.0]])
 SHARES = np.array([0.3, 0.3, 0.4])
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from samples import QUICK, pooled, scores_of, write_photos
+from samples import KNOWN_SHARES, QUICK, pooled, scores_of, write_photos
 
 from keras_pubn import PUbNModel, Risk, interleave
 from keras_pubn.distribute import choose_strategy
@@ -36,7 +36,8 @@ def test_stock_fit_gives_the_same_weights_on_uneven_splits(strategies, name):
             model.compile(keras.optimizers.SGD(0.1))
         validation = interleave(**groups, sigma=sigma, batch_sizes=sizes, training=False)
         batches = interleave(**groups, sigma=sigma, batch_sizes=sizes)
-        logs = model.fit(batches, validation_data=validation, verbose=0, shuffle=False).history
+        checked = validation if name in ("sigma", "pubn") else None  # one for each criterion
+        logs = model.fit(batches, validation_data=checked, verbose=0, shuffle=False).history
         outcomes.append([*network.get_weights(), *logs.values()])
     for one, two in zip(*outcomes, strict=True):
         np.testing.assert_allclose(one, two, atol=1e-5)
@@ -72,7 +73,7 @@ def test_the_global_batch_decides_a_reversal(strategies, name, other_u):
 @pytest.mark.parametrize("method", ["pubn", "pu_pn"])
 def test_the_command_mirrors_and_spills_to_disk(pubn, method):
     np.savez("data.npz", x=X, y=np.array(["no", "yes", ""])[Y])
-    common = ["data.npz", "--method", method, *QUICK, "unlabeled_batch=51", "epochs=1"]
+    common = ["data.npz", "--method", method, *KNOWN_SHARES, "unlabeled_batch=51", "epochs=1"]
     pubn("train", "--out", "one", *common)
     pubn("train", "--out", "two", *common, "strategy=mirrored", "memory_mb=0")
     pd.testing.assert_frame_equal(
@@ -80,6 +81,7 @@ def test_the_command_mirrors_and_spills_to_disk(pubn, method):
     )
 
 
+@pytest.mark.slow
 def test_images_mirror(pubn, tmp_path):
     # nnPU, since after so little training, rounding could move a row across PUbN's η.
     write_photos(tmp_path / "photos")
@@ -92,12 +94,13 @@ def test_images_mirror(pubn, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting", ["precision=mixed_float16", "precision=mixed_bfloat16", "xla=true"]
 )
 def test_other_arithmetic_learns_the_same(pubn, setting):
     x, y, truth = pooled()
     np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
-    pubn("train", "data.npz", "--out", "run", *QUICK, setting)
+    pubn("train", "data.npz", "--out", "run", *KNOWN_SHARES, setting)
     scores = scores_of("run")
     assert (scores.prediction != truth[scores.index.astype(int) - 1]).mean() < 0.08

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from samples import QUICK, leads, scores_of
 
-pytestmark = pytest.mark.multiprocess
+pytestmark = pytest.mark.slow
 
 TRAIN = [sys.executable, Path(__file__).parents[1] / "train.py"]
 RUN = ["leads.csv", "--label", "status", "--id", "id", *QUICK, "checkpoint_seconds=0"]

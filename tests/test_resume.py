@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import QUICK, codes_of, pooled, result_of, scores_of
+from samples import KNOWN_SHARES, codes_of, pooled, result_of, scores_of
 
 from keras_pubn.checkpoint import Checkpoints
 
-RUN = ["data.npz", "--prior", 0.3, "--rho", 0.3, *QUICK, "checkpoint_seconds=0", "baselines=false"]
+RUN = ["data.npz", *KNOWN_SHARES, "checkpoint_seconds=0"]
 SPACE = {"tau": [0.5, 0.9], "learning_rate": [0.001, 0.01], "sigma_learning_rate": [0.003, 0.01]}
 
 
@@ -102,6 +102,7 @@ def test_a_resumed_grid_repeats_nothing_and_shares_sigma(pubn, epochs, monkeypat
     assert scores_of("again").equals(scores_of("run"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tuner", ["random", "bayesian", "hyperband"])
 def test_other_tuners_resume(pubn, epochs, tuner):
     rates = space(learning_rate={"min": 1e-3, "max": 0.03, "log": True}, sigma_learning_rate=[0.01])
@@ -126,3 +127,8 @@ def test_failed_trials_are_reported(pubn, epochs):
 
 def test_the_prior_cannot_be_searched(pubn):
     assert "cannot be searched" in pubn("tune", "--set", "search.space.prior=[0.3]", status=2).err
+
+
+def test_a_search_refuses_a_cluster_before_joining_it(pubn, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", "{}")
+    assert "not through TF_CONFIG" in pubn("tune", status=2).err

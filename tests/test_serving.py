@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageOps
-from samples import QUICK, leads, messages, pooled, scores_of, write_photos
+from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, scores_of, write_photos
 
 from keras_pubn.data.schema import Batch
 from keras_pubn.methods import METHODS
@@ -56,13 +56,14 @@ def test_every_method_trains_and_is_served(pubn):
     np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
     np.savez("test.npz", x=x, y=truth)
     for method in METHODS:
-        shares = ["--prior", 0.3, "--rho", 0.3, "--method", method]
-        pubn("train", "data.npz", *shares, "--out", method, *QUICK, "baselines=false")
+        pubn("train", "data.npz", "--method", method, "--out", method, *KNOWN_SHARES)
         error = json.loads(pubn("evaluate", method, "test.npz").out)["error"]
         # PN takes the negatives that nobody labeled for positives.
         assert (error > 0.07) == (method == "pn")
     instances = [{"x": row} for row in x.tolist()]
-    assert_served_alike(pubn, *((method, "test.npz", instances) for method in METHODS))
+    # The saved model has three forms: one network, one beside σ̂, and two that vote.
+    forms = ("nnpu", "pubn", "pu_pn")
+    assert_served_alike(pubn, *((method, "test.npz", instances) for method in forms))
 
 
 def test_text_files_train_and_are_served(pubn):
@@ -86,6 +87,7 @@ def test_text_files_train_and_are_served(pubn):
     assert_served_alike(pubn, ("run", "new.csv", new[["text"]].to_dict("records")))
 
 
+@pytest.mark.slow
 def test_images_train_and_are_served_upright(pubn):
     write_photos(Path("photos"))
     pubn("train", "photos", "--sampling", "pooled", "--out", "run", *QUICK, "refine_rounds=1")

@@ -35,7 +35,7 @@ class Relabeled(PUbNClassifier):
         return (self.predict(X) == y).mean()
 
 
-pytestmark = pytest.mark.sklearn_checks
+pytestmark = pytest.mark.slow
 
 ESTIMATOR = Relabeled(
     "pn",
