@@ -1,7 +1,6 @@
 """What each command does. TensorFlow loads only after the user's input has been checked."""
 
 import json
-import os
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -49,9 +48,6 @@ def train(config: Config, run: Run) -> None:
         )
         monitor.say(f"{run.folder} is already finished.")
         return
-    if config.recipe == "paper" and "mnist" in (config.dataset or ""):
-        # The paper's ConvNet runs in halves, a core each. Splitting its kernels too is slower.
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if joins_cluster(config.strategy):
         if config.search:
             raise PUbNError(

@@ -102,16 +102,6 @@ class PooledConvolutions(keras.Layer):
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
-class InHalves(layers.Wrapper):
-    """Runs a layer on both halves of a batch at once. Tiny kernels cannot fill two cores alone."""
-
-    def call(self, rows: tf.Tensor) -> tf.Tensor:
-        middle = tf.shape(rows)[0] // 2
-        first = self.layer(rows[: tf.maximum(middle, 1)])[:middle]  # oneDNN refuses an empty batch.
-        return tf.concat([first, self.layer(rows[middle:])], axis=0)
-
-
-@keras.saving.register_keras_serializable("keras_pubn")
 class GroupLasso(keras.Regularizer):
     """Drives all the weights of a useless input to zero together."""
 

@@ -12,7 +12,6 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.layers import (
     BatchNorm,
     GroupLasso,
-    InHalves,
     MirrorAverage,
     PooledConvolutions,
     TermSum,
@@ -84,7 +83,7 @@ def paper_mlp(x: Any, config: Config) -> Any:
 def paper_convnet(x: Any, config: Config) -> Any:
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
-    x = InHalves(PooledConvolutions([5, 10]))(x)
+    x = PooledConvolutions([5, 10])(x)
     x = layers.Dropout(0.5)(_dense(layers.Flatten()(x), 40, activation="relu"))
     return _dense(x, 1, dtype="float32")
 

@@ -111,14 +111,13 @@ class Trainer:
     ) -> None:
         config, length = self._config, self._config.steps_per_epoch
         steps = range(len(state.history) * length, stop * length)
-        batches = iter(replayable(self._store, job.batches, job.sigma, job.seed, steps))
+        batches = iter(self._batches(job, steps))
         rates = job.learning_rate * schedule(config.schedule, config.epochs, length)
         rows, groups = np.concatenate(job.validation), job.validation.names()
         saved_at = time.monotonic()
         for epoch in range(len(state.history), stop):
             self._model.reset_metrics()
-            first = tf.constant([job.seed, epoch * length], "int64")
-            logs = self._run_steps(batches, tf.constant(rates[epoch], "float32"), first)
+            logs = self._run_steps(batches, tf.constant(rates[epoch], "float32"))
             entry = {name: float(value) for name, value in logs.items()}
             risk = risks.validation_risk(
                 tf.constant(self._logits(rows)), groups, job.risk, job.criterion
@@ -139,13 +138,22 @@ class Trainer:
                 saved_at = time.monotonic()
             on_epoch(state)
 
-    def _steps(self, batches: Any, rates: tf.Tensor, first: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _batches(self, job: Job, steps: range) -> tf.data.Dataset:
+        """Augmented ahead of the step, on another core."""
+
+        def augmented(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+            seed = tf.stack([tf.constant(job.seed, "int64"), step])
+            return augment(batch[0], config.augmentation, config.dropout, seed), batch[1]
+
+        config = self._config
+        batches = replayable(self._store, job.batches, job.sigma, job.seed, steps)
+        return batches.enumerate(steps.start).map(augmented).prefetch(4)
+
+    def _steps(self, batches: Any, rates: tf.Tensor) -> dict[str, tf.Tensor]:
         """A whole epoch in one call, since a small step costs less than a call does."""
         logs = {"loss": tf.constant(0.0), "reversed": tf.constant(0.0)}
         for step in tf.range(tf.size(rates, "int64")):
             features, targets = next(batches)
-            seed = first + tf.stack([0, step])
-            features = augment(features, self._config.augmentation, self._config.dropout, seed)
             self._model.optimizer.learning_rate = rates[step]
             results = self._strategy.run(self._replica_step, (features, targets))
             local = self._strategy.experimental_local_results(results)[0]

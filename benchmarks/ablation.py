@@ -1,0 +1,50 @@
+"""The default recipe with one part taken out at a time, on held-out training rows."""
+
+from pathlib import Path
+
+import numpy as np
+from common import arguments, markdown, train
+
+FIRST_SEED = 200  # apart from the published seeds, and from those that chose the recipe
+WITHOUT = {
+    "self-training": "refine_rounds=0",
+    "augmentation or dropout": "augmentation=none",
+    "warm start": "warm_start=false",
+    "cosine decay": "schedule=constant",
+}
+# Each preset's seeds, budget and parts. Text has no warm start; CIFAR-10 gets a fifth of its steps.
+PLANS = {
+    "news_sci": (2, [], ["self-training", "augmentation or dropout", "cosine decay"]),
+    "mnist_135": (2, [], list(WITHOUT)),
+    "cifar_vehicles": (1, ["steps_per_epoch=28"], list(WITHOUT)),
+}
+
+
+def errors(preset: str, seed: int, out: Path, data: list[object]) -> dict[str, float]:
+    _, budget, parts = PLANS[preset]
+    whole = out / f"ablation-{preset}-{seed}"
+    settings = ["--set", "test_on=holdout", "baselines=false", *budget]
+    runs = {"nothing": train(whole, "--config", preset, "--seed", seed, *data, *settings)}
+    for part in parts:
+        # The saved config holds every setting, so that no other default moves with this one.
+        flags = ["--config", whole / "config.json", *data, "--set", WITHOUT[part]]
+        runs[part] = train(out / f"{whole.name}-{WITHOUT[part].partition('=')[0]}", *flags)
+    return {part: 100 * run["test"]["error"] for part, run in runs.items()}
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--presets", nargs="*", default=list(PLANS), choices=list(PLANS))
+    options = parser.parse_args()
+    data = ["--data-dir", options.data_dir] if options.data_dir else []
+    rows = {part: {"Without": part} for part in ["nothing", *WITHOUT]}
+    for preset in options.presets:
+        seeds = FIRST_SEED + np.arange(PLANS[preset][0])
+        runs = [errors(preset, seed, options.out, data) for seed in seeds]
+        for part in runs[0]:
+            rows[part][f"`{preset}`"] = ", ".join(f"{run[part]:.2f}" for run in runs)
+    print(markdown(list(rows.values())))
+
+
+if __name__ == "__main__":
+    main()
