@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from common import arguments, markdown, remembered, timed, train
 
+# The default recipe, cut down to find how soon it passes the paper's error.
 SHORT = [
     "epochs=3",
     "steps_per_epoch=100",
