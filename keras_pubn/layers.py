@@ -75,8 +75,12 @@ class PooledConvolutions(keras.Layer):
     def build(self, shape: tuple[int, ...]) -> None:
         self.stages = []
         for inputs, outputs in zip([shape[-1], *self.filters], self.filters, strict=False):
-            sizes = ((5, 5, inputs, outputs), (outputs,))
-            self.stages.append([self.add_weight(s, pytorch_uniform(25 * inputs)) for s in sizes])
+            self.stages.append(
+                [
+                    self.add_weight(shape=size, initializer=pytorch_uniform(25 * inputs))
+                    for size in ((5, 5, inputs, outputs), (outputs,))
+                ]
+            )
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         maps, count = tf.transpose(images, [3, 1, 2, 0]), tf.shape(images)[0]
