@@ -43,9 +43,10 @@ def cells() -> list[Cell]:
             if kind == "mnist":
                 seeds = 5 if preset == "mnist_135" and method != "pu_pn" else 2
                 found.append(Cell("paper", preset, method, "paper", seeds))
-            # Every method under one recipe. From scratch, CIFAR-10 would take hours.
-            variant = {"mnist": "paper", "news": "default", "cifar": "encoder"}[kind]
-            found.append(Cell("methods", preset, method, variant, 2 if kind == "mnist" else 1))
+            else:
+                # Every method under one recipe. From scratch, CIFAR-10 would take hours.
+                variant = "encoder" if kind == "cifar" else "default"
+                found.append(Cell("methods", preset, method, variant, 1))
     return found
 
 
