@@ -14,10 +14,22 @@ _MANY_POSITIVES = 5000
 # For tables in which a few columns say it all. A short trial decides between this and the default.
 SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
 _LONG_TEXT_TERMS = 128
-_PHOTOS = {"network": "compact", "width": 32, "refine_rounds": 2, "refine_share": 0.8}
-_PHOTOS |= {"learning_rate": 0.006, "sigma_learning_rate": 0.006}
-_DRAWINGS = {"network": "shallow", "width": 16, "refine_rounds": 4, "refine_share": 0.9}
-_DRAWINGS |= {"learning_rate": 0.005, "sigma_learning_rate": 0.005}
+_PHOTOS: dict[str, Any] = {
+    "network": "compact",
+    "width": 32,
+    "refine_rounds": 2,
+    "refine_share": 0.8,
+    "learning_rate": 0.006,
+    "sigma_learning_rate": 0.006,
+}
+_DRAWINGS: dict[str, Any] = {
+    "network": "shallow",
+    "width": 16,
+    "refine_rounds": 4,
+    "refine_share": 0.9,
+    "learning_rate": 0.005,
+    "sigma_learning_rate": 0.005,
+}
 
 
 def fold_count(task: Task, config: Config) -> int:
