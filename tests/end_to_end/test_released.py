@@ -1,0 +1,195 @@
+"""What release 0.1.0 saved still opens and scores the same, and what it accepted still works."""
+
+import importlib
+import inspect
+import json
+import pickle
+import shutil
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_pubn
+
+RELEASED = Path(__file__).parents[1] / "data" / "format_1"
+COMMANDS = json.loads((RELEASED / "commands.json").read_text())
+NEW_INPUTS = {
+    "table": "new_leads.csv",
+    "text": "new_messages.csv",
+    "array": "new_points.npz",
+    "image_compact": "new_images",
+    "image_shallow": "new_images",
+    "image_convnet": "new_images",
+    "image_encoder": "new_images",
+    "text_encoder": "new_messages.csv",
+}
+SAVED_CLASSES = """ArrayFeatures Bag BatchNorm GroupLasso ImageEncoder ImageFeatures MirrorAverage
+    Numbers PUbNModel PooledConvolutions Scorer TableFeatures TermSum TextEncoder"""
+# Training magnifies the differences in rounding from one CPU to another.
+AFTER_TRAINING = 1e-4
+
+
+@pytest.fixture
+def released(pubn, tmp_path, monkeypatch):
+    """The command, in a copy of the fixtures."""
+    shutil.copytree(RELEASED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setenv("PUBN_CACHE_DIR", "cache")
+    return pubn
+
+
+def assert_same_scores(path, expected, tolerance=1e-5):
+    now, then = (pd.read_csv(p, dtype={"id": str}, index_col="id") for p in (path, expected))
+    assert sorted(now.index) == sorted(then.index)
+    now = now.loc[then.index]
+    np.testing.assert_allclose(now.probability, then.probability, rtol=0, atol=tolerance)
+    assert now.prediction.tolist() == then.prediction.tolist()
+
+
+def test_the_fixtures_hold_every_saved_class():
+    names = set()
+    for path in RELEASED.rglob("*.keras"):
+        with zipfile.ZipFile(path) as archive:
+            config = archive.read("config.json")
+        json.loads(config, object_hook=lambda part: names.add(part.get("registered_name")))
+    ours = {name for name in names if str(name).startswith("keras_pubn>")}
+    assert ours == {f"keras_pubn>{name}" for name in SAVED_CLASSES.split()}
+
+
+@pytest.mark.parametrize(
+    "run",
+    [pytest.param(run, marks=[pytest.mark.encoders] * ("encoder" in run)) for run in NEW_INPUTS],
+)
+def test_a_run_gives_its_saved_scores(released, run):
+    released("predict", run, NEW_INPUTS[run], "--out", "now.csv")
+    assert_same_scores("now.csv", f"expected/{run}.csv")
+
+
+@pytest.mark.parametrize("name", ["frame", "own_network"])
+def test_a_pickled_estimator_gives_its_saved_scores(name):
+    estimator = pickle.loads((RELEASED / f"{name}.pickle").read_bytes())
+    if name == "frame":
+        rows = pd.read_csv(RELEASED / "new_leads.csv")
+    else:
+        rows = np.load(RELEASED / "new_points.npz")["x"]
+    expected = pd.read_csv(RELEASED / "expected" / f"{name}.csv")
+    np.testing.assert_allclose(estimator.predict_proba(rows)[:, 1], expected.probability, 0, 1e-5)
+    assert estimator.predict(rows).tolist() == expected.prediction.tolist()
+    assert (estimator.prior_, estimator.rho_, estimator.threshold_) == (0.3, 0.3, 0.4)
+    assert estimator.get_params()["random_state"] == 1
+    assert len(estimator.networks_) == len(estimator.sigma_networks_) == 1
+
+
+def test_a_keras_model_gives_its_saved_scores():
+    from keras_pubn import PUbNModel, Risk
+
+    model = keras.saving.load_model(RELEASED / "pubn_model.keras")
+    assert isinstance(model, PUbNModel)
+    assert model.risk == Risk("nnpnu", prior=0.3, gamma=0.4)
+    logits = np.ravel(model(np.load(RELEASED / "new_points.npz")["x"]))
+    expected = pd.read_csv(RELEASED / "expected" / "pubn_model.csv")
+    np.testing.assert_allclose(logits, expected.logit, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("run", ["table", "text"])
+def test_a_saved_config_repeats_its_run(released, run):
+    released("train", "--config", f"{run}/config.json", "--out", "again")
+    assert_same_scores("again/scores.csv", f"{run}/scores.csv", AFTER_TRAINING)
+    released("predict", "again", NEW_INPUTS[run], "--out", "now.csv")
+    assert_same_scores("now.csv", f"expected/{run}.csv", AFTER_TRAINING)
+
+
+def mark_first_epochs(checkpoint):
+    """Give each step's first epoch a loss that no training would. Returns each loss's step."""
+    marks = {}
+    for mark, path in enumerate(sorted(checkpoint.glob("*.npz")), 987654321000):
+        with np.load(path) as saved:
+            arrays = dict(saved)
+        progress = json.loads(str(arrays["progress"]))
+        progress["history"][0]["loss"] = mark
+        np.savez(path, **arrays | {"progress": json.dumps(progress)})
+        marks[str(mark)] = path.name.partition("-")[0]
+    return marks
+
+
+@pytest.mark.parametrize("run", ["interrupted_run", "interrupted_search"])
+def test_interrupted_work_resumes_to_its_saved_scores(released, run):
+    marks = mark_first_epochs(Path(run, "checkpoint"))
+    released(*COMMANDS[run].split(), "--out", run, "--resume")
+    assert_same_scores(f"{run}/scores.csv", f"expected/{run}.csv", AFTER_TRAINING)
+    # Starting afresh would reach the same scores, but without the marks.
+    history = Path(run, "history.json").read_text()
+    assert {step for mark, step in marks.items() if mark in history} == {"sigma", "pubn"}
+
+
+def test_the_command_of_a_finished_run_finds_nothing_left_to_do(released):
+    released(*COMMANDS["table"].split(), "--out", "table", "--resume")
+    for name in ("model.keras", "scores.csv", "result.json"):
+        assert Path("table", name).read_bytes() == (RELEASED / "table" / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "arguments"),
+    [
+        ("errors", "PUbNError", ""),
+        (
+            "estimator",
+            "PUbNClassifier",
+            "method * prior rho network sampling threshold settings random_state verbose",
+        ),
+        ("hypermodel", "PUbNHyperModel", "network prior rho method space"),
+        ("model", "PUbNModel", "network risk l2"),
+        ("methods", "Risk", "name prior rho gamma eta loss beta reversal_rate unlabeled_share"),
+        ("methods", "choose_eta", "unlabeled_sigma tau prior rho"),
+        ("streams", "interleave", "positive unlabeled negative * batch_sizes sigma seed training"),
+        ("bound", "linear_rademacher", "x weight_norm"),
+        (
+            "bound",
+            "error_bound",
+            "* prior rho eta counts rademacher max_loss lipschitz sigma_error share_below_eta "
+            "delta",
+        ),
+    ],
+)
+def test_public_names_keep_their_modules_and_arguments(module, name, arguments):
+    found = getattr(importlib.import_module(f"keras_pubn.{module}"), name)
+    assert name in keras_pubn.__all__
+    assert found is getattr(keras_pubn, name)
+    if arguments:
+        in_order, _, by_name = (part.split() for part in arguments.partition("*"))
+        signature = inspect.signature(found)
+        assert list(signature.parameters)[: len(in_order)] == in_order
+        signature.bind(*in_order, **dict.fromkeys(by_name))
+
+
+READING = """--delimiter ; --decimal , --date-order dmy --encoding cp1250 --header-row 2
+    --sheet one"""
+LABELS = "--label status --positive-label a --positive-label b --negative-label c"
+DATA = f"""{READING} {LABELS} --unlabeled-label d --id id --ignore a b --type c=number d=date
+    --sampling pooled --data-dir data --set epochs=2 folds=1"""
+TRAINING = f"""{DATA} --out out --prior 0.3 --rho 0.2 --threshold precision=0.9 --method nnpu
+    --recipe paper --encoder dinov2-small --seed 1 --resume"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"train absent.csv {TRAINING}",
+        f"tune absent.csv {TRAINING} --tuner hyperband --max-trials 2",
+        f"inspect absent.csv {DATA}",
+        "train --positives absent.csv --unlabeled-data absent.csv --negatives absent.csv",
+        "train --config absent.json",
+        f"predict absent absent.csv {READING} --out out.csv --id id --threshold 0.4",
+        f"evaluate absent absent.csv {READING} {LABELS} --threshold 0.4",
+        "export absent --out serving --threshold 0.4",
+    ],
+    ids=lambda command: command.split()[0],
+)
+def test_old_flags_still_parse(pubn, command):
+    """Each command gets past its flags, as far as the missing file."""
+    complaint = pubn(*command.split(), status=2).err
+    assert "absent" in complaint
+    assert "usage:" not in complaint
