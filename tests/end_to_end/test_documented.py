@@ -35,10 +35,8 @@ def test_two_steps_in_keras_reject_the_negatives_that_nobody_labeled(run_program
 
 def test_a_stock_tuner_searches_an_own_network(run_program, capsys, monkeypatch):
     # Only the epochs are cut, since the full search would take half a minute.
-    search = keras_tuner.RandomSearch.search
-    monkeypatch.setattr(
-        keras_tuner.RandomSearch, "search", lambda *a, **k: search(*a, **k | {"epochs": 3})
-    )
+    search, short = keras_tuner.RandomSearch.search, {"epochs": 3, "sigma_epochs": 3}
+    monkeypatch.setattr(keras_tuner.RandomSearch, "search", lambda *a, **k: search(*a, **k | short))
     program = run_program("own_network.py")
     best = program["tuner"].get_best_hyperparameters()[0]
     assert {"units", "tau", "learning_rate"} <= set(best.values)
