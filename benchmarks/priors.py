@@ -22,10 +22,10 @@ def measure(name: str, options: Namespace) -> dict[str, Any]:
 
     from keras_pubn import PUbNClassifier
     from keras_pubn.config import make_config
-    from keras_pubn.data.inputs import python_task
-    from keras_pubn.labels import roles_from_python
-    from keras_pubn.monitor import Monitor
-    from keras_pubn.preparation import prepare
+    from keras_pubn.console import Monitor
+    from keras_pubn.data.labels import roles_from_python
+    from keras_pubn.pipeline.plan import prepare
+    from keras_pubn.readers.open import python_task
 
     task = draw(name, options.seed, options.data_dir, options.tasks_dir)
     config = make_config({"sampling": task.sampling, "seed": options.seed, "sparsity": 0.0})

@@ -6,9 +6,9 @@ import numpy as np
 import pulearn
 from scipy import ndimage, stats
 
-from keras_pubn.data.groups import Groups
-from keras_pubn.preparation import Prepared
-from keras_pubn.probe import Probe
+from keras_pubn.pipeline.plan import Prepared
+from keras_pubn.pipeline.probe import Probe
+from keras_pubn.roles import Groups
 
 
 def bbe(scores: Groups, margin: float = 1.0) -> float:

@@ -14,13 +14,16 @@ from keras_pubn.runtime import load_tensorflow
 
 def measure(data_dir: Path) -> dict[str, Any]:
     load_tensorflow()
-    from keras_pubn import fitting, preparation, search, spaces, workflow
-    from keras_pubn.checkpoint import Checkpoints
     from keras_pubn.config import Search, make_config, read_config
-    from keras_pubn.data.protocol import draw_task
-    from keras_pubn.distribute import choose_strategy
-    from keras_pubn.monitor import Monitor
-    from keras_pubn.run import Run
+    from keras_pubn.console import Monitor
+    from keras_pubn.learners.neural.checkpoints import Checkpoints
+    from keras_pubn.learners.neural.devices import choose_strategy
+    from keras_pubn.pipeline import fit as fitting
+    from keras_pubn.pipeline import plan as preparation
+    from keras_pubn.pipeline import search, spaces
+    from keras_pubn.readers.paper_sampling import draw_task
+    from keras_pubn.runs import saving as workflow
+    from keras_pubn.runs.folder import Run
 
     config = make_config(read_config("mnist_135") | {"recipe": "paper", "data_dir": str(data_dir)})
     (task, test), strategy, quiet = draw_task(config), choose_strategy("auto"), Monitor()

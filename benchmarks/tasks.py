@@ -11,7 +11,7 @@ import pandas as pd
 from PIL import Image
 from sklearn import datasets
 
-from keras_pubn.data.named import load_named
+from keras_pubn.readers.datasets import load_named
 
 _TEST_ROWS = 3000
 

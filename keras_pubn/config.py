@@ -3,7 +3,7 @@
 import re
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -19,7 +19,9 @@ from keras_pubn.errors import PUbNError, did_you_mean, listing
 from keras_pubn.files import read_json
 from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Keys that came after format 1, with the values that train as it did.
+AS_IN_FORMAT_1: dict[str, Any] = {}
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
@@ -33,6 +35,9 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
+View = TypeVar("View", bound=Strict)
+
+
 class Reading(Strict):
     """How to read a table where the file alone does not settle it."""
 
@@ -42,6 +47,7 @@ class Reading(Strict):
     encoding: str | None = None
     header_row: Count | None = None
     sheet: Name | None = None
+    quoting: Literal["double", "none"] | None = None
 
 
 class Spellings(Strict):
@@ -67,6 +73,9 @@ class Data(Reading, Spellings):
     ignore: list[Name] = []
     types: dict[str, ColumnType] = {}
     sampling: Literal["pooled", "separate"] | None = None
+    group: Name | None = None
+    time: Name | None = None
+    asked: Name | None = None
 
     dataset: str | None = None
     data_dir: str | None = None
@@ -77,6 +86,32 @@ class Data(Reading, Spellings):
     unlabeled_count: Annotated[int, Field(ge=5)] = 6000
     cut: Count | None = None
     test_on: Literal["test", "holdout"] = "test"
+
+    def side_columns(self) -> dict[str, str]:
+        """The columns that describe a row and are no feature of it, by their flag."""
+        named = {"--group": self.group, "--time": self.time, "--asked": self.asked}
+        return {flag: name for flag, name in named.items() if name}
+
+    def paths(self) -> list[Path]:
+        named = (self.input, self.positives, self.negatives, self.unlabeled_data)
+        return [Path(name).expanduser() for name in named if name]
+
+
+class Encoding(Strict):
+    """What features are made with."""
+
+    encoder: str | None = None
+    image_size: Annotated[int, Field(ge=8, le=518)] | None = None
+
+
+class Machine(Strict):
+    """Where and how a network trains."""
+
+    strategy: Literal["auto", "one", "mirrored", "multi_worker"] = "auto"
+    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
+    xla: bool = False
+    memory_mb: Annotated[int, Field(ge=0)] = 128
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 10.0
 
 
 class Training(Strict):
@@ -112,6 +147,10 @@ class Training(Strict):
     refine_share: Share = 0.8
 
 
+# What a recipe fills in where the user has left it open.
+RECIPE_KEYS = {*Training.model_fields, "folds", "calibrate", "baselines"}
+
+
 class Range(Strict):
     min: float
     max: float
@@ -124,7 +163,9 @@ class Search(Strict):
     space: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] = {}
 
 
-class Config(Data, Training):
+class Config(Data, Encoding, Training, Machine):
+    """All keys, flat. Below the pipeline, a function takes only the view that it needs."""
+
     format_version: int = FORMAT_VERSION
     out: str | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -133,19 +174,11 @@ class Config(Data, Training):
     prior: Share | None = None
     rho: Annotated[float, Field(ge=0, lt=1)] | None = None
 
-    encoder: str | None = None
-    image_size: Annotated[int, Field(ge=8, le=518)] | None = None
     folds: Annotated[int, Field(ge=1, le=10)] | None = None
     common_holdout: bool = False
     calibrate: bool = True
     threshold: Share | str = 0.5
     baselines: bool = True
-
-    strategy: Literal["auto", "one", "mirrored", "multi_worker"] = "auto"
-    precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
-    xla: bool = False
-    memory_mb: Annotated[int, Field(ge=0)] = 128
-    checkpoint_seconds: Annotated[float, Field(ge=0)] = 10.0
 
     paper: dict[str, dict[str, Any]] = {}
     search: Search | None = None
@@ -195,6 +228,9 @@ class Config(Data, Training):
             check_searchable(key, values)
         return self
 
+    def view(self, kind: type[View]) -> View:
+        return kind.model_construct(**{key: getattr(self, key) for key in kind.model_fields})
+
     def given(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
@@ -206,9 +242,9 @@ class Config(Data, Training):
 
 
 def check_format_version(version: Any, what: str) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise PUbNError(
-            f"{what} has format version {version}, and this release reads version "
+            f"{what} has format version {version}, and this release reads versions 1 to "
             f"{FORMAT_VERSION}. Upgrade keras_pubn."
         )
 
@@ -250,6 +286,8 @@ def _explain(model: type[Strict], problem: Any) -> str:
 
 
 def make_config(values: dict[str, Any], where: str = "config") -> Config:
+    if values.get("format_version") == 1:
+        values = {**AS_IN_FORMAT_1, **values, "format_version": FORMAT_VERSION}
     return validated(Config, values, where)
 
 

@@ -1,8 +1,7 @@
-"""What the package tells its user: errors that stop a run, and findings that do not."""
+"""Errors that the user can mend, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 
 class PUbNError(ValueError):
@@ -11,37 +10,6 @@ class PUbNError(ValueError):
 
 class TrainingFailed(PUbNError):
     """These settings did not train, and others may."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    code: str
-    message: str
-    is_warning: bool
-
-
-@dataclass
-class Findings:
-    """Warnings and notices, each kept once however often a file is read."""
-
-    _found: dict[tuple[str, str], Finding] = field(default_factory=dict)
-
-    def warn(self, code: str, message: str, subject: str = "") -> None:
-        self._found[code, subject] = Finding(code, message, is_warning=True)
-
-    def note(self, code: str, message: str, subject: str = "") -> None:
-        self._found[code, subject] = Finding(code, message, is_warning=False)
-
-    def all(self) -> list[Finding]:
-        return list(self._found.values())
-
-    def as_json(self) -> dict[str, list[dict[str, str]]]:
-        return {
-            key: [
-                {"code": f.code, "message": f.message} for f in self.all() if f.is_warning == kind
-            ]
-            for key, kind in (("warnings", True), ("notices", False))
-        }
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -18,19 +18,17 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from keras_pubn.checkpoint import Checkpoints
 from keras_pubn.config import Config, Reading, make_config
-from keras_pubn.data.arrays import array_source
-from keras_pubn.data.cleaning import TableSource
-from keras_pubn.data.groups import Groups
-from keras_pubn.data.inputs import python_task
-from keras_pubn.data.tables import frame_table
-from keras_pubn.distribute import choose_strategy
-from keras_pubn.errors import Findings, PUbNError
-from keras_pubn.labels import roles_from_python
-from keras_pubn.methods import POSITIVE, UNLABELED
-from keras_pubn.monitor import Monitor
+from keras_pubn.console import Console
+from keras_pubn.data.labels import roles_from_python
+from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings
+from keras_pubn.learners.neural.checkpoints import Checkpoints
+from keras_pubn.readers.open import python_rows, python_task
+from keras_pubn.report import words
+from keras_pubn.roles import POSITIVE, UNLABELED, Groups
 from keras_pubn.runtime import load_tensorflow
+from keras_pubn.scoring.rows import raw_logits
 
 _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset", "out", "search"}
 
@@ -94,22 +92,22 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(rows, labels)
         task = python_task(rows, roles_from_python(labels), config, self.network is not None)
         load_tensorflow()
-        from keras_pubn import fitting, preparation, summary
+        from keras_pubn.pipeline.fit import fit
+        from keras_pubn.pipeline.plan import make_plan
 
-        monitor = Monitor(quiet=not self.verbose)
-        for line in summary.describe_task(task):
-            monitor.say(line)
-        strategy = choose_strategy(config.strategy)
-        prepared = preparation.prepare(task, config, monitor, self.network)
-        outcome = fitting.fit(prepared, strategy, Checkpoints(), monitor)
+        console = Console(quiet=not self.verbose)
+        for line in words.describe_task(task):
+            console.say(line)
+        outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
+        result = outcome.result
         self._scorer = outcome.scorer
         self._reading = Reading(decimal=config.decimal, date_order=config.date_order)
         self.classes_ = np.array([0, 1])
-        self.prior_, self.rho_ = prepared.prior.value, prepared.rho.value
-        self.threshold_ = outcome.scorer.calibration.threshold
-        self.result_ = outcome.result | task.findings.as_json()
-        monitor.show(task.findings)
-        _warn(task.findings)
+        self.prior_, self.rho_ = result.prior.value, result.rho.value
+        self.threshold_ = result.threshold
+        self.result_ = result.as_json()
+        console.show(result.findings)
+        _warn(result.findings)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -177,16 +175,11 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     def _logits(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         rows, schema = self._checked(X, reset=False), self._scorer.preprocessor.schema
-        findings = Findings()
-        if schema.kind != "table":
-            source = array_source(rows if sparse.issparse(rows) else np.asarray(rows), schema)
-        else:
-            if _is_text(X) and len(schema.columns) == 1:
-                rows.columns = [schema.columns[0].name]
-            elif not isinstance(rows, pd.DataFrame):
-                rows = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None))
-            source = TableSource(frame_table(rows), schema, None, self._reading, findings)
-        raw = self._scorer.score_all(source(None))
+        if _is_text(X) and len(schema.columns) == 1:
+            rows.columns = [schema.columns[0].name]
+        elif schema.columns and not isinstance(rows, pd.DataFrame):
+            rows = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None))
+        raw, findings = raw_logits(self._scorer, python_rows(rows, schema, self._reading)(None))
         _warn(findings)
         return self._scorer.calibration.logits(raw)
 
@@ -207,8 +200,9 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_scorer" in state:
+            self._reading = Reading(**vars(self._reading))  # with the keys that came later
             load_tensorflow()
-            from keras_pubn.scorer import load_scorer
+            from keras_pubn.scoring.scorer import load_scorer
 
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder, "model.keras")).write_bytes(state["_scorer"])
@@ -221,6 +215,6 @@ def _is_text(X: Any) -> bool:
 
 
 def _warn(findings: Findings) -> None:
-    for finding in findings.all():
+    for finding in findings:
         if finding.is_warning:
             warnings.warn(f"{finding.code}: {finding.message}", UserWarning, stacklevel=3)

@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import errno
 import json
 import os
 import shutil
@@ -8,35 +9,61 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from keras_pubn.errors import PUbNError
+
+_SCRATCH = ".partial-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that replaces `path` on success."""
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    target = path.resolve()  # A link stays, and what it points to is written.
+    scratch = target.with_name(f"{_SCRATCH}{os.getpid()}-{target.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise could_not_write(path, error) from error
+    try:
+        remove_scratch_files(target.parent, target.name)
         yield scratch
         if scratch.is_file():
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
-        scratch.replace(path)
+        scratch.replace(target)
     except OSError as error:
-        raise PUbNError(
-            f"Could not write {path}: {error.strerror or error}. What was there before is "
-            "intact. Free some space or choose another place, then try again."
-        ) from error
+        if error.filename and _SCRATCH not in str(error.filename):
+            raise  # It is about what was being read.
+        raise could_not_write(path, error) from error
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        elif scratch.exists():
-            scratch.unlink()
+        _remove(scratch)
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Those that a killed process left behind."""
-    for path in folder.glob(".partial-*"):
+def could_not_write(path: Path, error: OSError) -> PUbNError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, None)
+    return PUbNError(
+        f"Could not write {path}: {error.strerror or error}. What was there before is intact. "
+        f"{'Free some space or choose' if full else 'Choose'} another place, then try again."
+    )
+
+
+def is_scratch(path: Path) -> bool:
+    return path.name.startswith(_SCRATCH)
+
+
+def remove_scratch_files(folder: Path, name: str | None = None) -> None:
+    """Those that a killed process left behind while writing `name`, or any file."""
+    for path in folder.glob(f"{_SCRATCH}*"):
+        writer, _, target = path.name.removeprefix(_SCRATCH).partition("-")
+        if name in (None, target) and writer.isdigit() and not psutil.pid_exists(int(writer)):
+            _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
         path.unlink()
 
 

@@ -3,35 +3,22 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
 import keras_tuner
-import numpy as np
-import tensorflow as tf
 
-from keras_pubn.config import Range, check_searchable, ends_of
+from keras_pubn.config import Training, check_searchable
+from keras_pubn.data.splits import Fold
 from keras_pubn.errors import PUbNError
-from keras_pubn.methods import METHODS, Risk, choose_eta
-from keras_pubn.model import PUbNModel
-from keras_pubn.spaces import DEFAULTS, SIGMA_RATE, Space, full_space
-from keras_pubn.streams import interleave, sigma_of
-
-
-def declare(hp: keras_tuner.HyperParameters, space: Space) -> dict[str, Any]:
-    """Register each setting with keras-tuner, and return the values of the current trial."""
-    values = {}
-    for name, span in space.items():
-        if isinstance(span, Range):
-            low, high = ends_of(name, span)
-            kind = hp.Int if isinstance(low, int) else hp.Float
-            values[name] = kind(name, low, high, sampling="log" if span.log else "linear")
-        else:
-            # keras-tuner wants one type, and in JSON 1 and 0.5 are of two.
-            mixed = any(isinstance(value, float) for value in span)
-            chosen = hp.Choice(name, [float(value) if mixed else value for value in span])
-            values[name] = bool(chosen) if isinstance(span[0], bool) else chosen
-    return values
+from keras_pubn.learners.neural.model import PUbNModel
+from keras_pubn.learners.neural.stock_fit import OwnRows, StockFit
+from keras_pubn.methods import METHODS, Risk
+from keras_pubn.pipeline.spaces import DEFAULTS, SIGMA_RATE, full_space
+from keras_pubn.pipeline.steps import Course, train_steps
+from keras_pubn.pipeline.tuners import declare
+from keras_pubn.progress import Progress
 
 
 class PUbNHyperModel(keras_tuner.HyperModel):
@@ -89,22 +76,18 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         batch_sizes: Mapping[str, int] | None = None,
         **options: Any,
     ) -> keras.callbacks.History:
-        def streams(sigma: Any = None, validation_sigma: Any = None) -> dict[str, tf.data.Dataset]:
-            return {
-                "x": interleave(**train, batch_sizes=batch_sizes, sigma=sigma),
-                "validation_data": interleave(**validation, sigma=validation_sigma, training=False),
-            }
-
-        if model.risk.name != "pubn":
-            return model.fit(**streams(), shuffle=False, **options)
-        first = self._first_step(hp, streams(), sigma_epochs)
-        sigma = {name: sigma_of(first, rows) for name, rows in train.items() if rows is not None}
-        values, risk = declare(hp, self._space), model.risk
-        eta = values.get("eta") or choose_eta(
-            sigma["unlabeled"], values["tau"], risk.prior, risk.rho
-        )
-        model._use(replace(risk, eta=eta))
-        return model.fit(**streams(sigma, first), shuffle=False, **options)
+        values = declare(hp, self._space)
+        rows = OwnRows(train, validation, batch_sizes)
+        fold = Fold(rows.numbers, rows.numbers, rows.numbers)
+        risk, size = self._risk, sum(map(len, rows.numbers))
+        course = Course(risk.name, risk.prior, risk.rho, Training(**values), [fold], size, seed=0)
+        for_sigma = [
+            StockFit(rows, partial(self._first_step, hp, rate, sigma_epochs))
+            for rate in self._sigma_rates
+        ]
+        classifier = StockFit(rows, partial(_classifier, model, options))
+        train_steps(course, classifier, Progress(), for_sigma)
+        return model.history
 
     def _compiled(self, hp: keras_tuner.HyperParameters, risk: Risk, rate: float) -> PUbNModel:
         model = PUbNModel(self._network(hp), risk)
@@ -112,19 +95,21 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         return model
 
     def _first_step(
-        self, hp: keras_tuner.HyperParameters, streams: dict[str, tf.data.Dataset], epochs: int
+        self, hp: keras_tuner.HyperParameters, rate: float, epochs: int, risk: Risk, streams: Any
     ) -> PUbNModel:
         own = {k: v for k, v in hp.values.items() if k not in self._space and "tuner/" not in k}
-        key = json.dumps([own, epochs], sort_keys=True)
-
-        def trained(rate: float) -> tuple[float, PUbNModel]:
-            model = self._compiled(hp, replace(self._risk, name="sigma"), rate)
+        key = json.dumps([own, rate, epochs], sort_keys=True)
+        if key not in self._first_steps:
+            model = self._compiled(hp, risk, rate)
             keep_best = keras.callbacks.EarlyStopping(
                 self.OBJECTIVE.name, patience=epochs, mode="min", restore_best_weights=True
             )
             model.fit(**streams, epochs=epochs, callbacks=[keep_best], shuffle=False, verbose=0)
-            return float(np.nan_to_num(keep_best.best, nan=np.inf)), model
-
-        if key not in self._first_steps:
-            self._first_steps[key] = min(map(trained, self._sigma_rates), key=lambda t: t[0])[1]
+            self._first_steps[key] = model
         return self._first_steps[key]
+
+
+def _classifier(model: PUbNModel, options: dict[str, Any], risk: Risk, streams: Any) -> PUbNModel:
+    model._use(risk)
+    model.fit(**streams, shuffle=False, **options)
+    return model

@@ -9,9 +9,6 @@ from numpy.typing import ArrayLike
 
 from keras_pubn.errors import PUbNError, did_you_mean
 
-POSITIVE, NEGATIVE, UNLABELED = 0, 1, 2
-GROUP_NAMES = ("positive", "negative", "unlabeled")
-
 # A row's weight can reach 1/η.
 ETA_FLOOR = 0.01
 

@@ -1,1 +1,1 @@
-"""From files and arrays to numbered rows with roles. Nothing here imports TensorFlow at load."""
+"""Rows as training sees them: their roles, their splits and their stored features."""

@@ -3,12 +3,15 @@
 import keyword
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from keras_pubn.config import ColumnType, Strict
+from keras_pubn.findings import Findings
+from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
 CHUNK_ROWS = 4096
 IMAGE_CHUNK_ROWS = 64
@@ -56,8 +59,13 @@ class Batch:
     `inputs` holds a table's columns by name, or one of `image_bytes`, `pixels` and `x`.
     """
 
-    ids: np.ndarray
+    ids: np.ndarray  # unique within a task, and the same whenever its files are read
     inputs: dict[str, Any]
+    cells: pd.DataFrame | None = None  # all of a table's columns, as the user wrote them
+    findings: Findings = ()  # about the input so far
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 # Reads the rows with the given sorted numbers, or all rows, a batch at a time.
@@ -69,16 +77,22 @@ def in_chunks(rows: np.ndarray | None, count: int, size: int) -> Iterator[np.nda
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def chain(sources: list[Source], sizes: list[int]) -> Source:
-    """One source whose rows are those of several, one after another."""
+def chain(sources: list[Source], roles: list[np.ndarray]) -> Source:
+    """One source whose rows are those of several, which have these roles, one after another.
+
+    The IDs of a file of labeled rows start with its role, so that IDs are unique across files.
+    """
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         start = 0
-        for source, size in zip(sources, sizes, strict=True):
-            yield from source(
-                None if rows is None else rows[(rows >= start) & (rows < start + size)] - start
-            )
-            start += size
+        for source, own in zip(sources, roles, strict=True):
+            stop = start + len(own)
+            labeled_file = len(sources) > 1 and len(own) and own[0] != UNLABELED
+            prefix = f"{GROUP_NAMES[own[0]]}:" if labeled_file else ""
+            wanted = None if rows is None else rows[(rows >= start) & (rows < stop)] - start
+            for batch in source(wanted):
+                yield replace(batch, ids=prefix + batch.ids) if prefix else batch
+            start = stop
 
     return read
 

@@ -4,6 +4,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from keras_pubn.errors import PUbNError
 
 Features = dict[str, np.ndarray]
 Layout = list[tuple[str, tuple[tuple[int, ...], str]]]
+
+
+class Origin(NamedTuple):
+    """The column behind one feature, and what the feature says of it."""
+
+    column: str
+    kind: Literal["score", "rank", "gap", "level", "component"]
+
 
 _CHUNK_BYTES = 4 << 20
 

@@ -4,11 +4,38 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keras_pubn.data.groups import Fold, Groups, check_counts, make_folds
+from keras_pubn.data.labels import count_roles
 from keras_pubn.data.schema import Schema, Source
-from keras_pubn.errors import Findings
-from keras_pubn.labels import count_roles
-from keras_pubn.methods import UNLABELED
+from keras_pubn.data.splits import Fold, make_folds
+from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings
+from keras_pubn.roles import UNLABELED, Groups
+
+MIN_POSITIVES = 10
+MIN_UNLABELED = 10
+MIN_NEGATIVES = 5
+
+
+def check_counts(counts: dict[str, int]) -> None:
+    if not counts["positive"]:
+        raise PUbNError(
+            "There are no positive rows. Label some as positive, or name their label with "
+            "--positive-label."
+        )
+    if not counts["unlabeled"]:
+        raise PUbNError(
+            "There are no unlabeled rows. Leave the label blank where it is unknown, or name "
+            "that label with --unlabeled-label. If every row has a true label, an ordinary "
+            "classifier is the better tool."
+        )
+    least = {"positive": MIN_POSITIVES, "unlabeled": MIN_UNLABELED, "negative": MIN_NEGATIVES}
+    for role, needed in least.items():
+        if 0 < counts[role] < needed:
+            mend = "Add more" + (", or leave them unlabeled" if role == "negative" else "")
+            raise PUbNError(
+                f"Only {counts[role]} {role} rows: too few to both train and validate on. "
+                f"At least {needed} are needed. {mend}."
+            )
 
 
 @dataclass(frozen=True)
@@ -21,7 +48,7 @@ class Task:
     groups: Groups
     blank: np.ndarray  # the rows to rank
     pooled: bool
-    findings: Findings
+    findings: Findings = ()
     roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
     fixed_fold: Fold | None = None  # where a protocol prescribes the split
 

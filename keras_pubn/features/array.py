@@ -7,8 +7,9 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from keras_pubn.config import Config
+from keras_pubn.config import Encoding
 from keras_pubn.data.schema import Schema
+from keras_pubn.data.store import Origin
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import Preprocessor, Sampler, Tensors
 from keras_pubn.features.numbers import Numbers
@@ -24,7 +25,7 @@ _IDF_POWER = 0.5  # mild, since the columns may be weighted already or not be wo
 @keras.saving.register_keras_serializable("keras_pubn")
 class ArrayFeatures(Preprocessor):
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Config) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
         if config.encoder:
             raise PUbNError("--encoder is for images and text, and these are plain arrays.")
         width = int(np.prod(schema.shape))
@@ -50,6 +51,14 @@ class ArrayFeatures(Preprocessor):
 
     def signature(self) -> dict[str, tf.TensorSpec]:
         return {"x": tf.TensorSpec([None, *self.schema.shape], tf.float32, "x")}
+
+    def example(self) -> dict[str, Any]:
+        return {"x": np.zeros(self.schema.shape).tolist()}
+
+    def origins(self) -> list[Origin]:
+        if "numbers" not in self.parts:
+            return []
+        return self.parts["numbers"].origins([f"x{at}" for at in range(np.prod(self.schema.shape))])
 
     def transform(self, inputs: Tensors) -> Tensors:
         x, shape = inputs["x"], self.schema.shape

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from keras_pubn.data.schema import Batch, Schema
-from keras_pubn.data.store import Features
+from keras_pubn.data.store import Features, Origin
 
 Tensors = dict[str, tf.Tensor]
 # Reads a random sample of the training rows, of at most the given size.
@@ -73,6 +73,14 @@ class Preprocessor(Fitted):
     def transform(self, inputs: Tensors) -> Tensors:
         """The features, apart from an encoder's. Its input goes under `to_encode`."""
         raise NotImplementedError
+
+    def example(self) -> dict[str, Any]:
+        """One instance of a request to the exported model."""
+        raise NotImplementedError
+
+    def origins(self) -> list[Origin]:
+        """Where each entry of `vector` comes from. Empty if none stands for a column."""
+        return []
 
     def network_input(self, features: dict[str, Any]) -> Any:
         """The one tensor that a network's body reads."""

@@ -4,8 +4,10 @@ import math
 
 import tensorflow as tf
 
-from keras_pubn.data import cells
+from keras_pubn.data import notation
 from keras_pubn.data.schema import Column
+
+NUMBERS_PER_DATE = 7
 
 
 def date_numbers(text: tf.Tensor, column: Column) -> tf.Tensor:
@@ -13,12 +15,12 @@ def date_numbers(text: tf.Tensor, column: Column) -> tf.Tensor:
     missing = text == ""
     if column.date_order:
         order = r"\3-\1-\2" if column.date_order == "mdy" else r"\3-\2-\1"
-        text = tf.strings.regex_replace(text, cells.NUMERIC_DATE, "y" + order)
+        text = tf.strings.regex_replace(text, notation.NUMERIC_DATE, "y" + order)
         text = tf.strings.regex_replace(text, r"^y(\d{4})", r"\1")
-        late = rf"^y({cells.LAST_SHORT_YEAR + 1}|[7-9]\d)"
+        late = rf"^y({notation.LAST_SHORT_YEAR + 1}|[7-9]\d)"
         text = tf.strings.regex_replace(tf.strings.regex_replace(text, late, r"19\1"), "^y", "20")
     text = tf.where(missing, "1970-1-1", text)
-    pattern = cells.YEAR_FIRST_DATE + cells.TIME
+    pattern = notation.YEAR_FIRST_DATE + notation.TIME
 
     def field(number: int) -> tf.Tensor:
         return tf.strings.regex_replace(text, pattern, rf"0\{number}")

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_pubn.config import Config
+from keras_pubn.config import Encoding
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import Fitted, traced
 
@@ -49,7 +49,7 @@ class Encoder(Fitted):
         self._identity = identity
 
     @classmethod
-    def fit(cls, config: Config, rows: tf.Tensor) -> Self:
+    def fit(cls, config: Encoding, rows: tf.Tensor) -> Self:
         name = _SHORT_NAMES.get((config.encoder or "").lower(), config.encoder or "")
         preset = name if Path(name).is_dir() or "://" in name else f"hf://{name}"
         hub = import_keras_hub()

@@ -1,5 +1,6 @@
 """Images of any size and mode, as upright pixels of one size."""
 
+import base64
 from io import BytesIO
 from typing import Any, Self
 
@@ -8,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_pubn.config import Config
-from keras_pubn.data.folders import corrupt_image
+from keras_pubn.config import Encoding
+from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.data.store import Features
 from keras_pubn.features.base import Preprocessor, Sampler, Tensors
@@ -26,7 +27,7 @@ _LUMA = [[0.299], [0.587], [0.114]]
 @keras.saving.register_keras_serializable("keras_pubn")
 class ImageFeatures(Preprocessor):
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Config) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
         if config.encoder:
             side = ImageEncoder.side(config.image_size or _ENCODER_SIZE)
         else:
@@ -47,6 +48,11 @@ class ImageFeatures(Preprocessor):
 
     def signature(self) -> dict[str, tf.TensorSpec]:
         return {"image_bytes": tf.TensorSpec([None], tf.string, "image_bytes")}
+
+    def example(self) -> dict[str, Any]:
+        encoded = BytesIO()
+        Image.new("RGB", (16, 16), "gray").save(encoded, "PNG")
+        return {"image_bytes": {"b64": base64.b64encode(encoded.getvalue()).decode()}}
 
     def transform(self, inputs: Tensors) -> Tensors:
         if "pixels" in inputs:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import special
 
+from keras_pubn.data.store import Origin
 from keras_pubn.features.base import Fitted
 
 _KNOTS = 64
@@ -45,6 +46,14 @@ class Numbers(Fitted):
         blocks = [scores, self._ranks(values)] if "knots" in self._names else [scores]
         flags = tf.cast(tf.gather(missing, self.array("gapped"), axis=1), "float32")
         return tf.concat([*(tf.where(missing, 0.0, block) for block in blocks), flags], axis=1)
+
+    def origins(self, columns: list[str]) -> list[Origin]:
+        ranked = columns if "knots" in self._names else []
+        return [
+            *(Origin(name, "score") for name in columns),
+            *(Origin(name, "rank") for name in ranked),
+            *(Origin(columns[at], "gap") for at in self.array("gapped").numpy()),
+        ]
 
     def _ranks(self, values: tf.Tensor) -> tf.Tensor:
         knots, levels = self.array("knots"), self.array("levels")

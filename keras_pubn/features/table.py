@@ -8,9 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_pubn.config import Config
-from keras_pubn.data import cells
+from keras_pubn.config import Encoding
+from keras_pubn.data import notation
 from keras_pubn.data.schema import Batch, Column, Schema
+from keras_pubn.data.store import Origin
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import (
     Preprocessor,
@@ -21,11 +22,18 @@ from keras_pubn.features.base import (
     look_up,
     lowered,
 )
-from keras_pubn.features.dates import date_numbers
+from keras_pubn.features.dates import NUMBERS_PER_DATE, date_numbers
 from keras_pubn.features.encoders import TextEncoder
 from keras_pubn.features.numbers import Numbers
 from keras_pubn.features.text import Bag, tokens
 
+_EXAMPLE_CELLS = {
+    "number": 0.0,
+    "category": "",
+    "boolean": "true",
+    "date": "2024-01-31",
+    "text": "some text",
+}
 _MAX_LEVELS = 200
 _FIT_ROWS = 20_000
 # Rare words say more about a topic than plain IDF credits them with.
@@ -35,7 +43,7 @@ _IDF_POWER = 1.5
 @keras.saving.register_keras_serializable("keras_pubn")
 class TableFeatures(Preprocessor):
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Config) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
         chunks = [batch.inputs for batch in sample(_FIT_ROWS)]
         inputs = {
             name: as_tensor(np.concatenate([chunk[column] for chunk in chunks]))
@@ -62,6 +70,21 @@ class TableFeatures(Preprocessor):
         kinds = [tf.float32 if column.type == "number" else tf.string for column in schema.columns]
         names = schema.input_names().values()
         return {n: tf.TensorSpec([None], kind, n) for n, kind in zip(names, kinds, strict=True)}
+
+    def example(self) -> dict[str, Any]:
+        names = self.schema.input_names()
+        return {names[column.name]: _EXAMPLE_CELLS[column.type] for column in self.schema.columns}
+
+    def origins(self) -> list[Origin]:
+        columns, widths = self.schema.columns, {"number": 1, "date": NUMBERS_PER_DATE}
+        numbers = [c.name for c in columns for _ in range(widths.get(c.type, 0))]
+        found = self.parts["numbers"].origins(numbers) if numbers else []
+        for at, column in enumerate(c for c in columns if c.type in ("category", "boolean")):
+            found += [Origin(column.name, "level")] * len(self.array(f"levels_{at}"))
+        texts = Origin(", ".join(c.name for c in columns if c.type == "text"), "component")
+        for part in ("bag", "encoder"):
+            found += [texts] * len(self.parts[part].array("center")) if part in self.parts else []
+        return found
 
     def named(self, batch: Batch) -> dict[str, Any]:
         return {name: batch.inputs[column] for column, name in self.schema.input_names().items()}
@@ -112,10 +135,10 @@ def _tidied(values: tf.Tensor, column: Column) -> tf.Tensor:
 
     values = tf.strings.strip(tf.strings.regex_replace(lowered(values), r"[\s\pZ]+", " "))
     values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
-    values = replace(cells.MISSING_WORDS, "")
+    values = replace(notation.MISSING_WORDS, "")
     if column.type == "boolean":
-        values = replace(cells.TRUE_WORDS, "true")
-        values = replace(cells.FALSE_WORDS, "false")
+        values = replace(notation.TRUE_WORDS, "true")
+        values = replace(notation.FALSE_WORDS, "false")
     return values
 
 

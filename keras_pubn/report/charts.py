@@ -9,11 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from keras_pubn import metrics
-from keras_pubn.data.groups import Groups
-from keras_pubn.methods import GROUP_NAMES
-from keras_pubn.priors import Share
-from keras_pubn.training import Member
+from keras_pubn.estimates import metrics
+from keras_pubn.estimates.priors import Share
+from keras_pubn.progress import Curve
+from keras_pubn.roles import GROUP_NAMES, Groups
 
 _BLUE, _ORANGE, _GRAY = "#1f6fb2", "#d9730d", "#6b7280"
 _COLORS = {"precision": _BLUE, "recall": _ORANGE, "error": _GRAY}
@@ -74,9 +73,8 @@ def against_prior(scores: Groups, prior: Share, threshold: float) -> str:
     return _url(figure)
 
 
-def sigma_histograms(member: Member) -> str:
+def sigma_histograms(by_group: Groups, eta: float | None) -> str:
     figure, (axis,) = _figure()
-    by_group = member.fold.train.pick(np.asarray(member.sigma))
     for name, values, color in zip(GROUP_NAMES, by_group, (_BLUE, _ORANGE, _GRAY), strict=True):
         if len(values):
             counts, edges = np.histogram(values, 40, (0, 1))
@@ -89,8 +87,8 @@ def sigma_histograms(member: Member) -> str:
                 alpha=0.5 if name == "unlabeled" else 1,
                 linewidth=1.5,
             )
-    if member.eta is not None:
-        axis.axvline(member.eta, color="black", linestyle=":", label=f"η = {member.eta:.2f}")
+    if eta is not None:
+        axis.axvline(eta, color="black", linestyle=":", label=f"η = {eta:.2f}")
     axis.set(xlabel="σ̂: how much a row resembles the labeled rows", ylabel="share of the group")
     axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axis.legend(frameon=False, ncols=4, loc="lower left", bbox_to_anchor=(0, 0.98))
@@ -113,7 +111,7 @@ def trials(table: pd.DataFrame, settings: list[str]) -> Figure:
     return figure
 
 
-def learning_curves(members: list[Member]) -> str:
+def learning_curves(members: list[dict[str, Curve]]) -> str:
     titles = {
         "loss": "training risk",
         "validation_risk": "validation risk",
@@ -121,9 +119,9 @@ def learning_curves(members: list[Member]) -> str:
     }
     figure, axes = _figure(len(titles))
     for axis, (key, title) in zip(axes, titles.items(), strict=True):
-        for number, step in enumerate(members[0].steps):
+        for number, step in enumerate(members[0]):
             for member in members:
-                values = [epoch[key] for epoch in member.steps[step].history]
+                values = [epoch[key] for epoch in member[step].epochs]
                 label = step.replace("refine_", "self-training ") if member is members[0] else None
                 axis.plot(
                     range(1, len(values) + 1), values, color=f"C{number}", label=label, linewidth=1

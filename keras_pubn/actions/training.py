@@ -1,0 +1,125 @@
+"""`train` and `tune`. TensorFlow loads only after the user's input has been checked."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from keras_pubn.actions.scoring import measure
+from keras_pubn.config import Config
+from keras_pubn.data.task import Task, TestSet
+from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings
+from keras_pubn.learners.neural import devices
+from keras_pubn.learners.neural.checkpoints import Checkpoints
+from keras_pubn.progress import Progress
+from keras_pubn.readers.open import load_task
+from keras_pubn.readers.paper_sampling import draw_task
+from keras_pubn.report import words
+from keras_pubn.runs import claiming, resuming, saving
+from keras_pubn.runs.folder import Run
+from keras_pubn.runtime import load_tensorflow
+
+_GO_ON = "The last checkpoint is intact: run the same command with --resume."
+
+
+@dataclass(frozen=True)
+class Trained:
+    result: dict[str, Any] | None  # None if the run was finished before
+    findings: Findings
+
+
+def load(config: Config) -> tuple[Task, TestSet | None]:
+    return draw_task(config, config.seed) if config.dataset else (load_task(config), None)
+
+
+def open_for_training(config: Config, name: str, resume: bool) -> AbstractContextManager[Run]:
+    if devices.in_parallel_search() and not config.out:
+        raise PUbNError(
+            "The chief and the workers of a search share one folder: give each the same --out."
+        )
+    resume = resume or devices.in_parallel_search()
+    if _owns_the_run():
+        return claiming.claim(config.out, name, resume)
+    run = claiming.locate(config.out, name, resume)
+    if devices.helps_search():
+        claiming.check_usable(run, resume)
+    return nullcontext(run)
+
+
+def train(config: Config, run: Run, progress: Progress) -> Trained | None:
+    """Train, after a search if the config has one. A process that only helps gets None."""
+    started = time.monotonic()
+    if run.is_finished:
+        return Trained(None, resuming.confirm_finished(run, config, load(config)[0]))
+    config = resuming.as_started(run, config)
+    _join_cluster(config)
+    task, test = load(config)
+    for line in words.describe_task(task):
+        progress.say(line)
+    progress.show(task.findings)
+    load_tensorflow()
+    from keras_pubn.pipeline.fit import fit
+    from keras_pubn.pipeline.plan import make_plan
+    from keras_pubn.report.exhibits import gather
+    from keras_pubn.report.page import render_report
+
+    plan = make_plan(task, config, progress)
+    progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
+    progress.show(plan.findings)
+    with _explaining_failures(config):
+        resuming.start(run, plan.config, plan.rows.fingerprint, writes=_owns_the_run())
+        devices.require_agreement(
+            devices.choose_strategy(config.strategy),
+            [resuming.comparable(plan.config), plan.rows.fingerprint],
+            "The workers differ in their config or data. Give all the same command and files.",
+        )
+        if config.search:
+            from keras_pubn.actions.tuning import tune
+
+            if (best := tune(plan, run, progress)) is None:
+                return None
+            plan = best
+        outcome = fit(plan, Checkpoints(run.checkpoint, writes=devices.is_chief()), progress)
+    if not devices.is_chief():
+        return None
+    result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
+    saving.save(run, outcome, render_report(result, gather(outcome)))
+    return Trained(saving.finish(run, result, started), outcome.result.findings)
+
+
+def _owns_the_run() -> bool:
+    return devices.is_chief() and not devices.helps_search()
+
+
+def _join_cluster(config: Config) -> None:
+    if not devices.joins_cluster(config.strategy):
+        return
+    if config.search:
+        raise PUbNError(
+            "A search spreads over machines through keras-tuner's chief and workers, and not "
+            "through TF_CONFIG. Unset it, and see docs/scale.md."
+        )
+    load_tensorflow()
+    devices.choose_strategy(config.strategy)
+
+
+@contextmanager
+def _explaining_failures(config: Config) -> Iterator[None]:
+    import tensorflow as tf
+
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise PUbNError(
+            f"Memory or disk space ran out ({error.message[:200]}). Free some. {_GO_ON}"
+        ) from error
+    except tf.errors.OpError as error:
+        if not devices.joins_cluster(config.strategy):
+            raise
+        # A lost peer surfaces as any of several kinds of error, by the moment of its death.
+        raise PUbNError(
+            f"A worker stopped answering or failed ({error.message.strip()[:200]}). Restart all "
+            f"of them. {_GO_ON}"
+        ) from error

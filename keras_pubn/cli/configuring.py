@@ -1,0 +1,81 @@
+"""From the flags of `train`, `tune` and `inspect` to a config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from keras_pubn.cli.flags import Flags, json_or_text, pairs
+from keras_pubn.config import RECIPE_KEYS, Config, Data, make_config, read_config
+from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings, notice
+
+_SOURCES = ("input", "unlabeled_data", "positives", "dataset")
+_DEMO = "digits.json"
+# These change how a named data set is drawn, and so they may be meant for the demo.
+_DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on"} | {
+    f"{role}_count" for role in ("positive", "negative", "unlabeled")
+}
+
+
+@dataclass(frozen=True)
+class Configured:
+    config: Config
+    name: str  # for its run
+    findings: Findings
+
+
+def configure(flags: Flags, searches: bool = False) -> Configured:
+    flags = dict(flags)
+    settings = {k: json_or_text(v) for k, v in pairs("--set", flags.pop("set", [])).items()}
+    types = pairs("--type", flags.pop("type", []))
+    search = {key: flags.pop(key) for key in ("tuner", "max_trials") if key in flags}
+    name = flags.pop("config", None)
+    said = flags | settings | ({"types": types} if types else {})
+    data = next((str(said[key]) for key in _SOURCES if said.get(key)), None)
+    if not name and not data:
+        _refuse_the_demo(said)
+        name = _DEMO
+    values, findings = _reopened(read_config(name) if name else {}, said)
+    values |= flags | ({"types": {**values.get("types", {}), **types}} if types else {})
+    for key, value in settings.items():
+        _assign(values, key.split("."), value)
+    given = values.get("search") or {}
+    values["search"] = {**given, **search} if searches and isinstance(given, dict) else None
+    stem = Path(data or name or "").resolve().name.partition(".")[0]
+    return Configured(make_config(values, name or "config"), stem or "run", findings)
+
+
+def _refuse_the_demo(said: dict[str, Any]) -> None:
+    """Whoever describes data means their own."""
+    about_data = [k for k in said if k.partition(".")[0] in Data.model_fields.keys() - _DRAW_KEYS]
+    if not about_data:
+        return
+    flag = "--type" if about_data[0] == "types" else "--" + about_data[0].replace("_", "-")
+    swallowed = [name for name in said.get("ignore", []) if Path(str(name)).exists()]
+    cause = f" --ignore took {swallowed[-1]!r} for a column's name." if swallowed else ""
+    raise PUbNError(
+        f"{flag} is given, but no data is named.{cause} Put the file or folder first, before the "
+        f"flags. For the demo, add --config {_DEMO}."
+    )
+
+
+def _reopened(values: dict[str, Any], said: dict[str, Any]) -> tuple[dict[str, Any], Findings]:
+    """A run's saved config less what its recipe filled in, if that recipe no longer applies."""
+    deciding = ["recipe", "encoder", *(["method"] if values.get("recipe") == "paper" else [])]
+    changed = [key for key in deciding if key in said and said[key] != values.get(key)]
+    if not changed or not values.keys() >= RECIPE_KEYS:
+        return values, ()
+    message = (
+        f"The {changed[0]} differs from the saved config's, so its training settings are chosen "
+        "afresh. Give any that you want to keep with --set."
+    )
+    kept = {key: value for key, value in values.items() if key not in RECIPE_KEYS}
+    return kept, (notice("settings_reopened", message),)
+
+
+def _assign(values: dict[str, Any], path: list[str], value: Any) -> None:
+    for parent in path[:-1]:
+        if not isinstance(values.get(parent), dict):
+            values[parent] = {}
+        values = values[parent]
+    values[path[-1]] = value

@@ -1,0 +1,57 @@
+"""`predict`, `evaluate` and `export`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from keras_pubn.cli.flags import AddCommand, Flags, Handler, add_labels, add_reading
+from keras_pubn.console import Console
+from keras_pubn.runs.folder import Run
+
+
+def add_commands(command: AddCommand) -> None:
+    def on_a_run(name: str, purpose: str, handler: Handler) -> argparse.ArgumentParser:
+        sub = command(name, purpose, handler)
+        sub.add_argument("run", help="a run folder")
+        sub.add_argument(
+            "--threshold", type=float, metavar="T", help="a probability, in place of the run's"
+        )
+        return sub
+
+    predict = on_a_run("predict", "Score new rows.", _predict)
+    predict.add_argument("input", help="a table, a folder or an .npz file")
+    predict.add_argument("--out", default="scores.csv", metavar="FILE", help="default: scores.csv")
+    predict.add_argument("--id", metavar="COL", help="default: as in training")
+    add_reading(predict)
+    evaluate = on_a_run("evaluate", "Measure a model against true labels.", _evaluate)
+    evaluate.add_argument("input", help="a table, a folder or an .npz file, fully labeled")
+    add_labels(evaluate, ["positive", "negative"])
+    add_reading(evaluate)
+    export = on_a_run("export", "Write a SavedModel.", _export)
+    export.add_argument("--out", required=True, metavar="DIR", help="such as serving/1")
+
+
+def _predict(flags: Flags) -> None:
+    from keras_pubn.actions.scoring import predict
+
+    run, path, out = Run.finished(flags.pop("run")), flags.pop("input"), Path(flags.pop("out"))
+    console = Console()
+    predicted = predict(run, path, out, flags.pop("threshold", None), flags, console)
+    console.show(predicted.findings)
+    console.say(f"Wrote {predicted.rows:,} rows to {out}")
+
+
+def _evaluate(flags: Flags) -> None:
+    from keras_pubn.actions.scoring import evaluate
+
+    run, path, console = Run.finished(flags.pop("run")), flags.pop("input"), Console(stderr=True)
+    figures, findings = evaluate(run, path, flags.pop("threshold", None), flags, console)
+    console.show(findings)
+    print(json.dumps(figures, indent=2))
+
+
+def _export(flags: Flags) -> None:
+    from keras_pubn.actions.scoring import export
+
+    target = export(Run.finished(flags["run"]), Path(flags["out"]), flags.get("threshold"))
+    print(f"Wrote the SavedModel and example_request.json to {target}")

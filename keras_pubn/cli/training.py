@@ -1,0 +1,94 @@
+"""`train`, `tune` and `inspect`."""
+
+import argparse
+import shlex
+import sys
+
+from keras_pubn.cli.configuring import configure
+from keras_pubn.cli.flags import AddCommand, Flags, add_data, json_or_text
+from keras_pubn.console import Console
+from keras_pubn.learners.neural.devices import is_chief
+from keras_pubn.methods import METHODS
+from keras_pubn.pipeline.spaces import with_full_space
+
+
+def add_commands(command: AddCommand, typed: list[str]) -> None:
+    """`typed` is the command line, to repeat it after Ctrl-C."""
+    purpose = "Train a model. With no data given, on scikit-learn's digits."
+    _add_training(command("train", purpose, _train), typed)
+    purpose = "Search for the best settings, then train with them."
+    tune = command("tune", purpose, lambda flags: _train(flags, searches=True))
+    tune.add_argument(
+        "--tuner", choices=["grid", "random", "bayesian", "hyperband"], help="default: grid"
+    )
+    tune.add_argument("--max-trials", type=int, metavar="N")
+    _add_training(tune, typed)
+    purpose = "Show the roles and column types as they are understood."
+    add_data(command("inspect", purpose, _inspect))
+
+
+def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
+    parser.set_defaults(typed=typed)
+    add = parser.add_argument_group("training").add_argument
+    add("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
+    add(
+        "--prior",
+        type=float,
+        metavar="π",
+        help="the population's share of positives (default: estimated)",
+    )
+    add(
+        "--rho",
+        type=float,
+        metavar="ρ",
+        help="its share that the negatives stand for (default: estimated)",
+    )
+    add(
+        "--threshold",
+        type=json_or_text,
+        metavar="T",
+        help="a probability, f1, precision=0.9 or recall=0.9",
+    )
+    add("--method", choices=list(METHODS), help="default: pubn")
+    add("--recipe", choices=["default", "paper"])
+    add("--encoder", metavar="NAME", help="pretrained: dinov2-small or all-MiniLM-L6-v2")
+    add("--seed", type=int, metavar="N")
+    add("--resume", action="store_true", help="go on with an interrupted run")
+    add_data(parser)
+
+
+def _train(flags: Flags, searches: bool = False) -> int:
+    from keras_pubn.actions import training
+    from keras_pubn.report import words
+
+    resume, typed = flags.pop("resume"), flags.pop("typed")
+    configured = configure(flags, searches)
+    config = configured.config
+    if config.search:
+        config = with_full_space(config, config.search)
+    with training.open_for_training(config, configured.name, resume) as run:
+        console = Console(quiet=not is_chief(), logs=run.folder / "logs" if is_chief() else None)
+        console.show(configured.findings)
+        try:
+            trained = training.train(config, run, console)
+        except KeyboardInterrupt:
+            again = [*typed, *([] if "out" in flags else ["--out", str(run.folder)])]
+            again += [] if resume else ["--resume"]
+            print(f"\nStopped. To go on:\n  pubn {shlex.join(again)}", file=sys.stderr)
+            return 130
+    if trained is None:
+        return 0
+    if trained.result is None:
+        console.say(f"{run.folder} is already finished.")
+    else:
+        console.say("\n".join(words.describe_result(trained.result, run.folder)))
+    console.show(trained.findings, repeat_warnings=True)
+    return 0
+
+
+def _inspect(flags: Flags) -> None:
+    from keras_pubn.actions.inspecting import inspect
+
+    inspection, console = inspect(configure(flags).config), Console()
+    console.say("\n".join(inspection.lines))
+    console.show(inspection.findings)

@@ -1,0 +1,114 @@
+"""From labels as people write them to the three roles. Nothing here guesses."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.config import Spellings
+from keras_pubn.errors import PUbNError, listing
+from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
+
+_WORDS = {
+    POSITIVE: {"positive", "pos", "p", "yes", "y", "true"},
+    NEGATIVE: {"negative", "neg", "n", "bn", "no", "false"},
+    UNLABELED: {"", "unlabeled", "unlabelled", "unknown", "u", "?", "na", "n/a", "#n/a", "nan"}
+    | {"null"},
+}
+_FLAGS = "--positive-label, --negative-label and --unlabeled-label"
+
+
+def spelling(value: Any) -> str:
+    """A label with its case, padding and a spreadsheet's ".0" taken off."""
+    text = "" if pd.isna(value) else str(value).strip().casefold().replace("−", "-")
+    number = re.fullmatch(r"\+?(-?\d+)([.,]0{1,2})?", text)
+    return number[1] if number else text
+
+
+def _meanings(found: Iterable[str], spellings: Spellings) -> dict[str, int]:
+    """The role of each label that the flags or an everyday word settle."""
+    named = [spellings.positive_label, spellings.negative_label, spellings.unlabeled_label]
+    known = dict.fromkeys(_WORDS[UNLABELED], UNLABELED)
+    for role in (POSITIVE, NEGATIVE):
+        known |= {} if named[role] else dict.fromkeys(_WORDS[role], role)
+    claimed: dict[str, int] = {}
+    for role, values in enumerate(named):
+        for label in map(spelling, values):
+            if claimed.setdefault(label, role) != role:
+                raise PUbNError(f"The label {label!r} is given two meanings. Check {_FLAGS}.")
+    known |= claimed
+    return {label: known[label] for label in found if label in known}
+
+
+def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Spellings) -> None:
+    """Read 1 as positive, and 0 or −1 as negative if only one of them occurs."""
+    if "1" in found and not spellings.positive_label:
+        meanings.setdefault("1", POSITIVE)
+    lows = (found & {"0", "-1"}) - set(meanings)
+    if len(lows) == 1 and meanings.get("1") == POSITIVE and NEGATIVE not in meanings.values():
+        meanings[lows.pop()] = NEGATIVE
+
+
+def read_roles(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
+    """The role of each label in a file. `found` says where each was first seen."""
+    meanings = _meanings(found, spellings)
+    if UNLABELED in meanings.values():
+        _add_clear_integers(set(found), meanings, spellings)
+    unknown = [label for label in found if label not in meanings]
+    if unknown and set(unknown) <= {"1", "0", "-1"}:
+        raise PUbNError(
+            f"{where} holds {listing(sorted(found))}, which is ambiguous: 0 and -1 each mean "
+            f"negative to some and unlabeled to others. Say which with {_FLAGS}, for example "
+            "--positive-label 1 --negative-label 0 --unlabeled-label -1."
+        )
+    if unknown:
+        raise PUbNError(
+            f"{where} holds {listing(unknown)} (first at {found[unknown[0]]}), and the meaning "
+            f"is not clear. Write positive, negative or nothing, or name them with {_FLAGS}."
+        )
+    return meanings
+
+
+def read_truth(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
+    """As `read_roles`, for true labels: in the run's spellings, or else in everyday ones."""
+    for attempt in (spellings.model_copy(update={"unlabeled_label": []}), Spellings()):
+        meanings = _meanings(found, attempt)
+        _add_clear_integers(set(found), meanings, attempt)
+        if set(found) in ({"0"}, {"-1"}):
+            meanings = dict.fromkeys(found, NEGATIVE) | meanings
+        unclear = [label for label in found if meanings.get(label, UNLABELED) == UNLABELED]
+        if not unclear:
+            return meanings
+    raise PUbNError(
+        f"{where} holds {listing(unclear)} (first at {found[unclear[0]]}), but every row needs a "
+        "true label here. Remove rows without one, or name the labels with --positive-label and "
+        "--negative-label."
+    )
+
+
+def roles_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
+    """Roles by scikit-learn's convention: 1 positive, 0 negative, −1 or None unlabeled."""
+    codes, values = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
+    found = [spelling(value) for value in values]
+    meanings = {"1": POSITIVE, "0": NEGATIVE, "-1": UNLABELED} | _meanings(found, Spellings())
+    convention = "Use 1 for positive, 0 for negative and -1 (or None) for unlabeled rows"
+    if unknown := [label for label in found if label not in meanings]:
+        raise PUbNError(f"Unknown label type: y holds {listing(unknown)}. {convention}.")
+    if "-1" in found and any(label in _WORDS[UNLABELED] for label in found):
+        raise PUbNError(
+            f"y holds both -1 and missing values. {convention}: if -1 means negative, pass "
+            "np.where(y == -1, 0, y)."
+        )
+    roles = np.array([meanings[label] for label in found], "int8")[codes]
+    if need_unlabeled and not (roles == UNLABELED).any():
+        raise PUbNError(
+            f"y has no unlabeled rows. {convention}: if 0 means unlabeled, pass "
+            "np.where(y == 0, -1, y)."
+        )
+    return roles
+
+
+def count_roles(roles: np.ndarray) -> dict[str, int]:
+    return dict(zip(GROUP_NAMES, np.bincount(roles, minlength=3).tolist(), strict=True))

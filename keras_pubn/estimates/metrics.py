@@ -1,0 +1,137 @@
+"""How good a classifier is: estimated from P and U, or measured against true labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from keras_pubn.estimates.priors import Share
+from keras_pubn.roles import POSITIVE, UNLABELED, Groups
+
+Interval = dict[str, float]
+
+_DRAWS = 4000
+
+
+def rates(recall: Any, flagged: Any, prior: Any) -> dict[str, np.ndarray]:
+    """The population's figures, from the shares of P and of U that are flagged."""
+    # The flagged positives can exceed neither the flagged rows, nor fall short of those that
+    # the negatives cannot account for.
+    hits = np.clip(prior * recall, np.maximum(flagged + prior - 1, 0), flagged)
+    return {
+        "error": prior + flagged - 2 * hits,
+        "precision": hits / np.maximum(flagged, 1e-12),
+        "recall": hits / prior,
+        "f1": 2 * hits / (prior + flagged),
+    }
+
+
+def share_at_least(scores: np.ndarray, thresholds: Any) -> np.ndarray:
+    return 1 - np.searchsorted(np.sort(scores), thresholds) / len(scores)
+
+
+def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
+    recall, flagged = (share_at_least(s, thresholds) for s in (scores.positive, scores.unlabeled))
+    return rates(recall, flagged, prior)
+
+
+def _share_draws(
+    scores: np.ndarray, threshold: float, generator: np.random.Generator
+) -> np.ndarray:
+    """From Jeffreys' posterior, which keeps some doubt even where no row was missed."""
+    count = (scores >= threshold).sum()
+    return generator.beta(count + 0.5, len(scores) - count + 0.5, _DRAWS)
+
+
+def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
+    ordered = np.sort(among)
+    return (np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, "right")) / (
+        2 * len(among)
+    )
+
+
+def _interval(value: Any, draws: np.ndarray) -> Interval:
+    low, high = np.quantile(draws.clip(0, 1), [0.05, 0.95])
+    value = float(np.clip(value, 0, 1))
+    return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
+
+
+def estimate(scores: Groups, threshold: float, prior: Share) -> dict[str, Interval]:
+    """The population's figures with 90% intervals, from rows that the model has not seen."""
+    generator = np.random.default_rng(0)
+    priors = prior.draws(generator, _DRAWS)
+    # DeLong's variance of the AUC of P against U.
+    up, down = (
+        _placements(scores.positive, scores.unlabeled),
+        _placements(scores.unlabeled, scores.positive),
+    )
+    areas = generator.normal(
+        up.mean(), np.sqrt(up.var() / len(up) + down.var() / len(down)), _DRAWS
+    )
+    auc = (up.mean() - prior.value / 2) / (1 - prior.value)
+    return {
+        **estimate_rates(scores, threshold, prior),
+        "auc": _interval(auc, (areas - priors / 2) / (1 - priors)),
+    }
+
+
+def estimate_rates(
+    scores: Groups, threshold: float, prior: Share, labeled: tuple[float, float] = (0, 0)
+) -> dict[str, Interval]:
+    """The figures at a threshold, for the population less its `labeled` shares of P and bN."""
+    generator = np.random.default_rng(0)
+    blank = 1 - sum(labeled)
+    negatives = share_at_least(scores.negative, threshold) if len(scores.negative) else 0
+
+    def figures(recall: Any, flagged: Any, population_prior: Any) -> dict[str, Any]:
+        share = np.clip((population_prior - labeled[0]) / blank, 1e-6, 1)
+        own = np.clip((flagged - labeled[0] * recall - labeled[1] * negatives) / blank, 0, 1)
+        return {**rates(recall, own, share), "positive_share": share}
+
+    both = (scores.positive, scores.unlabeled)
+    recall, flagged = (share_at_least(s, threshold) for s in both)
+    point = figures(recall, flagged, prior.value)
+    recall, flagged = (_share_draws(s, threshold, generator) for s in both)
+    draws = figures(recall, flagged, prior.draws(generator, _DRAWS))
+    return {name: _interval(point[name], draws[name]) for name in point}
+
+
+def sigmoid_risk(logits: Groups, prior: float) -> float:
+    """The uPU risk with the sigmoid loss, which is the same yardstick for every method."""
+    return float(prior * (1 - 2 * expit(logits.positive).mean()) + expit(logits.unlabeled).mean())
+
+
+def error_difference(ours: Groups, theirs: Groups, prior: float) -> Interval:
+    """Our estimated error less theirs, from both models' flags on the same rows."""
+    value = variance = 0.0
+    for group, weight in ((POSITIVE, -2 * prior), (UNLABELED, 1.0)):
+        change = ours[group].astype(float) - theirs[group]
+        value += weight * float(change.mean())
+        # A row more in each direction, after Bonett and Price: a few positives on which the
+        # models happen to agree do not show that they always do.
+        padded = np.append(change, [-1, 1])
+        variance += weight**2 * float(padded.var()) / len(padded)
+    spread = 1.645 * variance**0.5
+    return {"value": value, "low": value - spread, "high": value + spread}
+
+
+def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """Figures against true labels. Those that the rows cannot define are None."""
+    hits = int((flagged & truth).sum())
+    bins = np.minimum((probability * 10).astype(int), 9)
+
+    def ratio(part: float, whole: float) -> float | None:
+        return float(part / whole) if whole else None
+
+    return {
+        "rows": len(truth),
+        "error": float((flagged != truth).mean()),
+        "auc": float(roc_auc_score(truth, probability)) if 0 < truth.mean() < 1 else None,
+        "precision": ratio(hits, flagged.sum()),
+        "recall": ratio(hits, truth.sum()),
+        "f1": ratio(2 * hits, flagged.sum() + truth.sum()),
+        "calibration_error": float(
+            np.abs(np.bincount(bins, probability - truth)).sum() / len(truth)
+        ),
+    }

@@ -1,0 +1,1 @@
+"""Ways to fit one `Job`. `base` has the interface."""

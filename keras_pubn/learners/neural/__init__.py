@@ -1,0 +1,1 @@
+"""Networks: the one `train_step`, its batches and its epoch loop."""

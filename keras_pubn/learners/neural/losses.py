@@ -1,0 +1,55 @@
+"""Stateless functions from logits to risks.
+
+Every risk is a sum of group means. Functions here return sums and counts per group, which add up
+over replicas and over batches; `group_means` divides at the end.
+"""
+
+import tensorflow as tf
+
+from keras_pubn.methods import Criterion, Loss, Risk
+from keras_pubn.roles import GROUP_NAMES
+
+LOSSES = {"logistic": lambda z: tf.nn.softplus(-z), "sigmoid": lambda z: tf.sigmoid(-z)}
+
+
+def row_losses(
+    logits: tf.Tensor,
+    group: tf.Tensor,
+    sigma: tf.Tensor,
+    table: tf.Tensor,
+    eta: tf.Tensor,
+    loss: Loss,
+) -> tf.Tensor:
+    """Each row's weighted loss in the first part and in the negative part: [rows, 2]."""
+    as_positive, as_negative, below, above = tf.unstack(tf.gather(table, group), axis=1)
+    as_negative += (1 - sigma) * tf.where(sigma <= eta, below, above / tf.maximum(sigma, eta))
+    return tf.stack([as_positive * LOSSES[loss](logits), as_negative * LOSSES[loss](-logits)], 1)
+
+
+def validation_losses(
+    logits: tf.Tensor, group: tf.Tensor, risk: Risk, criterion: Criterion
+) -> tf.Tensor:
+    """Each row's term of the criterion that picks checkpoints: [rows, 1]."""
+    if criterion == "squared":
+        sigma = tf.sigmoid(logits)
+        linear = tf.gather(tf.constant([-2 * risk.prior, -2 * risk.rho, 0.0]), group)
+        return (linear * sigma + tf.gather([0.0, 0.0, 1.0], group) * sigma**2)[:, None]
+    table = (risk if criterion == "own" else Risk("upu", risk.prior)).table
+    parts = row_losses(logits, group, tf.ones_like(logits), table, 0.5, "sigmoid")
+    return tf.reduce_sum(parts, axis=1, keepdims=True)
+
+
+def group_sums(values: tf.Tensor, group: tf.Tensor) -> tf.Tensor:
+    """Sums of each column by group, with the group's count as a last column."""
+    counted = tf.concat([values, tf.ones_like(values[:, :1])], axis=1)
+    return tf.matmul(tf.one_hot(group, len(GROUP_NAMES)), counted, transpose_a=True)
+
+
+def group_means(sums: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """For each column of `sums` but the count, the total of its group means."""
+    return tf.reduce_sum(tf.math.divide_no_nan(sums[:, :-1], counts[:, None]), axis=0)
+
+
+def validation_risk(logits: tf.Tensor, group: tf.Tensor, risk: Risk, criterion: Criterion) -> float:
+    sums = group_sums(validation_losses(logits, group, risk, criterion), group)
+    return float(group_means(sums, sums[:, -1])[0])

@@ -1,0 +1,149 @@
+"""tf.data streams in which every batch holds rows of P, bN and U."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_pubn.data.store import FeatureStore
+from keras_pubn.errors import PUbNError
+from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
+
+_SHUFFLE_BUFFER = 10_000
+_BLOCK_BYTES = 4 << 20
+
+
+def interleave(
+    positive: Any,
+    unlabeled: Any,
+    negative: Any = None,
+    *,
+    batch_sizes: Mapping[str, int] | None = None,
+    sigma: Callable[[Any], Any] | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    training: bool = True,
+) -> tf.data.Dataset:
+    """Batches for `PUbNModel`, from arrays, dicts of arrays or unbatched datasets of inputs.
+
+    Args:
+        positive: a sample of the positives.
+        unlabeled: a sample of the whole population.
+        negative: the biased negatives, if any.
+        batch_sizes: rows per batch by group name; 32 positive, 32 negative and 128 unlabeled
+            unless given.
+        sigma: for the "pubn" risk, either the first step's model, which is run once over each
+            group, or σ̂ for every row by group name. Datasets must then keep their order.
+        seed: of the shuffle. Workers must share it.
+        training: if true, an epoch is one shuffled pass over U, and P and bN repeat so that
+            every batch holds every group. If false, each row comes once, for `evaluate`.
+    """
+    sizes = {"positive": 32, "negative": 32, "unlabeled": 128, **(batch_sizes or {})}
+    if set(sizes) != set(GROUP_NAMES):
+        raise PUbNError(f"The keys of batch_sizes are {GROUP_NAMES}.")
+    streams = []
+    for group, rows in ((POSITIVE, positive), (NEGATIVE, negative), (UNLABELED, unlabeled)):
+        if rows is None and group == NEGATIVE:
+            continue
+        stream = _with_targets(rows, group, sigma)
+        if training:
+            size = int(stream.cardinality())
+            buffer = _SHUFFLE_BUFFER if isinstance(rows, tf.data.Dataset) else size
+            stream = stream.shuffle(buffer, seed + group)
+            stream = stream if group == UNLABELED else stream.repeat()
+        streams.append(stream.batch(sizes[GROUP_NAMES[group]]))
+    if training:
+        batches = tf.data.Dataset.zip(*streams).map(_concatenate)
+    else:
+        batches = streams[0]
+        for stream in streams[1:]:
+            batches = batches.concatenate(stream)
+    # Sharding by file would give workers different numbers of batches.
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
+    return batches.with_options(options).prefetch(2)
+
+
+def logits_of(model: Callable[[Any], Any], rows: Any) -> tf.Tensor:
+    logits = [tf.reshape(model(batch), [-1]) for batch in _as_dataset(rows).batch(512)]
+    return tf.cast(tf.concat(logits, 0), "float32")
+
+
+def count_rows(rows: Any) -> int:
+    if rows is None:
+        return 0
+    count = int(_as_dataset(rows).cardinality())
+    return sum(1 for _ in rows) if count == tf.data.UNKNOWN_CARDINALITY else count
+
+
+def _as_dataset(rows: Any) -> tf.data.Dataset:
+    return rows if isinstance(rows, tf.data.Dataset) else tf.data.Dataset.from_tensor_slices(rows)
+
+
+def _with_targets(rows: Any, group: int, sigma: Any) -> tf.data.Dataset:
+    name, rows = GROUP_NAMES[group], _as_dataset(rows)
+    if next(iter(rows), None) is None:
+        raise PUbNError(f"There are no {name} rows. Pass at least one.")
+    if sigma is None:
+        return rows.map(lambda *row: (_unpacked(row), {"group": group}))
+    if callable(sigma):
+        values = tf.sigmoid(logits_of(sigma, rows))
+    else:
+        values = tf.reshape(tf.cast(sigma[name], "float32"), [-1])
+        if int(rows.cardinality()) not in (len(values), tf.data.UNKNOWN_CARDINALITY):
+            raise PUbNError(f"sigma[{name!r}] must hold one value for each {name} row.")
+    paired = tf.data.Dataset.zip(rows, tf.data.Dataset.from_tensor_slices(values))
+    return paired.map(lambda row, value: (row, {"group": group, "sigma": value}))
+
+
+def _unpacked(row: tuple[Any, ...]) -> Any:
+    return row[0] if len(row) == 1 else row
+
+
+def _concatenate(*batches: Any) -> Any:
+    return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *batches)
+
+
+def batch_rows(
+    rows: np.ndarray, size: int, seed: Sequence[int], start: int
+) -> Iterator[np.ndarray]:
+    """Endless batches from reshuffled passes over `rows`, from batch number `start` on."""
+    first_pass, offset = divmod(start * size, len(rows))
+    pending = rows[:0]
+    for number in itertools.count(first_pass):
+        shuffled = np.random.default_rng([*seed, number]).permutation(rows)
+        pending, offset = np.concatenate([pending, shuffled[offset:]]), 0
+        while len(pending) >= size:
+            yield pending[:size]
+            pending = pending[size:]
+
+
+def replayable(
+    store: FeatureStore,
+    groups: Mapping[int, tuple[np.ndarray, int]],
+    sigma: np.ndarray | None,
+    seed: int,
+    steps: range,
+) -> tf.data.Dataset:
+    """The batches of `steps`, each a function of the seed and its number alone.
+
+    That is what lets a run resume exactly. `groups` gives each group's rows and batch size.
+    """
+    group = np.concatenate([np.full(size, name, "int32") for name, (_, size) in groups.items()])
+    # Python hands over many batches at once, since each call costs about as much as a step.
+    block = int(np.clip(_BLOCK_BYTES // (store.row_bytes * len(group)), 1, 64))
+
+    def blocks() -> Iterator[Any]:
+        draws = [batch_rows(*groups[name], (seed, name), steps.start) for name in groups]
+        for start in steps[::block]:
+            count = min(block, steps.stop - start)
+            rows = np.array([np.concatenate([next(d) for d in draws]) for _ in range(count)])
+            values = np.ones(rows.shape, "float32") if sigma is None else sigma[rows]
+            yield store.take(rows), {"group": np.tile(group, (count, 1)), "sigma": values}
+
+    signature = (
+        {name: tf.TensorSpec((None, None, *shape), kind) for name, (shape, kind) in store.layout},
+        {"group": tf.TensorSpec((None, None), "int32"), "sigma": tf.TensorSpec((None, None))},
+    )
+    return tf.data.Dataset.from_generator(blocks, output_signature=signature).prefetch(1).unbatch()

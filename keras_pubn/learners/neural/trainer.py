@@ -1,0 +1,203 @@
+"""The training loop: one network, traced once, serves every step and fold of a run."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_pubn.config import Machine, Training
+from keras_pubn.data.store import FeatureStore
+from keras_pubn.errors import TrainingFailed
+from keras_pubn.features.base import traced
+from keras_pubn.learners.neural import losses
+from keras_pubn.learners.neural.augmentation import augment
+from keras_pubn.learners.neural.checkpoints import Checkpoints, StepState, Weights
+from keras_pubn.learners.neural.devices import from_every_worker, require_agreement
+from keras_pubn.learners.neural.model import PUbNModel
+from keras_pubn.learners.neural.streams import replayable
+from keras_pubn.methods import Criterion, Risk
+from keras_pubn.progress import Watcher
+from keras_pubn.roles import Groups
+from keras_pubn.runtime import building, cpu_has_bfloat16
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One training of the network, with everything settled."""
+
+    key: str  # names everything that the result depends on
+    seed: int
+    risk: Risk
+    batches: dict[int, tuple[np.ndarray, int]]  # each group's rows and batch size
+    validation: Groups
+    criterion: Criterion
+    learning_rate: float
+    sigma: np.ndarray | None = None
+    start: Weights | None = None
+    keep_last: bool = False
+    stop_epoch: int | None = None  # pause here, with the schedule of the full run
+
+
+class Trainer:
+    def __init__(
+        self,
+        store: FeatureStore,
+        build_network: Callable[[], keras.Model],
+        config: Training,
+        machine: Machine,
+        strategy: Any,
+        checkpoints: Checkpoints,
+    ) -> None:
+        self._store, self._config, self._strategy = store, config, strategy
+        self._build_network, self._checkpoints = build_network, checkpoints
+        self._checkpoint_seconds = machine.checkpoint_seconds
+        coupled = config.optimizer == "amsgrad"
+        with strategy.scope(), building(0, _precision(config, machine)):
+            risk = Risk("pn", 0.5, loss=config.loss, reversal_rate=config.reversal_rate)
+            self._model = PUbNModel(build_network(), risk, config.weight_decay if coupled else 0)
+            if coupled:
+                self._model.compile(keras.optimizers.Adam(amsgrad=True, epsilon=1e-8))
+            else:
+                self._model.compile(keras.optimizers.AdamW(weight_decay=config.weight_decay))
+        self._network = self._model.network
+        self._fresh_optimizer = _values(self._model.optimizer.variables)
+        self._forward = traced(lambda features: tf.cast(self._network(features), "float32"))
+        self._run_steps = tf.function(self._steps, reduce_retracing=True)
+        self._step = self._model.train_step
+        if machine.xla and strategy.num_replicas_in_sync == 1:
+            self._step = tf.function(self._step, jit_compile=True)
+
+    def standalone(self, weights: Weights) -> keras.Model:
+        """A new float32 network, free of the strategy and the precision that trained it."""
+        with building(0):
+            network = self._build_network()
+        network.set_weights(weights)
+        return network
+
+    def logits(self, weights: Weights, rows: np.ndarray) -> np.ndarray:
+        self._network.set_weights(weights)
+        return self._logits(rows)
+
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        chunks = (tf.nest.map_structure(tf.constant, chunk) for chunk in self._store.chunks(rows))
+        return np.concatenate([self._forward(chunk).numpy().ravel() for chunk in chunks])
+
+    def train(self, lesson: Lesson, watch: Watcher) -> StepState:
+        """Run the lesson, or as much of it as its checkpoint has not."""
+        with self._checkpoints.claim(lesson.key):
+            state = self._checkpoints.load(lesson.key)
+            require_agreement(
+                self._strategy,
+                len(state.history),
+                "The workers see different checkpoints. To resume, all must reach the run folder.",
+            )
+            stop = min(lesson.stop_epoch or self._config.epochs, self._config.epochs)
+            if len(state.history) < stop:
+                self._restore(lesson, state)
+                self._run_epochs(lesson, state, stop, watch)
+            return state
+
+    def _restore(self, lesson: Lesson, state: StepState) -> None:
+        self._model._use(lesson.risk)
+        if not state.live:
+            with building(lesson.seed):
+                fresh = self._build_network()
+            if lesson.start:
+                fresh.set_weights(lesson.start)
+            state.live = _values(fresh.variables) + self._fresh_optimizer
+        for variable, value in zip(self._live_variables(), state.live, strict=True):
+            variable.assign(value)
+
+    def _live_variables(self) -> list[keras.Variable]:
+        return [*self._network.variables, *self._model.optimizer.variables]
+
+    def _run_epochs(self, lesson: Lesson, state: StepState, stop: int, watch: Watcher) -> None:
+        config, length = self._config, self._config.steps_per_epoch
+        steps = range(len(state.history) * length, stop * length)
+        batches = iter(self._batches(lesson, steps))
+        rates = lesson.learning_rate * schedule(config.schedule, config.epochs, length)
+        rows, groups = np.concatenate(lesson.validation), lesson.validation.names()
+        saved_at = time.monotonic()
+        for epoch in range(len(state.history), stop):
+            self._model.reset_metrics()
+            logs = self._run_steps(batches, tf.constant(rates[epoch], "float32"))
+            entry = {name: float(value) for name, value in logs.items()}
+            risk = losses.validation_risk(
+                tf.constant(self._logits(rows)), groups, lesson.risk, lesson.criterion
+            )
+            entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
+            if not all(map(math.isfinite, entry.values())):
+                raise TrainingFailed(
+                    f"The loss became NaN or infinite in epoch {epoch + 1}. The likeliest cause "
+                    f"is the learning rate ({lesson.learning_rate:g}): lower learning_rate and "
+                    "sigma_learning_rate. With your own network, check the features for NaN."
+                )
+            state.history.append(entry)
+            if (
+                not epoch
+                or lesson.keep_last
+                or entry["validation_risk"] < state.curve.validation_risk
+            ):
+                state.best_epoch, state.best = epoch, self._network.get_weights()
+            if epoch + 1 == stop or time.monotonic() - saved_at >= self._checkpoint_seconds:
+                state.live = _values(self._live_variables()) if epoch + 1 < config.epochs else []
+                self._checkpoints.save(lesson.key, state)
+                saved_at = time.monotonic()
+            watch(state.curve)
+
+    def _batches(self, lesson: Lesson, steps: range) -> tf.data.Dataset:
+        """Augmented ahead of the step, on another core."""
+
+        def augmented(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, Any]:
+            seed = tf.stack([tf.constant(lesson.seed, "int64"), step])
+            return augment(batch[0], config.augmentation, config.dropout, seed), batch[1]
+
+        config = self._config
+        batches = replayable(self._store, lesson.batches, lesson.sigma, lesson.seed, steps)
+        return batches.enumerate(steps.start).map(augmented).prefetch(4)
+
+    def _steps(self, batches: Any, rates: tf.Tensor) -> dict[str, tf.Tensor]:
+        """A whole epoch in one call, since a small step costs less than a call does."""
+        logs = {"loss": tf.constant(0.0), "reversed": tf.constant(0.0)}
+        for step in tf.range(tf.size(rates, "int64")):
+            features, targets = next(batches)
+            self._model.optimizer.learning_rate = rates[step]
+            results = self._strategy.run(self._replica_step, (features, targets))
+            local = self._strategy.experimental_local_results(results)[0]
+            logs = {name: tf.reshape(local[name], []) for name in logs}
+        return logs
+
+    def _replica_step(self, features: Any, targets: Any) -> dict[str, tf.Tensor]:
+        context = tf.distribute.get_replica_context()
+        batch = (features, targets)
+        if (count := context.num_replicas_in_sync) > 1:
+            batch = tf.nest.map_structure(
+                lambda x: x[context.replica_id_in_sync_group :: count], batch
+            )
+        return self._step(batch)
+
+
+def schedule(name: str, epochs: int, steps_per_epoch: int) -> np.ndarray:
+    """The factor on the learning rate at each [epoch, step]."""
+    done = np.arange(epochs * steps_per_epoch).reshape(epochs, -1) / (epochs * steps_per_epoch)
+    if name == "cosine":
+        return np.minimum(0.01 + done / 0.05, (1 + np.cos(np.pi * done)) / 2)
+    if name == "steps":
+        return 0.1 ** np.digitize(done, [0.4, 0.6])
+    return np.ones_like(done)
+
+
+def _precision(config: Training, machine: Machine) -> str:
+    if machine.precision != "auto":
+        return machine.precision
+    faster = config.network == "compact" and config.width >= 32 and cpu_has_bfloat16()
+    return "mixed_bfloat16" if faster and not tf.config.list_logical_devices("GPU") else "float32"
+
+
+def _values(variables: list[keras.Variable]) -> Weights:
+    return [variable.numpy() for variable in variables]

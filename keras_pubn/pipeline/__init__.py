@@ -1,0 +1,1 @@
+"""From a `Task` to an `Outcome`. Nothing here writes a run's files."""

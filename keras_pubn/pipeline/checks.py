@@ -1,0 +1,113 @@
+"""Findings that catch a wrong run, each from plain values."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from scipy import stats
+
+from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.metrics import Interval
+from keras_pubn.estimates.priors import Share
+from keras_pubn.findings import Finding, warning
+from keras_pubn.methods import METHODS
+from keras_pubn.roles import Groups
+
+_FEW_POSITIVES = 100
+# A given share is questioned only when it lies this far outside the estimate's interval.
+_SLACK = 0.03
+
+
+def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> None:
+    if counts["negative"]:
+        if method == "pu_pn" and rho == 0:
+            raise PUbNError(
+                "pu_pn needs rho above 0. Give it, or leave it out to have it estimated."
+            )
+    elif METHODS[method].needs_negatives:
+        raise PUbNError(f"{method} needs labeled negatives, and there are none. Use pubn or nnpu.")
+    elif rho:
+        raise PUbNError(f"rho is {rho}, but no rows are labeled negative. Leave rho out.")
+
+
+def check_prior(prior: Share, estimated: Share | None, least: float) -> Iterator[Finding]:
+    """`least` is the share of the population that is labeled positive."""
+    if prior.source == "estimated":
+        if prior.upper_bound_only:
+            yield warning(
+                "prior_upper_bound",
+                "The classes overlap, so the data bounds the share of positives only from above: "
+                f"it is at most about {prior.high:.2f} and may be lower. The interval is "
+                "widened for that. If you know the share, pass --prior.",
+            )
+        return
+    mend = "Check --prior, which is the share in the whole population, or leave it out."
+    if prior.value < least:
+        message = f"The prior is {prior.value:g}, but {least:.3f} of the rows are labeled positive."
+        yield warning("prior_contradicted", f"{message} {mend}")
+    elif estimated and not 0.75 * estimated.low <= prior.value <= estimated.high + _SLACK:
+        yield warning(
+            "prior_contradicted",
+            f"The prior is {prior.value:g}, but the data puts the share of positives at "
+            f"{estimated.value:.2f} ({estimated.low:.2f} to {estimated.high:.2f}). {mend}",
+        )
+
+
+def check_rho(prior: Share, rho: Share, estimated: Share | None) -> Iterator[Finding]:
+    most = min(1 - prior.value, estimated.high + _SLACK if estimated else 1)
+    if rho.source == "given" and rho.value > most + 1e-9:
+        yield warning(
+            "rho_too_high",
+            f"rho is {rho.value:g}, but at most about {most:.2f} of the population looks like the "
+            "labeled negatives. Lower --rho or leave it out: too low is safe, too high is not.",
+        )
+
+
+def check_negatives(scores: Groups) -> Iterator[Finding]:
+    """`scores` come, out of fold, from a classifier of P against bN."""
+    pairs = len(scores.positive) * len(scores.negative)
+    auc = stats.mannwhitneyu(scores.positive, scores.negative).statistic / pairs
+    if auc < 0.7:
+        yield warning(
+            "negatives_like_positives",
+            f"The labeled negatives look like the positives (AUC {auc:.2f}, where 0.5 is chance). "
+            "Check the labels, and that the features say something about them.",
+        )
+
+
+def check_scores(flags: Groups, prior: Share, estimated: dict[str, Interval]) -> Iterator[Finding]:
+    """`flags` are the predictions on the holdout rows."""
+    count = len(flags.positive)
+    if count < _FEW_POSITIVES:
+        recall = estimated["recall"]
+        yield warning(
+            "few_positives",
+            f"Only {count} positives stand behind the estimates, so they are rough: recall may be "
+            f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. More labels narrow them.",
+        )
+    recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
+    noise = np.sqrt(
+        prior.value**2 * (recall * (1 - recall) + 1 / count) / count + 0.25 / len(flags.unlabeled)
+    )
+    if prior.low * recall - flagged > 3 * noise:
+        yield warning(
+            "prior_contradicted",
+            f"The model finds {recall:.0%} of the positives in {flagged:.0%} of the population, "
+            f"which a prior of {prior.value:g} does not allow. Lower --prior or leave it out.",
+        )
+    if estimated["auc"]["low"] <= 0.5:
+        yield warning(
+            "no_signal",
+            "The model ranks held-out positives no better than chance would. The features may "
+            "say nothing about the label, or there are too few positives.",
+        )
+
+
+def check_predictions(flags: np.ndarray, prior: float, threshold: float) -> Iterator[Finding]:
+    if flags.all() or not flags.any():
+        yield warning(
+            "one_class",
+            f"The model calls every unlabeled row {'positive' if flags.any() else 'negative'}. "
+            f"Likely causes: a wrong prior ({prior:.3g}), features too weak for any row to cross "
+            f"the threshold ({threshold:.3g}), or a learning rate that is too high or too low. "
+            "The ranking may still serve: see the AUC, and try --threshold f1.",
+        )

@@ -1,0 +1,134 @@
+"""The settings that a config leaves open, by recipe and by kind of input."""
+
+import math
+from typing import Any
+
+from keras_pubn.config import Config, Training
+from keras_pubn.data.splits import Fold
+from keras_pubn.data.store import FeatureStore, Layout
+from keras_pubn.data.task import Task
+from keras_pubn.errors import PUbNError
+from keras_pubn.pipeline.probe import Probe
+
+# With this many positives, one holdout measures well enough and an ensemble adds little.
+_MANY_POSITIVES = 5000
+
+
+# For tables in which a few columns say it all. A short trial decides between this and the default.
+_SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
+_LONG_TEXT_TERMS = 128
+_PHOTOS: dict[str, Any] = {
+    "network": "compact",
+    "width": 32,
+    "refine_rounds": 2,
+    "refine_share": 0.8,
+    "learning_rate": 0.006,
+    "sigma_learning_rate": 0.006,
+}
+_DRAWINGS: dict[str, Any] = {
+    "network": "shallow",
+    "width": 16,
+    "refine_rounds": 4,
+    "refine_share": 0.9,
+    "learning_rate": 0.005,
+    "sigma_learning_rate": 0.005,
+}
+
+
+def fold_count(task: Task, config: Config) -> int:
+    if config.folds:
+        return config.folds
+    if task.fixed_fold or config.recipe == "paper" or task.counts["positive"] >= _MANY_POSITIVES:
+        return 1
+    return 3 if task.schema.kind == "images" and not config.encoder else 5
+
+
+def resolve(config: Config, store: FeatureStore, folds: list[Fold]) -> Config:
+    """`config` with every setting that it leaves open filled in."""
+    config, layout = config.replace(folds=len(folds)), store.layout
+    unlabeled = len(folds[0].train.unlabeled)
+    if config.recipe == "paper":
+        config = config.with_defaults(**_paper_recipe(config, layout, unlabeled))
+        return _with_augmentation(config, store, folds[0])
+    if "pixels" in dict(layout):
+        config = config.with_defaults(augmentation="auto")
+    config = _with_augmentation(config, store, folds[0])
+    return config.with_defaults(**_default_recipe(config, layout, unlabeled, len(folds)))
+
+
+def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[str, Any]:
+    """The settings that a short trial should try against the resolved ones, if any."""
+    open_settings = Training.model_fields.keys() - given.given().keys()
+    plain = [name for name, _ in layout] == ["vector"] and not given.encoder
+    if plain and resolved.network == "mlp" and "sparsity" in open_settings:
+        return {key: value for key, value in _SPARSE.items() if key in open_settings}
+    return {}
+
+
+def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Config:
+    fitting = ("auto", "photo", "warp") if "pixels" in dict(store.layout) else ("dropout",)
+    if config.augmentation not in ("none", *fitting):
+        raise PUbNError(
+            f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}."
+        )
+    if config.augmentation != "auto":
+        return config
+    mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
+    return config.replace(augmentation="photo" if mirrors else "warp")
+
+
+def _paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, Any]:
+    shape = dict(layout).get("pixels", [None])[0]
+    settings: dict[str, Any] = {
+        "network": "paper_mlp",
+        "epochs": 50,
+        "positive_batch": 10,
+        "negative_batch": 10,
+        "unlabeled_batch": 120,
+        "optimizer": "amsgrad",
+        "schedule": "constant",
+        "weight_decay": 1e-4,
+        "learning_rate": 1e-3,
+        "sigma_learning_rate": 1e-3,
+        "calibrate": False,
+        "baselines": False,
+    }
+    if shape and shape[2] == 3:
+        settings |= {"network": "paper_resnet18", "epochs": 200, "schedule": "steps"}
+        # Skipping rows would change the statistics of batch normalisation.
+        settings |= {"unlabeled_batch": 100, "skip_zero_weights": False}
+    elif shape and shape[0] >= 16:
+        settings |= {"network": "paper_convnet", "epochs": 100}
+    batch = config.with_defaults(**settings).unlabeled_batch
+    return {
+        **settings,
+        "steps_per_epoch": math.ceil(unlabeled / batch),
+        **config.paper.get(config.method, {}),
+    }
+
+
+def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) -> dict[str, Any]:
+    """`config.augmentation` must be settled, since photos get a deeper network than drawings."""
+    features = dict(layout)
+    settings: dict[str, Any]
+    if "pixels" in features:
+        settings = _PHOTOS if config.augmentation == "photo" else _DRAWINGS
+        settings = settings | {"warm_start": True, "unlabeled_batch": 96, "epochs": 10}
+        passes, least, most = 16, 200, 1400 if folds == 1 else 800
+    elif "terms" in features:
+        settings = {"augmentation": "dropout", "dropout": 0.5}
+        # Long texts hold many words that no labeled row has, which only self-training picks up.
+        if features["terms"][0][0] >= _LONG_TEXT_TERMS:
+            settings |= {"refine_rounds": 3, "refine_share": 0.9}
+        passes, least, most = 20, 300, 3000
+    elif config.encoder:
+        settings = {"augmentation": "dropout", "dropout": 0.6}
+        settings |= {"refine_rounds": 2, "refine_share": 0.9}
+        passes, least, most = 15, 300, 4000
+    else:
+        settings = {"augmentation": "dropout", "dropout": 0.3}
+        passes, least, most = 15, 300, 4000
+    chosen = config.with_defaults(**settings)
+    steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)
+    epochs = settings.get("epochs", Config.model_fields["epochs"].default)
+    return {**settings, "steps_per_epoch": math.ceil(steps / epochs)}

@@ -1,0 +1,32 @@
+"""What a run found out, as `result.json` holds it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from keras_pubn import findings
+from keras_pubn.estimates.metrics import Interval
+from keras_pubn.estimates.priors import Share
+
+
+@dataclass(frozen=True)
+class Result:
+    method: str
+    recipe: str
+    sampling: str
+    counts: dict[str, int]
+    prior: Share
+    rho: Share
+    eta: list[float]
+    refined: bool | None
+    threshold: float
+    flagged: int
+    validation_risk: float
+    estimated: dict[str, Interval]  # for the whole population
+    estimated_blank: dict[str, Interval]
+    baselines: dict[str, Any]
+    findings: findings.Findings
+
+    def as_json(self) -> dict[str, Any]:
+        values = asdict(self)
+        del values["findings"]
+        return values | findings.as_json(self.findings)

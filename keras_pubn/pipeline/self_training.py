@@ -1,0 +1,54 @@
+"""Further rounds of training on the confident ends of the ranking."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from keras_pubn.estimates.metrics import error_difference
+from keras_pubn.learners.base import Job, Learner
+from keras_pubn.pipeline.steps import Course, Member, run_jobs, validation_scores
+from keras_pubn.progress import Progress
+from keras_pubn.roles import Groups
+from keras_pubn.runtime import derive_seed
+
+
+def self_train(
+    course: Course, learner: Learner, members: list[Member], progress: Progress
+) -> list[Member]:
+    """The members after all rounds, or with their old voters if validation objects."""
+    rounds, students = course.settings.refine_rounds, members
+    if not rounds:
+        return members
+    for done in range(rounds):
+        jobs = [_round(course, student, done) for student in students]
+        fitted = run_jobs(learner, jobs, f"Self-training {done + 1}/{rounds}", progress)
+        students = [
+            replace(student, steps={**student.steps, job.name: predictor}, voters=(predictor,))
+            for student, job, predictor in zip(students, jobs, fitted, strict=True)
+        ]
+    new, old = (validation_scores(some).map(lambda s: s > 0) for some in (students, members))
+    keep = error_difference(new, old, course.prior)["low"] <= 0
+    return [
+        replace(student, refined=keep, voters=student.voters if keep else member.voters)
+        for student, member in zip(students, members, strict=True)
+    ]
+
+
+def _round(course: Course, member: Member, done: int) -> Job:
+    rows, share = member.fold.train, 1 - (1 - course.settings.refine_share) / 2**done
+    ranked = rows.unlabeled[np.argsort(-member.logits(rows.unlabeled), kind="stable")]
+    top = ranked[: int(share * course.prior * len(ranked))]
+    bottom = ranked[::-1][: max(1, int(share * (1 - course.prior) * len(ranked)))]
+    # Real labels overrule the model's, and count twice.
+    positive = np.concatenate([np.setdiff1d(top, rows.negative), rows.positive, rows.positive])
+    negative = np.concatenate([np.setdiff1d(bottom, rows.positive), rows.negative, rows.negative])
+    return Job(
+        f"refine_{done + 1}",
+        member.number,
+        derive_seed(course.seed, member.number, 10 + done),
+        course.risk("pn", course.prior),
+        Groups(positive, negative, rows.unlabeled[:0]),
+        member.fold.validation,
+        previous=member.last_step,
+        start=member.voters[0],
+    )

@@ -1,0 +1,47 @@
+"""How stages report what they are doing. This one shows nothing; `console` shows it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from keras_pubn.findings import Findings
+
+Rows = TypeVar("Rows", bound=Sized)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The figures of each epoch so far, and which epoch is kept."""
+
+    epochs: tuple[dict[str, float], ...] = ()
+    best: int = 0
+
+    @property
+    def validation_risk(self) -> float:
+        return self.epochs[self.best]["validation_risk"]
+
+
+Watcher = Callable[[Curve], None]
+
+
+class Progress:
+    def say(self, line: str) -> None:
+        """A line of text."""
+
+    def show(self, findings: Findings) -> None:
+        """Those findings that have not been shown yet."""
+
+    def fleeting(self) -> "Progress":
+        """For trials: bars vanish when full, and steps are not logged."""
+        return self
+
+    def rows(self, batches: Iterable[Rows], title: str, total: int | None = None) -> Iterator[Rows]:
+        yield from batches
+
+    @contextmanager
+    def step(
+        self, title: str, name: str, members: int, epochs: int
+    ) -> Iterator[Callable[[int], Watcher]]:
+        """One bar for a step. Yields a function from a member's number to its watcher."""
+        yield lambda member: lambda curve: None

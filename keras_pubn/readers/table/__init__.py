@@ -1,0 +1,1 @@
+"""Tables in every format, from their cells to a model's inputs."""

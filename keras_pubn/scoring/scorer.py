@@ -1,0 +1,102 @@
+"""The finished model: raw input in, a probability and a prediction out."""
+
+import json
+import zipfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy.special import logit
+
+import keras_pubn.features.kinds  # registers the classes that a saved model names
+import keras_pubn.learners.neural.layers  # noqa: F401
+from keras_pubn.data.store import Features
+from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.calibration import Calibration
+from keras_pubn.features.base import Preprocessor, Tensors, traced
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class Scorer(keras.Model):
+    """The mean over members of each member's lowest logit, calibrated.
+
+    `networks` holds `voters` networks for each member in turn. `sigma_networks` do not vote.
+    """
+
+    def __init__(
+        self,
+        preprocessor: Preprocessor,
+        networks: list[keras.Model],
+        voters: int,
+        sigma_networks: list[keras.Model],
+        calibration: Calibration,
+    ) -> None:
+        super().__init__(name="scorer", dtype="float32")
+        self.preprocessor = preprocessor
+        self.networks, self.voters, self.sigma_networks = networks, voters, sigma_networks
+        self.calibration = calibration
+        self.built = True
+
+    def _raw_logits(self, features: Tensors) -> tf.Tensor:
+        logits = tf.stack([tf.reshape(network(features), [-1]) for network in self.networks], 1)
+        by_member = tf.reshape(logits, [-1, len(self.networks) // self.voters, self.voters])
+        return tf.reduce_mean(tf.reduce_min(by_member, axis=2), axis=1)
+
+    def call(self, inputs: Tensors) -> Tensors:
+        raw = self._raw_logits(self.preprocessor.served(inputs))
+        logits = self.calibration.slope * raw + self.calibration.shift
+        flagged = logits >= float(logit(self.calibration.threshold))
+        return {"probability": tf.sigmoid(logits), "prediction": tf.cast(flagged, "int64")}
+
+    def raw_logits(self, features: Features) -> np.ndarray:
+        graph: Callable[..., Any] = self.__dict__.setdefault("_function", traced(self._raw_logits))
+        logits = graph(tf.nest.map_structure(tf.constant, features)).numpy()
+        if np.isnan(logits).any():
+            raise PUbNError(
+                "The network returned NaN. If it is your own, fill the gaps in its input."
+            )
+        return logits
+
+    def get_config(self) -> dict[str, Any]:
+        layers = {
+            name: getattr(self, name) for name in ("preprocessor", "networks", "sigma_networks")
+        }
+        saved = keras.saving.serialize_keras_object(layers)
+        return {**saved, "voters": self.voters, "calibration": asdict(self.calibration)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        loaded = {
+            name: keras.saving.deserialize_keras_object(value) for name, value in config.items()
+        }
+        return cls(**{**loaded, "calibration": Calibration(**config["calibration"])})
+
+
+def load_scorer(path: Path) -> Scorer:
+    """Load in Keras's safe mode, which refuses stored code."""
+    if not zipfile.is_zipfile(path):
+        state = "is cut short or damaged" if Path(path).exists() else "is missing"
+        raise PUbNError(f"{path} {state}. Copy the run again, or retrain.")
+    try:
+        scorer = keras.saving.load_model(path, compile=False, safe_mode=True)
+    except PUbNError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        zipfile.BadZipFile,
+        json.JSONDecodeError,
+    ) as error:
+        reason = str(error).strip().splitlines()[-1][-300:]
+        raise PUbNError(
+            f"{path} cannot be loaded ({reason}). Copy the run again, or retrain."
+        ) from error
+    if not isinstance(scorer, Scorer):
+        raise PUbNError(f"{path} is not a model that `pubn train` wrote.")
+    return scorer

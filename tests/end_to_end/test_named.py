@@ -1,0 +1,116 @@
+"""Named data sets, the paper's protocol and its networks."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+from samples import result_of, scores_of
+
+from keras_pubn.config import make_config
+from keras_pubn.readers.paper_sampling import draw_task
+from keras_pubn.scoring.scorer import load_scorer
+
+TOY = {
+    "dataset": "toy",
+    "positive_classes": ["0"],
+    "negative_weights": {"1": 3, "2": 1},
+    "positive_count": 40,
+    "negative_count": 40,
+    "unlabeled_count": 100,
+    "prior": 0.25,
+    "rho": 0.3,
+}
+
+
+def pictures(shape, count=900):
+    classes = np.arange(count) % 4
+    noise = np.random.default_rng(0).integers(0, 60, (count, *shape))
+    return (noise + 60 * classes.reshape(-1, *[1] * len(shape))).astype("uint8"), classes
+
+
+def flags(**settings):
+    return [
+        "--data-dir",
+        ".",
+        "--set",
+        *(f"{k}={json.dumps(v)}" for k, v in (TOY | settings).items()),
+    ]
+
+
+def test_draws_are_biased_as_asked_and_keep_to_their_side_of_the_cut(tmp_path):
+    x, y = pictures((8, 8), 6000)
+    np.savez(tmp_path / "toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    task, test = draw_task(make_config(TOY | {"data_dir": str(tmp_path), "negative_count": 400}), 0)
+    classes = np.concatenate([b.inputs["pixels"][:, 0, 0, 0] // 60 for b in task.source(None)])
+    fold = task.fixed_fold
+    assert set(classes[fold.train.positive]) == {0}
+    assert np.bincount(classes[fold.train.negative], minlength=4) / 400 == pytest.approx(
+        [0, 0.75, 0.25, 0], abs=0.07
+    )
+    assert [len(rows) for rows in fold.validation] == [8, 80, 20]
+    parts = [part.rows() for part in (fold.train, fold.validation, fold.holdout)]
+    assert len(np.unique(np.concatenate(parts))) == sum(map(len, parts))
+    assert test.is_positive.tolist() == [True, False, False, False] * 2
+
+
+def test_tfds_loads_a_local_data_set(tmp_path):
+    x, y = pictures((8, 8, 1))
+    rows = tf.data.Dataset.from_tensor_slices({"image": x, "label": y})
+    features = {
+        "image": tfds.features.Image(shape=(8, 8, 1)),
+        "label": tfds.features.ClassLabel(names=list("abcd")),
+    }
+    tfds.dataset_builders.store_as_tfds_dataset(
+        "toy",
+        "1.0.0",
+        tfds.features.FeaturesDict(features),
+        {"train": rows.take(900), "test": rows.take(40)},
+        data_dir=tmp_path,
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+    named = {"data_dir": str(tmp_path), "positive_classes": ["a"], "negative_weights": {"b": 1}}
+    task, test = draw_task(make_config(TOY | named), 0)
+    assert all(b.inputs["pixels"].max() < 60 for b in task.source(task.groups.positive))
+    assert test.is_positive.sum() == 10
+
+
+@pytest.mark.parametrize(
+    ("preset", "fetch"),
+    [
+        ("mnist_135", "tensorflow_datasets.load"),
+        ("news_sci", "sklearn.datasets.fetch_20newsgroups"),
+    ],
+)
+def test_a_failed_download_points_to_data_dir(pubn, monkeypatch, preset, fetch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(fetch, offline)
+    error = pubn("train", "--config", preset, "--data-dir", ".", status=2).err
+    assert "no route" in error and "--data-dir DIR" in error
+
+
+@pytest.mark.parametrize(
+    ("shape", "parameters"), [((28, 28), 7_871), ((8, 8, 3), 11_166_529), ((5,), 93_901)]
+)
+def test_the_papers_networks_train(pubn, shape, parameters):
+    x, y = pictures(shape)
+    np.savez("toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    settings = flags(epochs=1, steps_per_epoch=2, unlabeled_batch=10)
+    pubn("train", "--recipe", "paper", "--method", "nnpnu", "--out", "run", *settings)
+    network = load_scorer("run/model.keras").networks[0]
+    assert network(
+        {k: np.zeros((1, *v.shape[1:]), v.dtype) for k, v in network.input.items()}
+    ).shape == (1, 1)
+    assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == parameters
+
+
+def test_test_labels_cannot_change_the_model(pubn):
+    x, y = pictures((5,))
+    for run, labels in (("true", y), ("false", (y + 1) % 4)):
+        np.savez("toy.npz", x_train=x, y_train=y, x_test=x, y_test=labels)
+        pubn("train", "--out", run, *flags(epochs=3, steps_per_epoch=30))
+    assert scores_of("true").equals(scores_of("false"))
+    assert result_of("true")["test"]["error"] < 0.1 < result_of("false")["test"]["error"]

@@ -1,0 +1,215 @@
+"""`predict`, `evaluate` and `export`, for every kind of input."""
+
+import base64
+import io
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageOps
+from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, scores_of, write_photos
+
+from keras_pubn.data.schema import Batch
+from keras_pubn.methods import METHODS
+from keras_pubn.scoring.scorer import load_scorer
+
+INPUT_NAMES = {"Spend (€)": "Spend____", "2nd score": "arg_2nd_score", "class": "arg_class"}
+SAVED = Path(__file__).parents[1] / "data" / "saved_run_1"
+
+
+def assert_served_alike(pubn, *cases):
+    """Each case is a run, an input for `predict`, and the same rows as a request's instances."""
+    requests, expected = [], []
+    for run, path, instances in cases:
+        pubn("predict", run, path, "--out", "predicted.csv")
+        expected.append(scores_of("predicted.csv"))
+        folder = Path(pubn("export", run, "--out", "serving").out.split()[-1])
+        example = json.loads((folder / "example_request.json").read_text())["instances"]
+        requests.append([str(folder), instances + example])
+    command = [sys.executable, Path(__file__).with_name("serve.py")]
+    served = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
+    assert served.returncode == 0, served.stderr[-2000:]
+    for answer, scores in zip(json.loads(served.stdout), expected, strict=True):
+        np.testing.assert_allclose(answer["probability"][:-1], scores.probability, atol=1e-4)
+        assert answer["prediction"][:-1] == scores.prediction.tolist()
+        assert 0 < scores.prediction.mean() < 1
+
+
+def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
+    new = leads(40, seed=5).drop(columns=["id", "status", "truth"])
+    new.loc[0] = [np.nan, np.nan, "Atlantis", "", ""]
+    new.loc[1] = [1e30, -1e9, " OSLO ", "True", "1900-01-01 13:05"]
+    new.to_csv("new.csv", index=False)
+    named = new.rename(columns=INPUT_NAMES)
+    assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
+
+
+def test_every_method_trains_and_is_served(pubn):
+    x, y, truth = pooled()
+    np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
+    np.savez("test.npz", x=x, y=truth)
+    for method in METHODS:
+        pubn("train", "data.npz", "--method", method, "--out", method, *KNOWN_SHARES)
+        error = json.loads(pubn("evaluate", method, "test.npz").out)["error"]
+        # PN takes the negatives that nobody labeled for positives.
+        assert (error > 0.07) == (method == "pn")
+    instances = [{"x": row} for row in x.tolist()]
+    # The saved model has three forms: one network, one beside σ̂, and two that vote.
+    forms = ("nnpu", "pubn", "pu_pn")
+    assert_served_alike(pubn, *((method, "test.npz", instances) for method in forms))
+
+
+def test_text_files_train_and_are_served(pubn):
+    texts, y, truth = messages()
+    for number, (text, label) in enumerate(zip(texts, y, strict=True)):
+        folder = Path("mail", ["negative", "positive", "unlabeled"][label])
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(text, encoding="utf-8")
+    pubn("train", "mail", "--sampling", "pooled", "--out", "run", *QUICK)
+    scores = scores_of("run")
+    assert (
+        scores.prediction != truth[[int(Path(name).stem) for name in scores.index]]
+    ).mean() < 0.05
+    new = pd.DataFrame(
+        {
+            "id": range(5),
+            "text": ["退款 DÉJÀ\r\nfee", "train\u2028gare\n列车", "", "🙂", "card " * 9000],
+        }
+    )
+    new.to_csv("new.csv", index=False)
+    assert_served_alike(pubn, ("run", "new.csv", new[["text"]].to_dict("records")))
+
+
+@pytest.mark.slow
+def test_images_train_and_are_served_upright(pubn):
+    write_photos(Path("photos"))
+    pubn("train", "photos", "--sampling", "pooled", "--out", "run", *QUICK, "refine_rounds=1")
+    scores = scores_of("run")
+    assert (scores.prediction != scores.index.str.contains("-1.", regex=False)).mean() < 0.1
+    assert "data:image/png" in Path("run/report.html").read_text()
+    paths = sorted(Path("photos/unlabeled").iterdir())
+    instances = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
+    assert_served_alike(pubn, ("run", "photos/unlabeled", instances))
+
+    preprocessor, picture = (
+        load_scorer("run/model.keras").preprocessor,
+        Image.open(paths[0]).convert("RGB"),
+    )
+
+    def pixels(image, kind, **options):
+        image.save(encoded := io.BytesIO(), kind, **options)
+        inputs = {"image_bytes": np.array([encoded.getvalue()], object)}
+        return preprocessor.features(Batch(np.array(["a"]), inputs))["pixels"].astype(int), encoded
+
+    for orientation in range(1, 9):
+        for kind in ("JPEG", "PNG", "WEBP"):
+            (exif := Image.Exif())[0x0112] = orientation
+            turned, encoded = pixels(picture, kind, exif=exif)
+            upright, _ = pixels(ImageOps.exif_transpose(Image.open(encoded)), "PNG")
+            assert np.abs(turned - upright).mean() < 2
+
+    for content in (b"not an image", next(Path("photos").rglob("*.png")).read_bytes()[:70]):
+        Path("photos/unlabeled/broken.png").write_bytes(content)
+        assert (
+            "broken.png is corrupt"
+            in pubn("predict", "run", "photos", "--out", "no.csv", status=2).err
+        )
+    assert not list(Path().glob("*no.csv"))
+
+
+def test_predict_matches_columns_by_name(pubn, table_run):
+    run, table = table_run / "run", leads(1500)
+    table[table.columns[::-1]].rename(columns=str.upper).to_csv(
+        "new.csv", index=False, sep=";", decimal=","
+    )
+    pubn("predict", run, "new.csv")
+    predicted, ranked = scores_of("scores.csv"), scores_of(run)
+    assert predicted.index.tolist() == table.id.tolist()
+    np.testing.assert_allclose(predicted.probability[ranked.index], ranked.probability, atol=1e-5)
+    table.drop(columns="city").to_csv("new.csv", index=False)
+    assert "lacks the column(s) 'city'" in pubn("predict", run, "new.csv", status=2).err
+    assert scores_of("scores.csv").equals(predicted)
+
+
+def test_a_threshold_travels_into_the_export(pubn):
+    shutil.copytree(SAVED / "run", "run")
+    new = pd.read_csv(SAVED / "new.csv", keep_default_na=False, na_values={"2nd score": ""})
+    named = new.rename(columns=INPUT_NAMES)
+    assert_served_alike(pubn, ("run", SAVED / "new.csv", named.to_dict("records")))
+    scores = scores_of("predicted.csv")
+    assert ((scores.probability >= 0.8) == scores.prediction).all()
+    assert scores.probability.between(0.5, 0.8).any()
+    assert "already exists" in pubn("export", "run", "--out", "serving/1", status=2).err
+
+
+def test_a_run_of_format_1_still_opens(pubn):
+    pubn("predict", SAVED / "run", SAVED / "new.csv")
+    pd.testing.assert_frame_equal(
+        scores_of("scores.csv"), scores_of(SAVED / "expected.csv"), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("module", ["os", "keras.layers"])
+def test_loading_runs_no_code(pubn, module):
+    shutil.copytree(SAVED / "run", "run")
+    code = keras.layers.Lambda(lambda x: open("ran", "w") and x)  # noqa: SIM115
+    call = {"module": "os", "class_name": "system", "config": {"command": "touch ran"}}
+    with (
+        zipfile.ZipFile(SAVED / "run/model.keras") as old,
+        zipfile.ZipFile("run/model.keras", "w") as new,
+    ):
+        config = json.loads(old.read("config.json"))
+        config["config"]["networks"] = [
+            call if module == "os" else keras.saving.serialize_keras_object(code)
+        ]
+        for name in old.namelist():
+            new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
+    assert "cannot be loaded" in pubn("predict", "run", SAVED / "new.csv", status=2).err
+    assert not Path("ran").exists()
+
+
+@pytest.mark.encoders
+def test_encoders_train_cache_and_export(pubn, monkeypatch):
+    monkeypatch.setenv("PUBN_CACHE_DIR", "cache")
+    write_photos(Path("photos"), 120)
+    pubn(
+        "train",
+        "photos",
+        "--encoder",
+        "dinov2-small",
+        "--sampling",
+        "pooled",
+        "--out",
+        "a",
+        *QUICK,
+        "image_size=28",
+    )
+    paths = sorted(Path("photos/unlabeled").iterdir())
+    images = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
+    texts, y, _ = messages(200)
+    table = pd.DataFrame({"text": texts, "label": np.array(["no", "yes", ""])[y]})
+    table.to_csv("mail.csv", index=False)
+    pubn(
+        "train",
+        "mail.csv",
+        "--label",
+        "label",
+        "--encoder",
+        "all-MiniLM-L6-v2",
+        "--out",
+        "b",
+        *QUICK,
+    )
+    assert len(list(Path("cache").iterdir())) == 2
+    assert_served_alike(
+        pubn,
+        ("a", "photos/unlabeled", images),
+        ("b", "mail.csv", table[["text"]].to_dict("records")),
+    )

@@ -1,0 +1,178 @@
+"""`pubn train` and the run folder."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import QUICK, codes_of, leads, pooled, result_of, scores_of
+
+from keras_pubn.config import make_config, presets, read_config
+from keras_pubn.data.splits import make_folds
+from keras_pubn.methods import METHODS
+
+TABLE = ["leads.csv", "--label", "status", "--id", "id", "--ignore", "truth"]
+
+
+def test_with_no_arguments_it_learns_digits(pubn):
+    finished = pubn("train")
+    assert result_of("runs/digits")["test"]["error"] < 0.1
+    assert "250 positive, 120 negative, 900 unlabeled" in finished.out
+    assert finished.out.count("validation risk") >= 2
+    assert list(Path("runs/digits/logs").rglob("events.*"))
+
+
+def test_the_run_ranks_the_blank_rows_and_knows_its_quality(table_run):
+    result, scores = result_of(table_run / "run"), scores_of(table_run / "run")
+    table = leads(1500).set_index("id")
+    assert sorted(scores.index) == list(table.index[table.status == ""])
+    assert scores.probability.is_monotonic_decreasing
+    truth = table.truth[scores.index]
+    assert (scores.prediction != truth).mean() < 0.07
+    assert scores.probability.mean() == pytest.approx(truth.mean(), abs=0.04)
+    assert result["prior"]["low"] < table.truth.mean() < result["prior"]["high"]
+    assert result["rho"]["value"] == pytest.approx(0.3, abs=0.05)
+    recall = result["estimated_blank"]["recall"]
+    assert recall["low"] - 0.02 < scores.prediction[truth == 1].mean() < recall["high"] + 0.02
+    assert not result["warnings"]
+
+
+def test_the_saved_config_repeats_the_run_and_a_seed_changes_it(pubn, table_run):
+    pubn("train", "--config", table_run / "run/config.json", "--out", "same")
+    pubn("train", "--config", table_run / "run/config.json", "--out", "other", "--seed", 1)
+    assert scores_of("same").equals(scores_of(table_run / "run"))
+    assert not scores_of("other").equals(scores_of("same"))
+
+
+def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(2000, 60))
+    y = np.where((x[:, 0] > 0.5) & (generator.random(2000) < 0.3), "yes", "")
+    np.savez("data.npz", x=x, y=y)
+    pubn("train", "data.npz", "--out", "run", "--set", "folds=2")
+    assert json.loads(Path("run/config.json").read_text())["sparsity"] > 0
+    scores = scores_of("run")
+    assert (scores.prediction != (x[scores.index.astype(int) - 1, 0] > 0.5)).mean() < 0.08
+
+
+def test_a_run_is_never_overwritten(pubn, table_run):
+    assert "already exists" in pubn("train", "--out", table_run / "run", status=2).err
+
+
+def test_separate_files_are_separate_samples(pubn):
+    table, population = leads(900).drop(columns="truth"), leads(900, seed=1)
+    for role in ("positive", "negative"):
+        table[table.status == role].drop(columns="status").to_csv(f"{role}.csv", index=False)
+    population.drop(columns=["status", "truth"]).to_parquet("u.parquet")
+    files = ["--positives", "positive.csv", "--negatives", "negative.csv"]
+    pubn("train", *files, "--unlabeled-data", "u.parquet", "--id", "id", "--out", "run", *QUICK)
+    result = result_of("run")
+    assert result["sampling"] == "separate"
+    assert result["prior"]["value"] == pytest.approx(population.truth.mean(), abs=0.05)
+
+
+def test_sorted_rows_with_more_positives_than_blanks_work(pubn):
+    table = leads(900).sort_values("truth")
+    table["status"] = np.where((table.truth == 1) & (table.index % 5 > 0), "yes", "")
+    table = table[(table.truth == 1) | (table.index % 8 == 0)]
+    table.to_csv("leads.csv", index=False)
+    pubn("train", *TABLE, "--out", "run", *QUICK)
+    scores = scores_of("run")
+    assert result_of("run")["counts"]["positive"] > len(scores)
+    assert (scores.prediction != table.set_index("id").truth[scores.index]).mean() < 0.2
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        (["--prior", 0.65], "prior_contradicted"),
+        (["--prior", 0.15], "prior_contradicted"),
+        (["--prior", 0.3, "--rho", 0.65], "rho_too_high"),
+    ],
+)
+def test_wrong_shares_are_warned_of_everywhere(pubn, flags, code):
+    leads().to_csv("leads.csv", index=False)
+    finished = pubn("train", *TABLE, "--out", "run", *flags, *QUICK)
+    message = next(w["message"] for w in result_of("run")["warnings"] if w["code"] == code)
+    assert message in finished.out
+    assert message[:30] in Path("run/report.html").read_text()
+
+
+def test_labels_without_signal_are_warned_of(pubn):
+    table = leads()
+    table.assign(status=np.random.default_rng(0).permutation(table.status)).to_csv("leads.csv")
+    pubn("train", *TABLE, "--out", "run", "--prior", 0.15, *QUICK)
+    assert codes_of("run") >= {
+        "negatives_like_positives",
+        "no_signal",
+        "few_positives",
+        "one_class",
+    }
+
+
+def test_nan_is_reported_with_its_cause(pubn):
+    x, y, _ = pooled()
+    np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
+    error = pubn("train", "data.npz", *QUICK, "sigma_learning_rate=1e30", status=2).err
+    assert "NaN" in error and "learning rate" in error
+
+
+def test_the_report_is_self_contained_and_escapes_text(pubn):
+    attack = "<script>alert(1)</script>"
+    table = leads().assign(id=lambda t: "=" + t.id, city=lambda t: t.city + attack)
+    table.rename(columns={"class": attack}).to_csv("leads.csv", index=False)
+    pubn("train", *TABLE, "--out", "run", *QUICK)
+    page = Path("run/report.html").read_text()
+    assert "<script" not in page and "&lt;script&gt;" in page
+    assert page.count("src=") == page.count('src="data:') == 4
+    assert scores_of("run").index.str.startswith("'=").all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--set", "learnig_rate=0.1"], "Did you mean 'learning_rate'"),
+        (["--set", "epochs=0"], "epochs is 0"),
+        (["--prior", 0.8, "--rho", 0.3], "above 1"),
+        (["--set", 'negative_weights={"2": 1}'], "both positive_classes and negative_weights"),
+        (["--set", "positive_count=5000"], "positive_count asks for 5,000"),
+        (["--config", "cifar_vehicle.json"], "Did you mean 'cifar_vehicles.json'"),
+        (["--threshold", "best"], "f1, precision=0.9"),
+        (["--set", "format_version=99"], "Upgrade"),
+        (["missing.csv"], "does not exist"),
+    ],
+)
+def test_mistakes_get_their_own_message(pubn, arguments, words):
+    assert words in pubn("train", *arguments, status=2).err
+    assert not Path("runs").exists()
+
+
+def test_presets_are_valid_and_cover_the_paper():
+    configs = {name: make_config(read_config(name)) for name in presets()}
+    assert len(configs) == 14
+    assert all(set(config.paper) <= set(METHODS) for config in configs.values())
+    assert configs["mnist_135.json"].paper["nnpnu"] == {"gamma": 0.3, "learning_rate": 0.01}
+
+
+@pytest.mark.parametrize(("count", "common"), [(1, False), (2, False), (5, False), (3, True)])
+def test_no_row_is_on_two_sides_of_a_fold(count, common):
+    roles = np.repeat([0, 1, 2], [10, 5, 100])
+    folds = make_folds(roles, True, count, 0, common)
+    for fold in folds:
+        parts = [fold.train, fold.validation, fold.holdout]
+        assert sorted(np.concatenate([part.rows() for part in parts])) == list(range(115))
+        assert all(
+            len(part.positive) and np.isin(part.positive, part.unlabeled).all() for part in parts
+        )
+    held = pd.Series(np.concatenate([fold.holdout.rows() for fold in folds])).value_counts()
+    assert (held == (count if common else 1)).all()
+
+
+def test_thresholds_are_chosen_and_kept(pubn):
+    leads(1500).to_csv("leads.csv", index=False)
+    pubn("train", *TABLE, "--out", "run", "--threshold", "recall=0.6", *QUICK)
+    leads(2000, seed=3).to_csv("new.csv", index=False)
+    figures = json.loads(pubn("evaluate", "run", "new.csv", "--label", "truth").out)
+    assert result_of("run")["threshold"] > 0.7
+    assert figures["recall"] == pytest.approx(0.6, abs=0.2)
