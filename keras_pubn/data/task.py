@@ -1,6 +1,6 @@
 """What training receives, and the true labels that it does not."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -51,6 +51,11 @@ class Task:
     findings: Findings = ()
     roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
     fixed_fold: Fold | None = None  # where a protocol prescribes the split
+    clusters: np.ndarray | None = None  # a number for each row; rows that share one stay together
+    times: np.ndarray | None = None  # a number for each row that rises with time
+    # Each row's role as decided because a model asked. Such rows are no fair sample, so they
+    # train the ranking, and stay unlabeled in `roles` and `groups`.
+    answers: np.ndarray | None = None
 
     @classmethod
     def from_roles(
@@ -60,6 +65,12 @@ class Task:
         rows = np.arange(len(roles), dtype="int32")
         groups, blank = Groups.of(rows, roles, pooled), rows[roles == UNLABELED]
         return cls(schema, source, len(roles), groups, blank, pooled, findings, roles)
+
+    def with_answers(self, answers: np.ndarray) -> "Task":
+        """`answers` has a role for every row. The rows that it decides are no longer blank."""
+        if self.answers is not None:
+            answers = np.where(answers == UNLABELED, self.answers, answers)
+        return replace(self, answers=answers, blank=self.blank[answers[self.blank] == UNLABELED])
 
     @property
     def counts(self) -> dict[str, int]:
