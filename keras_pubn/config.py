@@ -21,7 +21,7 @@ from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
 
 FORMAT_VERSION = 2
 # Keys that came after format 1, with the values that train as it did.
-AS_IN_FORMAT_1: dict[str, Any] = {}
+AS_IN_FORMAT_1: dict[str, Any] = {"learner": "network"}
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
@@ -171,6 +171,8 @@ class Config(Data, Encoding, Training, Machine):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     method: str = "pubn"
     recipe: Literal["default", "paper"] = "default"
+    learner: Literal["auto", "network", "trees", "linear"] = "auto"
+    answers: str | None = None  # a review's record of decisions
     prior: Share | None = None
     rho: Annotated[float, Field(ge=0, lt=1)] | None = None
 

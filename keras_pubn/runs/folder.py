@@ -8,7 +8,7 @@ from keras_pubn.config import Config, check_format_version, make_config
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import read_json, write_json
 
-PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir"}
+PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir", "answers"}
 # What `pubn` itself keeps in a run folder. No --out may name one of these.
 OWN_NAMES = {
     "checkpoint",
