@@ -1,0 +1,190 @@
+"""Writing a table, a frame at a time, as CSV, a workbook or Parquet. Text stays text."""
+
+import itertools
+import json
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xlsxwriter
+from xlsxwriter.exceptions import FileCreateError
+
+from keras_pubn.data.notation import name_key
+from keras_pubn.errors import PUbNError
+from keras_pubn.files import atomic
+
+Choices = Mapping[str, Sequence[str]]
+
+_NOT_WRITTEN = {".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".ndjson", ".gz", ".zip"}
+_FORMULA = r" *[=+\-@\t\r\n]"
+_NEGATIVE_NUMBER = r"-[\d.,]*(?:[eE][-+]?\d+)?%?"
+_SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
+_WIDEST = 60
+
+
+def write_table(
+    path: Path,
+    frames: Iterable[pd.DataFrame],
+    choices: Choices | None = None,
+    float_format: str = "%.6f",
+) -> int:
+    """Write what the path's ending says, and return the number of rows.
+
+    There must be at least one frame, perhaps without rows. Columns hold numbers or text. In a
+    workbook, a column named in `choices` gets a drop-down of them.
+    """
+    check_ending(path)
+    ending, count = path.suffix.lower(), 0
+
+    def counted() -> Iterator[pd.DataFrame]:
+        nonlocal count
+        for frame in frames:
+            count += len(frame)
+            if ending == ".xlsx" and count > _SHEET_ROWS:
+                raise PUbNError(
+                    f"A workbook holds at most {_SHEET_ROWS:,} rows. Give {path} the ending .csv "
+                    "or .parquet."
+                )
+            yield frame
+
+    with atomic(path) as scratch:
+        if ending == ".xlsx":
+            _write_workbook(scratch, counted(), choices or {})
+        elif ending in (".parquet", ".pq"):
+            _write_parquet(scratch, counted())
+        else:
+            _write_csv(scratch, counted(), "\t" if ending == ".tsv" else ",", float_format)
+    return count
+
+
+def check_ending(path: Path) -> None:
+    if path.suffix.lower() in _NOT_WRITTEN:
+        raise PUbNError(f"{path}: that format is not written. End it with .csv, .xlsx or .parquet.")
+
+
+def beside(
+    own: Mapping[str, Any], cells: pd.DataFrame | None, without: Collection[str] = ()
+) -> pd.DataFrame:
+    """Our columns, then the user's `cells` as text. One whose name is taken gets `_input`."""
+    columns = {name: np.asarray(values) for name, values in own.items()}
+    taken, left_out = set(map(name_key, own)), set(map(name_key, without))
+    theirs = (
+        {} if cells is None else {n: c for n, c in cells.items() if name_key(n) not in left_out}
+    )
+    in_use = taken | set(map(name_key, theirs))
+    for name, values in theirs.items():
+        if name_key(name) in taken:
+            while name_key(name) in in_use:
+                name += "_input"
+        columns[name] = as_typed(values).array
+    return pd.DataFrame(columns)
+
+
+def as_typed(cells: pd.Series) -> pd.Series:
+    """Cells as text, also those that their file held as numbers, dates or lists."""
+    if cells.dtype == object:
+        cells = cells.map(_as_text, na_action="ignore")
+    return cells.astype("str").fillna("")
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, list | dict | np.ndarray):
+        plain = cell.tolist() if isinstance(cell, np.ndarray) else cell
+        return json.dumps(plain, default=str, ensure_ascii=False)
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
+def as_plain_text(cells: pd.Series) -> pd.Series:
+    """Put an apostrophe before what a spreadsheet would run as a formula."""
+    cells = cells.astype("str")
+    risky = cells.str.match(_FORMULA)
+    if not risky.any():
+        return cells
+    return cells.mask(risky & ~cells.str.fullmatch(_NEGATIVE_NUMBER), "'" + cells)
+
+
+def _is_number(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf"
+
+
+def _write_csv(path: Path, frames: Iterator[pd.DataFrame], mark: str, float_format: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames):
+            safe = {n: c if _is_number(c) else as_plain_text(c) for n, c in frame.items()}
+            header = number == 0 and as_plain_text(frame.columns.to_series()).tolist()
+            # With CRLF endings, as in RFC 4180, a lone CR in a cell gets its quotes too.
+            pd.DataFrame(safe).to_csv(
+                file,
+                sep=mark,
+                header=header,
+                index=False,
+                float_format=float_format,
+                lineterminator="\r\n",
+            )
+
+
+def _write_parquet(path: Path, frames: Iterator[pd.DataFrame]) -> None:
+    first = next(frames)
+    schema = pa.schema(
+        (name, pa.from_numpy_dtype(column.dtype) if _is_number(column) else pa.string())
+        for name, column in first.items()
+    )
+    with pq.ParquetWriter(path, schema) as writer:
+        for frame in itertools.chain([first], frames):
+            writer.write_table(pa.Table.from_pandas(frame, schema, preserve_index=False))
+
+
+def _write_workbook(path: Path, frames: Iterator[pd.DataFrame], choices: Choices) -> None:
+    first = next(frames)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+        try:
+            with xlsxwriter.Workbook(path, options) as book:
+                _fill(book, first, frames, choices)
+        except FileCreateError as error:
+            raise error.args[0] from error  # the OSError that it wraps
+
+
+def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices: Choices) -> None:
+    sheet = book.add_worksheet("Rows")
+    text, fraction = (book.add_format({"num_format": shown}) for shown in ("@", "0.000"))
+    heading = book.add_format({"bold": True, "bg_color": "#EEF5FB", "bottom": 1})
+
+    def write_text(row: int, at: int, cell: str, style: Any = text) -> None:
+        if len(cell) > _CELL_CHARACTERS:
+            cell = cell[: _CELL_CHARACTERS - 1] + "…"
+        if cell.startswith("<r>"):  # XlsxWriter would take it for markup of its own.
+            sheet.write_rich_string(row, at, cell[:1], cell[1:2], cell[2:], style)
+        else:
+            sheet.write_string(row, at, cell, style)
+
+    for at, (name, column) in enumerate(first.items()):
+        style = {"f": fraction, "i": None, "u": None}.get(column.dtype.kind, text)
+        sheet.set_column(at, at, _width(name, column, choices.get(name, ())), style)
+        write_text(0, at, name, heading)
+    writers = [sheet.write_number if _is_number(c) else write_text for _, c in first.items()]
+    last = 0
+    for frame in itertools.chain([first], rest):
+        for cells in zip(*(column.tolist() for _, column in frame.items()), strict=True):
+            last += 1
+            for at, cell in enumerate(cells):
+                if cell != "" and not pd.isna(cell):
+                    writers[at](last, at, cell)
+    sheet.freeze_panes(1, 0)
+    sheet.autofilter(0, 0, last, len(writers) - 1)
+    sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
+    for name, values in choices.items():
+        at = first.columns.get_loc(name)
+        sheet.data_validation(1, at, max(last, 1), at, {"validate": "list", "source": list(values)})
+
+
+def _width(name: str, column: pd.Series, choices: Sequence[str]) -> float:
+    """Room for the name and its filter button, and for all but the longest cells."""
+    lengths = [8] if _is_number(column) else [*column.astype("str").str.len().fillna(0)] or [0]
+    usual = max([np.quantile(lengths, 0.95), *map(len, choices)])
+    return min(max(len(name) + 5, usual + 2), _WIDEST)
