@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.schema import Schema, Source
-from keras_pubn.data.splits import Fold, make_folds
+from keras_pubn.data.splits import Fold, make_folds, make_timed_fold
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings
 from keras_pubn.roles import UNLABELED, Groups
@@ -89,7 +89,13 @@ class Task:
     def folds(self, count: int, seed: int, common_holdout: bool) -> list[Fold]:
         if self.fixed_fold:
             return [self.fixed_fold] * count
-        return make_folds(self.roles, self.pooled, count, seed, common_holdout)
+        return make_folds(self.roles, self.pooled, count, seed, common_holdout, self.clusters)
+
+    def timed_fold(self, seed: int) -> Fold | None:
+        """The latest rows held out from earlier ones, if there are times and the labels allow."""
+        if self.times is None:
+            return None
+        return make_timed_fold(self.roles, self.pooled, self.times, seed, self.clusters)
 
 
 @dataclass(frozen=True)
