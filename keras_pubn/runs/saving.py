@@ -79,5 +79,3 @@ def _versions() -> dict[str, str]:
         "tensorflow": tf.__version__,
         **libraries,
     }
-
-

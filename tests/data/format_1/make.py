@@ -17,10 +17,10 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from keras_pubn.checkpoint import Checkpoints
 from PIL import Image
 from samples import leads, messages, pooled
 
-from keras_pubn.checkpoint import Checkpoints
 from keras_pubn.cli import main
 from keras_pubn.runtime import load_tensorflow
 

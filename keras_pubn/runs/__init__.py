@@ -1,0 +1,1 @@
+"""The run folder: claiming, resuming, saving and opening it."""
