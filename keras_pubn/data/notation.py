@@ -1,22 +1,50 @@
-"""Spellings that the readers and the served graph must understand alike."""
+"""Spellings that the readers, the served graph and messages must share."""
 
+import shlex
 import unicodedata
+
+import numpy as np
 
 from keras_pubn.errors import PUbNError
 
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "null", "<na>", "?")
 TRUE_WORDS = ("true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "ja", "oui")
 FALSE_WORDS = ("false", "f", "no", "n", "0", "falsch", "faux", "falso", "nein", "non")
+# Soft hyphens, zero-width spaces and marks of direction, which come along with pasted text.
+INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"
+# Scripts that leave no spaces between words, by the schema's version.
+UNSPACED = {1: r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"}
+UNSPACED[2] = UNSPACED[1] + r"\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Yi}\p{Javanese}"
 
 NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d\d)\b"
 YEAR_FIRST_DATE = r"^(\d{4})[./-](\d{1,2})[./-](\d{1,2})"
-TIME = r"(?:[t ,]+(\d{1,2}):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?(am|pm)? ?(?:z|utc|[-+]\d\d:?\d*)?)?$"
-# Two-digit years up to this one are in the 2000s, as in POSIX.
+# Its groups: the hour, the minute, am or pm, and the zone's sign, hours and minutes.
+TIME = (
+    r"(?:[t ,]+(\d{1,2}):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?(am|pm)?"
+    r" ?(?:z|utc|gmt)?(?:([-+])(\d\d?):?(\d\d)?)?)?$"
+)
 LAST_SHORT_YEAR = 68
+
+_NO_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
+
+
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same."""
+    return " ".join(unicodedata.normalize("NFC", text.translate(_NO_INVISIBLE)).split())
 
 
 def name_key(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    return tidy(name).casefold()
+
+
+def on_log_scale(numbers: np.ndarray) -> np.ndarray:
+    """Any float64, in its order and within float32. The least positive one is 5e-324."""
+    return np.sign(numbers) * (324 + np.log10(np.abs(numbers).clip(5e-324, 1e308)))
+
+
+def flag(name: str, value: str) -> str:
+    """A flag with its value, ready to be pasted into a shell."""
+    return f"{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
 
 
 def corrupt_image(name: str) -> PUbNError:

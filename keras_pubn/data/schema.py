@@ -2,6 +2,7 @@
 
 import keyword
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,22 +16,62 @@ from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
 CHUNK_ROWS = 4096
 IMAGE_CHUNK_ROWS = 64
+# Version 2 made equal text and equal instants equal, and stores each column's format.
+SCHEMA_VERSION = 2
 
 
 class Column(Strict):
+    """A column and its format, as training settled them. Defaults read as version 1 did."""
+
     name: str
     type: ColumnType
-    # How the training file wrote it, for later files that leave this open.
+    # For cells that can be read in two ways, such as 1,234 and 01/02/2024.
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    # Of numbers: "%", "kg", "EUR", or "" for none. Of dates: "UTC" if they came with zones.
+    unit: str | None = None
+    percent_points: bool = False  # bare numbers were too large for fractions, so 12% is 12
+    clock: Literal["h:mm", "m:ss"] | None = None  # what 5:44 means
+    log_scale: bool = False  # for numbers beyond float32: see `notation.on_log_scale`
+    latest_year: int = 2068  # two-digit years lie in the century that ends here
+    digits: int | None = None  # a code's width, so that lost zeros come back
+    # Of one entry of a column of lists: that column, and the place in each list.
+    list_name: str | None = None
+    position: int | None = None
+
+    @property
+    def heading(self) -> str:
+        """The name of the table's column that this one is read from."""
+        return self.list_name or self.name
+
+    @property
+    def sent_as(self) -> str:
+        """What the caller of a served model must know beyond the type. Often nothing."""
+        facts = []
+        if self.list_name:
+            facts.append(f"entry {self.position} of the list {self.list_name!r}, from 0")
+        if self.type == "date":
+            facts.append("YYYY-MM-DD or YYYY-MM-DD HH:MM" + " in UTC" * (self.unit == "UTC"))
+        elif self.unit == "%":
+            facts.append("a fraction: 12% is 0.12")
+        elif self.unit:
+            example = {"h:mm": ": 5:30 is 5.5", "m:ss": ": 1:30:00 is 1.5", None: ""}[self.clock]
+            facts.append(f"in {self.unit}{example}")
+        if self.log_scale:
+            facts.append("as sign(x) * (324 + log10|x|), and 0 for 0")
+        return ", ".join(facts)
 
 
 class Schema(Strict):
     kind: Literal["table", "images", "array"]
+    version: int = 1
     columns: list[Column] = []
     delimiter: str | None = None
+    encoding: str | None = None  # of the training file; a new file has its own
     shape: list[int] = []  # of one row of an array, or of one image given as an array
     pixel_scale: float = 1.0
+    white_level: int = 65535  # in gray images of 16 bits
+    log_scaled: list[int] = []  # an array's columns with `Column.log_scale`
 
     @property
     def is_text(self) -> bool:
@@ -39,15 +80,18 @@ class Schema(Strict):
     def input_names(self) -> dict[str, str]:
         """Each column's name in the model: what TensorFlow accepts of it, made unique."""
         names: dict[str, str] = {}
+        taken: set[str] = set()
+        copies: Counter[str] = Counter()
         for column in self.columns:
             base = re.sub(r"[^A-Za-z0-9_]", "_", column.name)
             # The names become a Python function's parameters. The prefix is TensorFlow's own.
             if not base[0].isalpha() or base in (*keyword.kwlist, "self"):
                 base = f"arg_{base}"
-            name, copy = base, 1
-            while name.lower() in map(str.lower, names.values()):
-                copy += 1
-                name = f"{base}_{copy}"
+            name = base
+            while name.lower() in taken:
+                copies[base] += 1
+                name = f"{base}_{copies[base] + 1}"
+            taken.add(name.lower())
             names[column.name] = name
         return names
 

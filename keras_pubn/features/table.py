@@ -119,7 +119,7 @@ def _by_type(
         if column.type == "number":
             numbers.append(values[:, None])
         elif column.type == "date":
-            numbers.append(date_numbers(_tidied(values, column), column))
+            numbers.append(date_numbers(_tidied(values, column), column, schema.version > 1))
         elif column.type == "text":
             texts.append(values)
         else:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from keras_pubn.config import Spellings
 from keras_pubn.data import labels
+from keras_pubn.data.notation import flag
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers.table import cells
 from keras_pubn.readers.table.formats import Table
@@ -90,6 +91,6 @@ def _check_unique(table: Table, column: str, hashes: np.ndarray) -> None:
     ids = pd.concat(cells.texts(frame[column]) for frame in table.frames())[hashes == repeated[0]]
     raise PUbNError(
         f"{table.name}, column {column!r} has {len(repeated):,} duplicate ID(s): {ids.iloc[0]!r} "
-        f"is in rows {ids.index[0]} and {ids.index[1]}. Remove the repeats, or use "
-        f"--ignore {column} in place of --id to number the rows."
+        f"is in rows {ids.index[0]} and {ids.index[1]}. Remove the repeats, or keep the rows of "
+        f"one ID together with this in place of --id: {flag('--group', column)}"
     )
