@@ -1,0 +1,168 @@
+"""Columns that describe a row and are no feature of it: --group, --time and --asked."""
+
+import re
+import shlex
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.config import Data
+from keras_pubn.data.labels import count_roles
+from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, name_key
+from keras_pubn.data.task import Task, check_counts
+from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings, merged, notice, warning
+from keras_pubn.readers.table import cells
+from keras_pubn.roles import UNLABELED
+
+_SAMPLE_ROWS = 8000
+_ID_WORDS = r"id|key|uuid|customer|client|patient|user|account|household|subject|person|member"
+_ID_NAME = re.compile(rf"(^|[\W_])(?i:({_ID_WORDS})([\W_]?(id|no|nr|number))?)$|[a-z]I[dD]$")
+_CODE = r"[a-z]{1,8}[-_]?\d{3,}|[0-9a-f-]{16,}|\S+@\S+"
+
+
+def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
+    """The cells of a column as trimmed text. They are empty if this file has no such column."""
+    own = next((column for column in frame if name_key(str(column)) == name_key(name)), None)
+    if own is None:
+        return pd.Series("", frame.index, "str")
+    return cells.texts(frame[own]).str.strip()
+
+
+def read_side_columns(task: Task, config: Data) -> pd.DataFrame:
+    """The named columns under their flags, with empty text for a gap. This reads every row."""
+    named, parts = config.side_columns(), []
+    for batch in task.source(None) if named else ():
+        if batch.cells is None:
+            raise PUbNError(
+                f"{' and '.join(named)} must name a table's column, and this data is no table. "
+                "Leave that out."
+            )
+        parts.append(pd.DataFrame({flag: column_of(batch.cells, n) for flag, n in named.items()}))
+    side = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(task.size))
+    for flag in side:
+        side[flag] = side[flag].mask(side[flag].str.lower().isin(MISSING_WORDS), "")
+    return side
+
+
+def with_side_columns(task: Task, side: pd.DataFrame, config: Data) -> Task:
+    if config.asked:
+        task = _with_asked(task, side["--asked"], config.asked)
+    if config.group:
+        codes = pd.factorize(side["--group"])[0]
+        alone = (side["--group"] == "").to_numpy()
+        task = replace(task, clusters=np.where(alone, task.size + np.arange(task.size), codes))
+    if config.time:
+        task = _with_times(task, side["--time"], config)
+    return task
+
+
+def _with_asked(task: Task, column: pd.Series, name: str) -> Task:
+    asked = ~column.str.lower().isin(("", "none", "-", "0.0", *FALSE_WORDS)).to_numpy()
+    roles = np.where(asked, UNLABELED, task.roles).astype("int8")
+    try:
+        check_counts(count_roles(roles))
+    except PUbNError as error:
+        raise PUbNError(
+            f"Rows that are marked in {name!r} (--asked) are no fair sample, and without them "
+            f"too few labels are left. {error}"
+        ) from None
+    fair = Task.from_roles(task.schema, task.source, roles, task.pooled, task.findings)
+    answers = np.where(asked, task.roles, UNLABELED).astype("int8")
+    return fair.with_answers(answers) if (answers != UNLABELED).any() else fair
+
+
+def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
+    codes, written = pd.factorize(column)
+    times = _as_times(pd.Series(written, dtype="str"), config)[codes]
+    known, name = np.isfinite(times), config.time
+    unread = column[~known & (column != "")]
+    if len(unread) > 0.05 * len(column):
+        raise PUbNError(
+            f"Column {name!r} (--time) must hold dates or numbers, and {len(unread):,} cells are "
+            f"neither, such as {unread.iloc[0]!r}. Write dates as 2024-01-31."
+        )
+    if len(np.unique(times[known])) < 2:
+        raise PUbNError(f"Column {name!r} (--time) has no two different times. Name another.")
+    found = _one_period(times[known], task.roles[known], column[known], str(name))
+    if not known.all():
+        message = (
+            f"{(~known).sum():,} row(s) have no date or number in {name!r} (--time), and count as "
+            "the earliest. Fill those cells in if the rows are recent."
+        )
+        found += (warning("time_missing", message),)
+    times = np.where(known, times, times[known].min())
+    return replace(task, times=times, findings=merged(task.findings, found))
+
+
+def _as_times(written: pd.Series, config: Data) -> np.ndarray:
+    """Each text as a number or as a date's seconds, whichever reads more of them, or as NaN."""
+    lowered = cells.words(written)
+    point, comma, _ = cells.decimal_evidence(lowered)
+    numbers = cells.parse_numbers(written, config.decimal or ("," if comma > point else "."))[0]
+    if np.isfinite(numbers).sum() >= (written != "").sum():
+        return numbers
+    order, doubtful = cells.date_order_evidence(lowered)
+    if len(doubtful) and not (config.date_order or order):
+        raise PUbNError(
+            f"Column {config.time!r} (--time): {doubtful.iloc[0]!r} can be read in two ways. "
+            "Settle it with --date-order dmy or mdy."
+        )
+    first_days = written.str.replace(r"^(\d{4}[-/]\d\d?)$", r"\1-01", regex=True)
+    dates = cells.parse_dates(first_days, config.date_order or order)[0]
+    moments = pd.to_datetime(dates, format="ISO8601", errors="coerce")
+    seconds = (moments - pd.Timestamp(0).as_unit("s")).dt.total_seconds().to_numpy()
+    return max(seconds, numbers, key=lambda values: np.isfinite(values).sum())
+
+
+def _one_period(times: np.ndarray, roles: np.ndarray, written: pd.Series, name: str) -> Findings:
+    labeled = np.flatnonzero(roles != UNLABELED)
+    if not len(labeled) or len(labeled) == len(roles):
+        return ()
+    strays = len(labeled) // 50
+    first, last = labeled[np.argsort(times[labeled])[[strays, -1 - strays]]]
+    inside = (times >= times[first]) & (times <= times[last])
+    outside = 1 - inside[roles == UNLABELED].mean()
+    by_chance = len(labeled) * inside.mean() ** (len(labeled) - 1 - 2 * strays)
+    if outside < 0.3 or by_chance > 0.01:
+        return ()
+    message = (
+        f"The labels lie between {written.iloc[first]} and {written.iloc[last]} in {name!r}, and "
+        f"{outside:.0%} of the blank rows lie outside that time. The model may learn the period "
+        "and not your target, and the estimates may not hold outside it. Label some rows from "
+        "the other periods."
+    )
+    return (warning("labels_in_one_period", message),)
+
+
+def suggest_group(task: Task, config: Data) -> Findings:
+    """A notice for each column that looks like a repeated ID in the first rows."""
+    frames: list[pd.DataFrame] = []
+    for batch in task.source(None):
+        if batch.cells is None:
+            return ()
+        frames.append(batch.cells.iloc[:_SAMPLE_ROWS])
+        if sum(map(len, frames)) >= min(_SAMPLE_ROWS, task.size):
+            break
+    taken = {name_key(n) for n in (config.id, config.label, *config.side_columns().values()) if n}
+    found = []
+    for name in frames[-1]:
+        looks = cells.words(frames[-1][name].iloc[:20])
+        looks = looks[looks != ""]
+        by_name = _ID_NAME.search(str(name)) and not looks.str.fullmatch(r"-?\d*[.,]\d+").any()
+        by_form = looks.str.fullmatch(_CODE).all() and looks.str.contains("[a-z]").any()
+        if name_key(str(name)) in taken or not (by_name or by_form):
+            continue
+        values = pd.concat([column_of(frame, str(name)) for frame in frames])
+        counts = values[~values.str.lower().isin(MISSING_WORDS)].value_counts()
+        # A category has few values, or some that are common.
+        repeats = counts.sum() - len(counts)
+        if len(counts) >= 30 and repeats >= 0.05 * counts.sum() >= counts.iloc[0]:
+            message = (
+                f"Column {name!r} looks like an ID that repeats: {counts.index[0]!r} is in several "
+                "rows. If such rows belong together, the estimates are too good unless you add "
+                f"--group {shlex.quote(str(name))}."
+            )
+            found.append(notice("repeated_id", message, str(name)))
+    return tuple(found)
