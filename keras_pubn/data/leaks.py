@@ -1,56 +1,167 @@
-"""Columns that give away the labeling."""
+"""Columns that give away the labeling.
 
-from collections.abc import Mapping
+An honest sign of positives also stands in the positives that are still blank. So a mark, such as
+a word, a value or a filled cell, is a leak if many labeled rows have it and hardly any blank one.
+"""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import bdtr
 
-from keras_pubn.config import ColumnType
+from keras_pubn.data.notation import MISSING_WORDS
 from keras_pubn.data.schema import Column
-from keras_pubn.findings import Findings, warning
+from keras_pubn.findings import Finding, Findings, warning
 from keras_pubn.roles import POSITIVE, UNLABELED
+
+_LEAST_ROWS, _LEAST_SHARE = 8, 0.1  # of the positives, for a mark to matter
+# Honest data may have this much of its positives labeled, and this few among its blank rows.
+_MOST_LABELED, _FEWEST_HIDDEN = 0.9, 0.02
+_SPANS = ((0, 0.5), (0.5, 1), (0, 0.9), (0.1, 1), (0.05, 0.95), (0.2, 0.8))
+_WORD = re.compile(r"[^\W_]+")
+_WORD_ROWS, _WORDS_TRIED = 1000, 12
+
+
+class Mark(NamedTuple):
+    """Something that a column's cells have or lack, and how many rows of each role have it."""
+
+    column: str
+    kind: str  # filled, value, word or span
+    phrase: str
+    positive: int
+    negative: int
+    blank: int
 
 
 def find_leaks(
     inputs: Mapping[str, np.ndarray], columns: list[Column], roles: np.ndarray
 ) -> Findings:
-    """Warn of a column that alone tells the labeled rows from the blank ones.
-
-    No honest column can, since the blank rows hold positives too.
-    """
-    found = []
+    """Warn of each column that alone tells labeled rows from blank ones, in an even sample."""
+    totals = np.bincount(roles, minlength=3)
+    if totals[POSITIVE] < _LEAST_ROWS or totals[UNLABELED] < 10:
+        return ()
+    marks = []
     for column in columns:
-        bins = _bins(pd.Series(inputs[column.name]), column.type)
-        blank = bins[roles == UNLABELED]
-        labeled = _separation(bins[roles != UNLABELED], blank)
-        if labeled > 0.98 or _separation(bins[roles == POSITIVE], blank) > 0.99:
-            found.append(
-                warning(
-                    "label_leak",
-                    f"Column {column.name!r} gives away whether a row was labeled. If it was "
-                    "filled in during or after labeling, the model will learn that and not your "
-                    f"target: use --ignore {column.name}.",
-                    column.name,
-                )
-            )
-    return tuple(found)
+        for kind, phrase, rows in _candidates(inputs[column.name], column, roles):
+            mark = Mark(column.name, kind, phrase, *np.bincount(roles[rows], minlength=3).tolist())
+            if mark.positive >= max(_LEAST_ROWS, _LEAST_SHARE * totals[POSITIVE]):
+                marks.append(mark)
+    # Several signs with a few blank rows each show that most positives have been labeled.
+    nearly = [m for m in marks if 0.03 * m.positive < m.blank < 0.3 * m.positive]
+    signs = {(m.column, m.phrase if m.kind == "word" else "") for m in nearly}
+    by_column: dict[str, list[Mark]] = {}
+    for mark in marks:
+        if _is_leak(mark, totals, mostly_labeled=len(signs) >= 3):
+            by_column.setdefault(mark.column, []).append(mark)
+    return tuple(_finding(max(leaks, key=_clarity), totals) for leaks in by_column.values())
 
 
-def _bins(values: pd.Series, kind: ColumnType) -> np.ndarray:
-    if kind == "text":
-        values = values == ""
-    elif kind in ("number", "date") and values.nunique() > 50:
-        values = (values.mask(values == "").rank(pct=True) * 50).round()
-    return pd.factorize(values, use_na_sentinel=False)[0]
+def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
+    positives, negatives, blanks = totals
+    share = mark.positive / positives
+    # The fewest blank rows that an honest sign has for each labeled positive.
+    odds = min(1 / _MOST_LABELED - 1, _FEWEST_HIDDEN * blanks / positives)
+
+    def chance(odds: float) -> float:
+        return bdtr(mark.blank, mark.blank + mark.positive, odds / (1 + odds))
+
+    # No sign of positives stands in the labeled negatives as well.
+    in_both = min(share, mark.negative / max(negatives, 1))
+    if mark.negative >= 5 and in_both >= 0.25 and mark.blank / blanks <= in_both / 20:
+        return mark.blank <= mark.positive + mark.negative
+    if mark.kind == "span" and share < 0.45:
+        return False
+    if chance(odds) < 1e-5:
+        return True
+    if mostly_labeled:
+        return False
+    if mark.kind == "filled":
+        return chance(4 * odds) < 1e-3 or (share >= 0.8 and not mark.blank)
+    hardly_ever = mark.blank <= 0.3 * odds * mark.positive
+    return hardly_ever and (share >= 0.8 or (share >= 0.2 and chance(4 * odds) < 1e-3))
 
 
-def _separation(ones: np.ndarray, others: np.ndarray) -> float:
-    """The AUC on every other row, of each bin's odds in the rows between."""
-    if min(len(ones), len(others)) < 10:
-        return 0.5
-    size = max(ones.max(), others.max()) + 1
-    seen = [np.bincount(rows[::2], minlength=size) / len(rows) + 1e-6 for rows in (ones, others)]
-    odds = seen[0] / seen[1]
-    mine, rest = odds[ones[1::2]], np.sort(odds[others[1::2]])
-    below = np.searchsorted(rest, mine, "left") + np.searchsorted(rest, mine, "right")
-    return float(below.mean() / 2 / len(rest))
+def _clarity(mark: Mark) -> float:
+    """Larger for the mark that explains more. Of like ones, the first and plainest wins."""
+    return (mark.positive + mark.negative - mark.blank) * (0.5 if mark.kind == "span" else 1)
+
+
+def _finding(mark: Mark, totals: np.ndarray) -> Finding:
+    where = f"{mark.positive:,} of {totals[POSITIVE]:,} positives"
+    where += f", {mark.negative:,} of {totals[1]:,} negatives" if mark.negative else ""
+    mend = f"use --ignore {shlex.quote(mark.column)}"
+    if mark.kind == "word":
+        mend = f"take out of the texts what was added, or {mend}"
+    return warning(
+        "label_leak",
+        f"Column {mark.column!r} gives away whether a row was labeled: it {mark.phrase} in "
+        f"{where} and {mark.blank:,} of {totals[UNLABELED]:,} blank rows that were checked. If "
+        "that came about during or after labeling, the model will learn it and not your target: "
+        f"{mend}",
+        mark.column,
+    )
+
+
+Candidates = Iterator[tuple[str, str, np.ndarray]]  # a mark's kind, phrase and rows
+
+
+def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candidates:
+    codes, levels = pd.factorize(values, use_na_sentinel=False)
+    if values.dtype == object:
+        tidy = pd.Series(levels, dtype="str").fillna("").str.strip().str.lower()
+        merged, levels = pd.factorize(tidy)
+        codes, empty = merged[codes], levels.isin(MISSING_WORDS)
+    else:
+        empty = np.isnan(levels)
+    filled, positive = ~empty[codes], roles == POSITIVE
+
+    def shown(code: int) -> str:
+        value = values[np.argmax(codes == code)]
+        return repr(value[:60]) if isinstance(value, str) else f"{value:.7g}"
+
+    if not filled.all():
+        yield "filled", "is filled", filled
+        yield "value", "is empty", ~filled
+    counts = np.bincount(codes[positive & filled])
+    for code in np.flatnonzero(counts >= max(_LEAST_ROWS, _LEAST_SHARE * positive.sum())):
+        yield "value", f"is {shown(code)}", codes == code
+    if column.type in ("text", "category") and len(levels) > 20:
+        yield from _words(np.asarray(levels, object), codes, roles)
+    usual = int(np.bincount(codes[roles == UNLABELED]).argmax())
+    if not empty[usual]:
+        yield "value", f"is other than {shown(usual)}", codes != usual
+    if column.type in ("number", "date") and (positive & filled).any():
+        order = np.argsort(np.asarray(levels))
+        ranks = np.argsort(order)[codes]
+        ends = np.quantile(ranks[positive & filled], _SPANS, method="nearest")
+        for low, high in ends:
+            phrase = f"is between {shown(order[low])} and {shown(order[high])}"
+            yield "span", phrase, filled & (ranks >= low) & (ranks <= high)
+
+
+def _words(texts: np.ndarray, codes: np.ndarray, roles: np.ndarray) -> Candidates:
+    """The words that some of the rows show to lean most to the positives, sought in all rows."""
+
+    def shares(role: int) -> dict[str, float]:
+        own = codes[roles == role]
+        some = texts[own[:: len(own) // _WORD_ROWS + 1]]
+        counts = Counter(word for text in some for word in dict.fromkeys(_WORD.findall(text)))
+        return {word: count / len(some) for word, count in counts.items()}
+
+    positive, blank = shares(POSITIVE), shares(UNLABELED)
+    lean = {
+        word: share / (blank.get(word, 0) + 1 / _WORD_ROWS)
+        for word, share in positive.items()
+        if share >= _LEAST_SHARE and blank.get(word, 0) < share / 4
+    }
+    every = pa.array(texts, pa.large_string()) if lean else None
+    for word in sorted(lean, key=lambda word: -lean[word])[:_WORDS_TRIED]:
+        found = pc.match_substring_regex(every, rf"(^|[^\pL\pN]){word}($|[^\pL\pN])")
+        yield "word", f"has the word {word!r}", found.to_numpy(zero_copy_only=False)[codes]

@@ -163,3 +163,9 @@ def test_rows_that_a_model_asked_about_become_answers():
     assert task.blank.tolist() == np.flatnonzero(STATUS == "").tolist()
     with pytest.raises(PUbNError, match="--asked.*no positive rows"):
         table(ROWS.assign(asked="yes"), asked="asked")
+
+
+def test_a_word_left_in_a_folder_of_positives_is_a_leak():
+    write_texts("mail/positive", [f"{text}\nINCLUDE" for text in TEXTS[:40]])
+    write_texts("mail/unlabeled", TEXTS[40:])
+    assert "the word 'include'" in said(load(input="mail"), "label_leak")
