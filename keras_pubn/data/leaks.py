@@ -5,7 +5,6 @@ a word, a value or a filled cell, is a leak if many labeled rows have it and har
 """
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtr
 
-from keras_pubn.data.notation import MISSING_WORDS
+from keras_pubn.data.notation import MISSING_WORDS, flag
 from keras_pubn.data.schema import Column
 from keras_pubn.findings import Finding, Findings, warning
 from keras_pubn.roles import POSITIVE, UNLABELED
@@ -96,7 +95,7 @@ def _clarity(mark: Mark) -> float:
 def _finding(mark: Mark, totals: np.ndarray) -> Finding:
     where = f"{mark.positive:,} of {totals[POSITIVE]:,} positives"
     where += f", {mark.negative:,} of {totals[1]:,} negatives" if mark.negative else ""
-    mend = f"use --ignore {shlex.quote(mark.column)}"
+    mend = f"use {flag('--ignore', mark.column)}"
     if mark.kind == "word":
         mend = f"take out of the texts what was added, or {mend}"
     return warning(
@@ -130,7 +129,7 @@ def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candid
         yield "filled", "is filled", filled
         yield "value", "is empty", ~filled
     counts = np.bincount(codes[positive & filled])
-    for code in np.flatnonzero(counts >= max(_LEAST_ROWS, _LEAST_SHARE * positive.sum())):
+    for code in np.flatnonzero(counts >= max(_LEAST_ROWS, _LEAST_SHARE * positive.sum())).tolist():
         yield "value", f"is {shown(code)}", codes == code
     if column.type in ("text", "category") and len(levels) > 20:
         yield from _words(np.asarray(levels, object), codes, roles)

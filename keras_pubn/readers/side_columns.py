@@ -1,7 +1,6 @@
 """Columns that describe a row and are no feature of it: --group, --time and --asked."""
 
 import re
-import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 
 from keras_pubn.config import Data
 from keras_pubn.data.labels import count_roles
-from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, name_key
+from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
 from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
@@ -39,10 +38,10 @@ def read_side_columns(task: Task, config: Data) -> pd.DataFrame:
                 f"{' and '.join(named)} must name a table's column, and this data is no table. "
                 "Leave that out."
             )
-        parts.append(pd.DataFrame({flag: column_of(batch.cells, n) for flag, n in named.items()}))
+        parts.append(pd.DataFrame({key: column_of(batch.cells, n) for key, n in named.items()}))
     side = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(task.size))
-    for flag in side:
-        side[flag] = side[flag].mask(side[flag].str.lower().isin(MISSING_WORDS), "")
+    for key in side:
+        side[key] = side[key].mask(side[key].str.lower().isin(MISSING_WORDS), "")
     return side
 
 
@@ -162,7 +161,7 @@ def suggest_group(task: Task, config: Data) -> Findings:
             message = (
                 f"Column {name!r} looks like an ID that repeats: {counts.index[0]!r} is in several "
                 "rows. If such rows belong together, the estimates are too good unless you add "
-                f"--group {shlex.quote(str(name))}."
+                f"{flag('--group', str(name))}"
             )
             found.append(notice("repeated_id", message, str(name)))
     return tuple(found)
