@@ -32,7 +32,7 @@ def assembled(task: Task, config: Data) -> Task:
     if task.schema.is_text and any(path.is_dir() for path in config.paths()):
         task = _noting(task, _text_leaks(task))
     task = with_side_columns(task, side, config)
-    if task.schema.kind == "table" and not config.group:
+    if task.schema.kind == "table" and task.clusters is None:
         task = _noting(task, suggest_group(task, config))
     return replace(task, clusters=joined(task.clusters, pairs))
 

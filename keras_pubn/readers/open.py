@@ -18,7 +18,9 @@ from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import merged
 from keras_pubn.readers import arrays, folders
+from keras_pubn.readers.assembly import assembled
 from keras_pubn.readers.log import Log
+from keras_pubn.readers.side_columns import with_groups
 from keras_pubn.readers.table.column_types import infer_columns
 from keras_pubn.readers.table.formats import Table, frame_table, is_table, open_table
 from keras_pubn.readers.table.scan import LabelCodes, Reader, Scan, scan_table
@@ -49,11 +51,14 @@ def load_task(config: Data) -> Task:
     load = {"table": _load_tables, "folder": _load_folders, "npz": _load_arrays}[kinds.pop()]
     schema, source, roles, one_table = load(parts, config, log)
     pooled = config.sampling == "pooled" if config.sampling else one_table
-    return Task.from_roles(schema, log.attached_to(source), roles, pooled, log.found)
+    task = Task.from_roles(schema, log.attached_to(source), roles, pooled, log.found)
+    return assembled(task, config)
 
 
-def python_task(x: Any, roles: np.ndarray, config: Data, own_network: bool) -> Task:
-    """A task from a DataFrame, an array or a sparse matrix."""
+def python_task(
+    x: Any, roles: np.ndarray, config: Data, own_network: bool, groups: Any = None
+) -> Task:
+    """A task from a DataFrame, an array or a sparse matrix. Rows of one group stay together."""
     log = Log()
     if isinstance(x, pd.DataFrame):
         check_counts(labels.count_roles(roles))
@@ -64,7 +69,8 @@ def python_task(x: Any, roles: np.ndarray, config: Data, own_network: bool) -> T
         schema = arrays.schema_of(x, as_images=not own_network)
         source = arrays.array_source(x, schema)
     pooled = config.sampling != "separate"
-    return Task.from_roles(schema, log.attached_to(source), roles, pooled, log.found)
+    task = Task.from_roles(schema, log.attached_to(source), roles, pooled, log.found)
+    return assembled(task if groups is None else with_groups(task, groups), config)
 
 
 def python_rows(x: Any, schema: Schema, reading: Reading) -> Source:

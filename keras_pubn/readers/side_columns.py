@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Data
+from keras_pubn.data.duplicates import joined
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
 from keras_pubn.data.task import Task, check_counts
@@ -49,12 +51,20 @@ def with_side_columns(task: Task, side: pd.DataFrame, config: Data) -> Task:
     if config.asked:
         task = _with_asked(task, side["--asked"], config.asked)
     if config.group:
-        codes = pd.factorize(side["--group"])[0]
-        alone = (side["--group"] == "").to_numpy()
-        task = replace(task, clusters=np.where(alone, task.size + np.arange(task.size), codes))
+        task = with_groups(task, side["--group"])
     if config.time:
         task = _with_times(task, side["--time"], config)
     return task
+
+
+def with_groups(task: Task, groups: Any) -> Task:
+    """Rows with one value of `groups` form a cluster, and a row with none stands alone."""
+    values = np.asarray(groups, dtype=object)
+    if values.shape != (task.size,):
+        raise PUbNError(f"groups needs one value for each of the {task.size:,} rows.")
+    names = cells.texts(pd.Series(values))
+    codes = np.where(names == "", task.size + np.arange(task.size), pd.factorize(names)[0])
+    return replace(task, clusters=joined(task.clusters, codes))
 
 
 def _with_asked(task: Task, column: pd.Series, name: str) -> Task:

@@ -1,7 +1,6 @@
 """The same row in two files, and the columns that describe a row."""
 
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ import pytest
 
 from keras_pubn.config import make_config
 from keras_pubn.errors import PUbNError
-from keras_pubn.readers import open as opening
-from keras_pubn.readers.assembly import assembled
+from keras_pubn.readers.open import load_task, python_task
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 RANDOM = np.random.default_rng(0)
@@ -26,10 +24,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 def load(**settings):
-    config = make_config(settings)
-    with mock.patch.object(opening, "assembled", lambda task, _: task, create=True):
-        task = opening.load_task(config)
-    return assembled(task, config)
+    return load_task(make_config(settings))
 
 
 def files(positives, unlabeled, negatives=None, **settings):
@@ -128,6 +123,25 @@ def test_a_group_column_gives_clusters_and_an_empty_cell_stands_alone():
     assert len(set(task.clusters[:10])) == 10 and len(set(task.clusters)) == 128
     assert not said(task, "repeated_id")
     assert "--group 'Customer ID'" in said(table(frame), "repeated_id")
+
+
+def test_side_columns_are_no_features():
+    frame = ROWS.assign(shop=np.arange(600) % 40, when=DAYS, asked=["yes", "no", "no", "no"] * 150)
+    task = table(frame, group="shop", time="when", asked="asked")
+    assert [column.name for column in task.schema.columns] == list("abcd")
+
+
+def test_python_rows_take_groups():
+    x, roles, config = ROWS[list("abcd")].to_numpy(), table(ROWS).roles, make_config({})
+    groups = [None] * 10 + [n // 5 for n in range(590)]
+    assert len(set(python_task(x, roles, config, False, groups).clusters)) == 128
+    with pytest.raises(PUbNError, match="each of the 600 rows"):
+        python_task(x, roles, config, False, groups[1:])
+
+
+def test_a_repeated_id_suggests_group():
+    with pytest.raises(PUbNError, match="--group id$"):
+        table(ROWS.assign(id=np.arange(600) // 2))
 
 
 def test_categories_and_counts_are_not_taken_for_repeated_ids():
