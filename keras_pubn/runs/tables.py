@@ -1,7 +1,6 @@
 """Writing a table, a frame at a time, as CSV, a workbook or Parquet. Text stays text."""
 
 import itertools
-import json
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from xlsxwriter.exceptions import FileCreateError
 from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic
+from keras_pubn.scoring.cells import as_typed
 
 Choices = Mapping[str, Sequence[str]]
 
@@ -83,20 +83,6 @@ def beside(
                 name += "_input"
         columns[name] = as_typed(values).array
     return pd.DataFrame(columns)
-
-
-def as_typed(cells: pd.Series) -> pd.Series:
-    """Cells as text, also those that their file held as numbers, dates or lists."""
-    if cells.dtype == object:
-        cells = cells.map(_as_text, na_action="ignore")
-    return cells.astype("str").fillna("")
-
-
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, list | dict | np.ndarray):
-        plain = cell.tolist() if isinstance(cell, np.ndarray) else cell
-        return json.dumps(plain, default=str, ensure_ascii=False)
-    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
 
 
 def as_plain_text(cells: pd.Series) -> pd.Series:

@@ -18,10 +18,11 @@ from keras_pubn.data.store import Features
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.features.base import Preprocessor, Tensors, traced
+from keras_pubn.scoring.frames import TakesFrames
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
-class Scorer(keras.Model):
+class Scorer(TakesFrames):
     """The mean over members of each member's lowest logit, calibrated.
 
     `networks` holds `voters` networks for each member in turn. `sigma_networks` do not vote.
