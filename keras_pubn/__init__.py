@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from keras_pubn.hypermodel import PUbNHyperModel
     from keras_pubn.methods import Risk, choose_eta
     from keras_pubn.model import PUbNModel
+    from keras_pubn.review import Review
     from keras_pubn.streams import interleave
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __all__ = [
     "PUbNError",
     "PUbNHyperModel",
     "PUbNModel",
+    "Review",
     "Risk",
     "choose_eta",
     "error_bound",
@@ -32,6 +34,7 @@ _MODULES = {
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
     "PUbNModel": "model",
+    "Review": "review",
     "Risk": "methods",
     "choose_eta": "methods",
     "error_bound": "bound",

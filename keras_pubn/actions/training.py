@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from keras_pubn.actions import answers
 from keras_pubn.actions.scoring import measure
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task, TestSet
@@ -52,10 +53,13 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     """Train, after a search if the config has one. A process that only helps gets None."""
     started = time.monotonic()
     if run.is_finished:
-        return Trained(None, resuming.confirm_finished(run, config, load(config)[0]))
+        task = answers.take_in(load(config)[0], config).task
+        return Trained(None, resuming.confirm_finished(run, config, task))
     config = resuming.as_started(run, config)
     _join_cluster(config)
     task, test = load(config)
+    answered = answers.take_in(task, config)
+    task = answered.task
     for line in words.describe_task(task):
         progress.say(line)
     progress.show(task.findings)
@@ -84,6 +88,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
         outcome = fit(plan, Checkpoints(run.checkpoint, writes=devices.is_chief()), progress)
     if not devices.is_chief():
         return None
+    outcome = answers.prepare_review(run, outcome, answered.ledger)
     result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
     saving.save(run, outcome, render_report(result, gather(outcome)))
     return Trained(saving.finish(run, result, started), outcome.result.findings)

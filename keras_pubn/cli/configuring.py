@@ -8,6 +8,7 @@ from keras_pubn.cli.flags import Flags, json_or_text, pairs
 from keras_pubn.config import RECIPE_KEYS, Config, Data, make_config, read_config
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, notice
+from keras_pubn.runs.folder import Run
 
 _SOURCES = ("input", "unlabeled_data", "positives", "dataset")
 _DEMO = "digits.json"
@@ -29,20 +30,31 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
     settings = {k: json_or_text(v) for k, v in pairs("--set", flags.pop("set", [])).items()}
     types = pairs("--type", flags.pop("type", []))
     search = {key: flags.pop(key) for key in ("tuner", "max_trials") if key in flags}
-    name = flags.pop("config", None)
+    name, earlier = flags.pop("config", None), flags.pop("from", None)
+    if earlier and name:
+        raise PUbNError("--from takes the run's own config. Leave out --config, or use --set.")
     said = flags | settings | ({"types": types} if types else {})
     data = next((str(said[key]) for key in _SOURCES if said.get(key)), None)
-    if not name and not data:
+    if not name and not data and not earlier:
         _refuse_the_demo(said)
         name = _DEMO
-    values, findings = _reopened(read_config(name) if name else {}, said)
+    saved = _with_answers(Run.finished(earlier)) if earlier else read_config(name) if name else {}
+    values, findings = _reopened(saved, said)
     values |= flags | ({"types": {**values.get("types", {}), **types}} if types else {})
     for key, value in settings.items():
         _assign(values, key.split("."), value)
     given = values.get("search") or {}
     values["search"] = {**given, **search} if searches and isinstance(given, dict) else None
-    stem = Path(data or name or "").resolve().name.partition(".")[0]
+    stem = Path(data or name or earlier or "").resolve().name.partition(".")[0]
     return Configured(make_config(values, name or "config"), stem or "run", findings)
+
+
+def _with_answers(run: Run) -> dict[str, Any]:
+    from keras_pubn.runs.review import ReviewFolder
+
+    answers = ReviewFolder(run).answers
+    config = read_config(str(run.folder / "config.json"))
+    return config | ({"answers": str(answers)} if answers.exists() else {})
 
 
 def _refuse_the_demo(said: dict[str, Any]) -> None:

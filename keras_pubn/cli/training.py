@@ -31,6 +31,7 @@ def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     parser.set_defaults(typed=typed)
     add = parser.add_argument_group("training").add_argument
     add("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")
+    add("--from", metavar="RUN", help="take that run's data and settings, and add its answers")
     add(
         "--prior",
         type=float,
@@ -50,6 +51,11 @@ def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
         help="a probability, f1, precision=0.9 or recall=0.9",
     )
     add("--method", choices=list(METHODS), help="default: pubn")
+    add(
+        "--learner",
+        choices=["auto", "network", "trees", "linear"],
+        help="default: auto, a blend of those that suit the data",
+    )
     add("--recipe", choices=["default", "paper"])
     add("--encoder", metavar="NAME", help="pretrained: dinov2-small or all-MiniLM-L6-v2")
     add("--seed", type=int, metavar="N")

@@ -1,0 +1,31 @@
+"""Whether the labeled positives look like the positives that an audit finds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_pubn.labeling.audit import Audit
+from keras_pubn.roles import POSITIVE, UNLABELED
+
+_LEAST_FOUND = 3
+_CRITICAL = 1.645
+
+
+def contradicted(
+    audits: Sequence[Audit], roles: np.ndarray, known: np.ndarray, likeness: np.ndarray
+) -> bool:
+    """`likeness` scores each row by a model of the labeled positives that has not seen it.
+
+    If they are a fair sample, a positive that nobody labeled ranks anywhere among them, and
+    on average in the middle.
+    """
+    weights = np.average([a.weights() for a in audits], 0, [len(a.drawn) for a in audits])
+    found = (known == POSITIVE) & (roles == UNLABELED) & (weights > 0)
+    if found.sum() < _LEAST_FOUND:
+        return False
+    labeled = np.sort(likeness[roles == POSITIVE])
+    places = sum(np.searchsorted(labeled, likeness[found], side) for side in ("left", "right"))
+    ranks, weights = places / (2 * len(labeled)), weights[found] / weights[found].sum()
+    mean = weights @ ranks
+    variance = weights**2 @ (ranks - mean) ** 2 + (1 / len(labeled) + 1 / found.sum() ** 2) / 12
+    return bool(0.5 - mean > _CRITICAL * np.sqrt(variance))

@@ -1,0 +1,145 @@
+"""Writing RUN/review/ after a fit, so that a review needs neither TensorFlow nor the source."""
+
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from keras_pubn.config import Config
+from keras_pubn.data.fingerprint import Fingerprint
+from keras_pubn.data.schema import Batch
+from keras_pubn.data.store import Features
+from keras_pubn.files import atomic, write_json
+from keras_pubn.labeling import ledger
+from keras_pubn.labeling.ledger import Ledger
+from keras_pubn.roles import UNLABELED
+from keras_pubn.runs.folder import Run
+from keras_pubn.runs.review import FORMAT_VERSION, ReviewFolder, digest_of
+from keras_pubn.runs.tables import beside
+
+if TYPE_CHECKING:
+    from keras_pubn.pipeline.fit import Outcome
+
+_GROUP_ROWS = 1024  # The page reads one such group to show a row.
+_SHOWN_VALUES = 50
+
+
+def save(run: Run, outcome: "Outcome", answers: Ledger | None = None) -> None:
+    """`answers` are those that the run was trained with. Its own record starts from them."""
+    folder, plan = ReviewFolder(run), outcome.plan
+    config, schema = plan.config, plan.task.schema
+    _save_rows(folder.path("rows.parquet"), outcome)
+    _save_features(folder.path("features.arrow"), outcome)
+    _save_cells(folder.path("cells.parquet"), outcome)
+    record = replace(answers or Ledger(), data=of_values(plan.rows.fingerprint))
+    ledger.write(folder.answers, record)
+    if answers:
+        ledger.write(folder.trained_on, record)
+    about = {
+        "format_version": FORMAT_VERSION,
+        "seed": config.seed,
+        "remaining": _remaining(outcome),
+        "is_text": schema.is_text and not config.encoder,
+        "images": schema.kind == "images",
+        "sources": {str(path.absolute()): digest_of(path) for path in config.paths()},
+    }
+    write_json(folder.path("review.json"), about)
+
+
+def of_values(fingerprint: Fingerprint) -> Fingerprint:
+    """The part of a fingerprint that stays as it is when rows get labels."""
+    return {k: v for k, v in fingerprint.items() if "values" in k and "'labels'" not in k}
+
+
+def _remaining(outcome: "Outcome") -> dict[str, float]:
+    task, prior = outcome.plan.task, outcome.plan.shares.prior
+    known = len(task.groups.positive) * task.pooled
+    return {
+        end: max(getattr(prior, end) * len(task.groups.unlabeled) - known, 0)
+        for end in ("value", "low", "high")
+    }
+
+
+def _save_rows(path: Path, outcome: "Outcome") -> None:
+    task, calibration = outcome.plan.task, outcome.scorer.calibration
+    chances, flagged = np.zeros(task.size), np.zeros(task.size, bool)
+    chances[task.blank] = calibration.probabilities(outcome.blank_logits)
+    flagged[task.blank] = calibration.flags(outcome.blank_logits)
+    no_answers = np.full(task.size, UNLABELED, "int8")
+    rows = {
+        "ids": outcome.plan.rows.ids,
+        "roles": task.roles,
+        "trained_on": no_answers if task.answers is None else task.answers.astype("int8"),
+        "chances": chances,
+        "flagged": flagged,
+        "clusters": np.arange(task.size) if task.clusters is None else task.clusters,
+    }
+    with atomic(path) as scratch:
+        pq.write_table(pa.table(rows), scratch, compression="zstd")
+
+
+def _save_features(path: Path, outcome: "Outcome") -> None:
+    chunks = outcome.plan.rows.store.chunks(np.arange(outcome.plan.task.size))
+    batches = map(_packed, chunks)
+    first = next(batches)
+    with atomic(path) as scratch, pa.ipc.new_file(str(scratch), first.schema) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def _packed(features: Features) -> pa.RecordBatch:
+    from keras_pubn.pipeline.probe import _describe
+
+    vectors = np.nan_to_num(_describe(features)["vector"]).clip(-6e4, 6e4).astype("float16")
+    columns = {"vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
+    if "terms" in features:
+        used = features["weights"] != 0
+        starts = np.append(0, used.sum(axis=1).cumsum()).astype("int32")
+        for name, kind in (("terms", "int32"), ("weights", "float16")):
+            columns[name] = pa.ListArray.from_arrays(starts, features[name][used].astype(kind))
+    return pa.record_batch(columns)
+
+
+def _save_cells(path: Path, outcome: "Outcome") -> None:
+    task, config = outcome.plan.task, outcome.plan.config
+    batches = task.source(np.flatnonzero(task.roles == UNLABELED))
+    tables = (pa.Table.from_pandas(_shown(b, config), preserve_index=False) for b in batches)
+    first = next(tables)
+    with (
+        atomic(path) as scratch,
+        pq.ParquetWriter(scratch, first.schema, compression="zstd") as writer,
+    ):
+        writer.write_table(first, _GROUP_ROWS)
+        for table in tables:
+            writer.write_table(table, _GROUP_ROWS)
+
+
+def _shown(batch: Batch, config: Config) -> pd.DataFrame:
+    """A batch as a sheet has it: the ID, room for a decision, and the user's columns."""
+    own: dict[str, Any] = {"id": batch.ids, "decision": [""] * len(batch)}
+    cells = batch.cells
+    if "image_bytes" in batch.inputs:
+        top = Path(config.unlabeled_data or config.input or "").expanduser().absolute()
+        own["file"] = [str(top / name) for name in batch.ids]
+    elif "pixels" in batch.inputs:
+        own["png"] = np.array([_png(pixels) for pixels in batch.inputs["pixels"]], object)
+    elif "x" in batch.inputs:
+        values = batch.inputs["x"].reshape(len(batch), -1)
+        if isinstance(values, np.ndarray):
+            cells = pd.DataFrame(values[:, :_SHOWN_VALUES]).add_prefix("x")
+    elif cells is None:
+        cells = pd.DataFrame(batch.inputs)
+    return beside(own, cells, without=[name for name in (config.id, config.label) if name])
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    encoded = BytesIO()
+    Image.fromarray(pixels.squeeze()).save(encoded, "PNG", compress_level=1)
+    return encoded.getvalue()

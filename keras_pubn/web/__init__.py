@@ -1,0 +1,1 @@
+"""`pubn review`: the review loop as a local page."""
