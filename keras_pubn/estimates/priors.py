@@ -22,7 +22,7 @@ class Share:
     value: float
     low: float
     high: float
-    source: Literal["given", "estimated", "none"] = "estimated"
+    source: Literal["given", "estimated", "audit", "none"] = "estimated"
     upper_bound_only: bool = False
 
     @classmethod
