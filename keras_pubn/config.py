@@ -43,7 +43,7 @@ class Reading(Strict):
 
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     encoding: str | None = None
     header_row: Count | None = None
     sheet: Name | None = None

@@ -9,7 +9,8 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table import cells
-from keras_pubn.readers.table.formats import Table, frame_table, open_table
+from keras_pubn.readers.table.base import Table
+from keras_pubn.readers.table.formats import frame_table, open_table
 
 _COLUMNS = ["id", "decision"]
 

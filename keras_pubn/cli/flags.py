@@ -23,7 +23,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         help="between cells",
     )
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
-    add("--date-order", choices=["dmy", "mdy"], help="how to read 01/02/2024")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read 01/02/03")
     add("--encoding", metavar="NAME", help="such as cp1250 or shift_jis")
     add("--quoting", choices=["double", "none"], help="none: a quote is a character like any other")
     add("--header-row", type=int, metavar="N", help="the row with the column names")

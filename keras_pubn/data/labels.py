@@ -12,8 +12,8 @@ from keras_pubn.errors import PUbNError, listing
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
 _WORDS = {
-    POSITIVE: {"positive", "pos", "p", "yes", "y", "true"},
-    NEGATIVE: {"negative", "neg", "n", "bn", "no", "false"},
+    POSITIVE: {"positive", "pos", "p", "yes", "y", "true", "include", "included", "relevant"},
+    NEGATIVE: {"negative", "neg", "n", "bn", "no", "false", "exclude", "excluded", "irrelevant"},
     UNLABELED: {"", "unlabeled", "unlabelled", "unknown", "u", "?", "na", "n/a", "#n/a", "nan"}
     | {"null"},
 }

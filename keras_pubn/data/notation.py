@@ -23,7 +23,6 @@ TIME = (
     r"(?:[t ,]+(\d{1,2}):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?(am|pm)?"
     r" ?(?:z|utc|gmt)?(?:([-+])(\d\d?):?(\d\d)?)?)?$"
 )
-LAST_SHORT_YEAR = 68
 
 _NO_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 
@@ -35,6 +34,13 @@ def tidy(text: str) -> str:
 
 def name_key(name: str) -> str:
     return tidy(name).casefold()
+
+
+def needs_log_scale(numbers: np.ndarray) -> np.ndarray:
+    """For each column, whether float32 would flatten much of it to zero or to its limit."""
+    sizes = np.abs(numbers)
+    lost = ((sizes > 0) & (sizes < 1e-30)) | ((sizes > 1e37) & np.isfinite(sizes))
+    return lost.sum(axis=0) > 0.1 * (sizes > 0).sum(axis=0)
 
 
 def on_log_scale(numbers: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from keras_pubn.findings import Findings
 from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
 CHUNK_ROWS = 4096
+CHUNK_CHARACTERS = 4 << 20
 IMAGE_CHUNK_ROWS = 64
 # Version 2 made equal text and equal instants equal, and stores each column's format.
 SCHEMA_VERSION = 2

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from keras_pubn.data.notation import INVISIBLE
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.data.store import Features, Origin
 
@@ -165,5 +166,7 @@ def look_up(known: tf.Tensor, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return position, tf.gather(known, position) == keys
 
 
-def lowered(strings: tf.Tensor) -> tf.Tensor:
-    return tf.strings.lower(tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8"), "utf-8")
+def lowered(strings: tf.Tensor, version: int) -> tf.Tensor:
+    """`version` is the schema's."""
+    strings = tf.strings.lower(tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8"), "utf-8")
+    return tf.strings.regex_replace(strings, f"[{INVISIBLE}]", "") if version > 1 else strings

@@ -54,7 +54,7 @@ class TableFeatures(Preprocessor):
         if numbers is not None:
             parts["numbers"] = Numbers.fit(numbers.numpy())
         if texts:
-            rows, keys = (part.numpy() for part in tokens(texts))
+            rows, keys = (part.numpy() for part in tokens(texts, schema.version))
             parts["bag"] = Bag.fit(rows, keys, np.ones(len(rows)), len(texts[0]), _IDF_POWER)
         if config.encoder and not texts:
             raise PUbNError(
@@ -99,7 +99,7 @@ class TableFeatures(Preprocessor):
             blocks.append(tf.one_hot(tf.where(found, position, -1), levels.shape[0]))
         features: Tensors = {}
         if texts:
-            rows, keys = tokens(texts)
+            rows, keys = tokens(texts, self.schema.version)
             features = self.parts["bag"].weigh(
                 rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0])
             )
@@ -119,23 +119,26 @@ def _by_type(
         if column.type == "number":
             numbers.append(values[:, None])
         elif column.type == "date":
-            numbers.append(date_numbers(_tidied(values, column), column, schema.version > 1))
+            tidied = _tidied(values, column, schema.version)
+            numbers.append(date_numbers(tidied, column, schema.version > 1))
         elif column.type == "text":
             texts.append(values)
         else:
-            categories.append(fingerprints(_tidied(values, column)))
+            categories.append(fingerprints(_tidied(values, column, schema.version)))
     return tf.concat(numbers, axis=1) if numbers else None, categories, texts
 
 
-def _tidied(values: tf.Tensor, column: Column) -> tf.Tensor:
+def _tidied(values: tf.Tensor, column: Column, version: int) -> tf.Tensor:
     """One spelling for each value: case, spacing, "7.0" and words for missing, true and false."""
 
     def replace(words: Iterable[str], by: str) -> tf.Tensor:
         return tf.strings.regex_replace(values, f"^({'|'.join(map(re.escape, words))})$", by)
 
-    values = tf.strings.strip(tf.strings.regex_replace(lowered(values), r"[\s\pZ]+", " "))
+    values = tf.strings.strip(tf.strings.regex_replace(lowered(values, version), r"[\s\pZ]+", " "))
     values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
     values = replace(notation.MISSING_WORDS, "")
+    for length in range(1, column.digits or 0):
+        values = tf.strings.regex_replace(values, rf"^(\d{{{length}}})$", r"0\1")
     if column.type == "boolean":
         values = replace(notation.TRUE_WORDS, "true")
         values = replace(notation.FALSE_WORDS, "false")

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from keras_pubn.data.notation import UNSPACED
 from keras_pubn.features.base import Fitted, Tensors, fingerprints, look_up, lowered
 
 _MAX_TERMS = 30_000
@@ -18,15 +19,13 @@ _COMPONENTS = 128
 _FIRST_PAIR = 2**62  # Fingerprints lie below it, and those of word pairs are moved above.
 
 
-def tokens(columns: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+def tokens(columns: list[tf.Tensor], version: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The row and the fingerprint of every word and word pair. Columns keep their words apart."""
     rows, keys = [], []
     for number, text in enumerate(columns):
-        text = tf.strings.substr(lowered(text), 0, _MAX_CHARACTERS, unit="UTF8_CHAR")
+        text = tf.strings.substr(lowered(text, version), 0, _MAX_CHARACTERS, unit="UTF8_CHAR")
         # In scripts without spaces each character is a word, so that pairs catch real words.
-        text = tf.strings.regex_replace(
-            text, r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{So}])", r" \1 "
-        )
+        text = tf.strings.regex_replace(text, rf"([{UNSPACED[version]}\p{{So}}])", r" \1 ")
         words = tf.strings.split(tf.strings.regex_replace(text, r"[^\pL\pN\pM\p{So}]+", " "))
         terms = tf.strings.ngrams(words, [1, 2])
         rows.append(terms.value_rowids())

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema, Source, in_chunks
 from keras_pubn.errors import PUbNError
-from keras_pubn.readers.table.formats import check_unpacked_size
+from keras_pubn.readers.table.workbooks import check_unpacked_size
 
 _CHUNK_VALUES = 1 << 20
 

@@ -72,7 +72,7 @@ def _from_folder(folder: Path) -> Split:
     schema = folders.schema_of(names)
     names = folders.usable(folder, names, schema, Log())
     classes = np.array([name.partition("/")[0] for name in names])
-    return Split(schema, folders.file_source(folder, names, schema), classes)
+    return Split(schema, folders.file_source(folder, names, schema, Reading(), Log()), classes)
 
 
 def _digits() -> tuple[Split, Split]:

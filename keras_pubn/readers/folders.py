@@ -9,12 +9,22 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from keras_pubn.config import Reading
 from keras_pubn.data.notation import corrupt_image
-from keras_pubn.data.schema import IMAGE_CHUNK_ROWS, Batch, Column, Schema, Source, in_chunks
+from keras_pubn.data.schema import (
+    IMAGE_CHUNK_ROWS,
+    SCHEMA_VERSION,
+    Batch,
+    Column,
+    Schema,
+    Source,
+    in_chunks,
+)
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import limits
 from keras_pubn.readers.encodings import read_document
 from keras_pubn.readers.log import Log
+from keras_pubn.readers.table.cells import composed
 
 _IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp"}
 _OTHER_IMAGES = {".tif", ".tiff", ".heic", ".heif", ".avif", ".dcm"}
@@ -22,8 +32,10 @@ _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP"]
 _TEXTS = {"", ".txt", ".text", ".md", ".eml", ".html", ".htm", ".xml", ".rst", ".log"}
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
 
-TEXT_SCHEMA = Schema(kind="table", columns=[Column(name="text", type="text")])
-IMAGE_SCHEMA = Schema(kind="images")
+TEXT_SCHEMA = Schema(
+    kind="table", version=SCHEMA_VERSION, columns=[Column(name="text", type="text")]
+)
+IMAGE_SCHEMA = Schema(kind="images", version=SCHEMA_VERSION)
 
 
 def is_visible(name: str) -> bool:
@@ -71,14 +83,22 @@ def usable(folder: Path, names: Sequence[str], schema: Schema, log: Log) -> list
     return [name for name in names if _suffix(name) in wanted]
 
 
-def file_source(folder: Path, names: Sequence[str], schema: Schema) -> Source:
+def file_source(
+    folder: Path, names: Sequence[str], schema: Schema, reading: Reading, log: Log
+) -> Source:
     images = schema.kind == "images"
     key = "image_bytes" if images else schema.columns[0].name
+
+    def content_of(path: Path) -> bytes | str:
+        if images:
+            return read_image(path)
+        text = read_document(path, reading.encoding, folder, log)
+        return composed(text) if schema.version > 1 else text
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         for chunk in in_chunks(rows, len(names), IMAGE_CHUNK_ROWS if images else 512):
             ids = [names[row] for row in chunk]
-            contents = [(read_image if images else read_document)(folder / name) for name in ids]
+            contents = [content_of(folder / name) for name in ids]
             yield Batch(np.array(ids, dtype=object), {key: np.array(contents, dtype=object)})
 
     return read

@@ -1,25 +1,32 @@
 """Gathering findings while a file streams. Outside `readers` they are frozen values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from keras_pubn.data.schema import Batch, Source
-from keras_pubn.findings import Findings, merged, notice, warning
+from keras_pubn.findings import Finding, Findings, notice, warning
 
 
-@dataclass
 class Log:
     """Warnings and notices, each kept once however often a file is read."""
 
-    found: Findings = ()
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str], Finding] = {}
+
+    @property
+    def found(self) -> Findings:
+        return tuple(self._found.values())
+
+    def add(self, *findings: Finding) -> None:
+        self._found |= {(finding.code, finding.subject): finding for finding in findings}
 
     def warn(self, code: str, message: str, subject: str = "") -> None:
-        self.found = merged(self.found, [warning(code, message, subject)])
+        self.add(warning(code, message, subject))
 
     def note(self, code: str, message: str, subject: str = "") -> None:
-        self.found = merged(self.found, [notice(code, message, subject)])
+        self.add(notice(code, message, subject))
 
     def attached_to(self, source: Source) -> Source:
         """`source`, with all that has been found so far on each batch."""

@@ -1,7 +1,6 @@
 """A user's files or Python objects as a `Task`, or as rows for a trained model."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +11,17 @@ from scipy import sparse
 from keras_pubn.config import Data, Reading, Spellings
 from keras_pubn.data import labels
 from keras_pubn.data.leaks import find_leaks
-from keras_pubn.data.notation import name_key
-from keras_pubn.data.schema import Schema, Source, chain
+from keras_pubn.data.notation import flag, name_key
+from keras_pubn.data.schema import SCHEMA_VERSION, Schema, Source, chain
 from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.findings import merged
 from keras_pubn.readers import arrays, folders
 from keras_pubn.readers.assembly import assembled
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.side_columns import with_groups
+from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.column_types import infer_columns
-from keras_pubn.readers.table.formats import Table, frame_table, is_table, open_table
+from keras_pubn.readers.table.formats import as_frame, frame_table, is_table, open_table
 from keras_pubn.readers.table.scan import LabelCodes, Reader, Scan, scan_table
 from keras_pubn.readers.table.source import TableSource
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
@@ -60,7 +59,7 @@ def python_task(
 ) -> Task:
     """A task from a DataFrame, an array or a sparse matrix. Rows of one group stay together."""
     log = Log()
-    if isinstance(x, pd.DataFrame):
+    if isinstance(x := as_frame(x), pd.DataFrame):
         check_counts(labels.count_roles(roles))
         table = frame_table(x)
         scan = scan_table(table, None, None, config, roles)
@@ -77,8 +76,8 @@ def python_rows(x: Any, schema: Schema, reading: Reading) -> Source:
     """A DataFrame, an array or a sparse matrix as new rows for a trained model."""
     if schema.kind != "table":
         return arrays.array_source(x if sparse.issparse(x) else np.asarray(x), schema)
-    log = Log()
-    return log.attached_to(TableSource(frame_table(x), schema, None, reading, log))
+    log, table = Log(), frame_table(as_frame(x), is_batch=True)
+    return log.attached_to(TableSource(table, schema, None, reading, log))
 
 
 def open_rows(path: Path, schema: Schema, config: Data, need_id: bool = False) -> Source:
@@ -90,16 +89,16 @@ def open_rows(path: Path, schema: Schema, config: Data, need_id: bool = False) -
 def _open_rows(path: Path, schema: Schema, config: Data, log: Log, need_id: bool) -> Source:
     kind = _kind(path)
     if schema.kind == "images" and folders.schema_of([path.name]).kind == "images":
-        return folders.file_source(path.parent, [path.name], schema)
+        return folders.file_source(path.parent, [path.name], schema, config, log)
     if kind == "folder" and (
         schema.kind == "images" or (schema.is_text and len(schema.columns) == 1)
     ):
         names = folders.usable(path, folders.list_files(path), schema, log)
-        return folders.file_source(path, names, schema)
+        return folders.file_source(path, names, schema, config, log)
     if kind == "npz" and schema.kind != "table":
         return arrays.array_source(arrays.features_in(arrays.read_npz(path), path), schema)
     if kind == "table" and schema.kind == "table":
-        table = open_table(path, config, [column.name for column in schema.columns], log)
+        table = open_table(path, config, [column.heading for column in schema.columns], log)
         id_column = table.find(config.id) if config.id else None
         if config.id and need_id:
             table.require(config.id, "--id")
@@ -118,7 +117,7 @@ def load_test_set(path: Path, schema: Schema, config: Data) -> TestSet:
     elif _kind(path) == "npz":
         roles = _array_roles(arrays.read_npz(path), path, config, labels.read_truth)
     else:
-        table = open_table(path, config, [column.name for column in schema.columns], log)
+        table = open_table(path, config, [column.heading for column in schema.columns], log)
         roles = scan_table(
             table, _label_column(table, config), None, config, labels.read_truth
         ).roles
@@ -180,32 +179,66 @@ def _understand(
     for name in config.ignore:
         if not any(table.find(name) for table in tables):
             main.require(name, "--ignore")
-    for flag, name in config.side_columns().items():
-        main.require(name, flag)
-    aside = (config.label, config.id, *config.ignore, *config.side_columns().values())
-    skipped = {name_key(name) for name in aside if name}
-    names = [name for name in main.columns if name_key(name) not in skipped]
-    for table in tables[:-1]:
-        if extra := [n for n in table.columns if not main.find(n) and name_key(n) not in skipped]:
-            message = f"{table.name}: {listing(extra)} are not in {main.name} and are left out."
-            log.note("column_dropped", message, table.name)
+    for purpose, name in config.side_columns().items():
+        main.require(name, purpose)
+    aside = [config.label, config.id, *config.ignore, *config.side_columns().values()]
+    types = {main.require(name, "--type"): kind for name, kind in config.types.items()}
+    names = _feature_names(tables, [name for name in aside if name], types, log)
     samples = [
         scan.sample[[table.require(n, f"it is in {main.name}; or --ignore it") for n in names]]
         for table, scan in zip(tables, scans, strict=True)
     ]
-    sample = pd.concat([frame.set_axis(names, axis=1) for frame in samples], ignore_index=True)
-    types = {main.require(name, "--type"): kind for name, kind in config.types.items()}
-    draft = Schema(kind="table", columns=infer_columns(sample, types, log))
-    sources = [
-        TableSource(table, draft, table.find(config.id) if config.id else None, config, log)
-        for table in tables
+    sample = pd.concat([frame.set_axis(names, axis=1) for frame in samples])
+    share = len(scans[-1].sample) / len(scans[-1].roles)
+    for name in main.prose:
+        if name in names and sample[name].nunique() > 1:
+            types.setdefault(name, "text")
+    schema = Schema(
+        kind="table",
+        version=SCHEMA_VERSION,
+        columns=infer_columns(sample, share, types, log),
+        delimiter=main.delimiter,
+        encoding=main.encoding,
+    )
+
+    def source_of(table: Table, sample: pd.DataFrame | None = None) -> TableSource:
+        id_column = table.find(config.id) if config.id else None
+        return TableSource(table, schema, id_column, config, log, sample)
+
+    last = source_of(main, scans[-1].sample)
+    schema = schema.model_copy(update={"columns": last.columns})
+    sources = [*map(source_of, tables[:-1]), last]
+    cleaned = [
+        source.checked(scan.sample, whole=len(scan.sample) == len(scan.roles))
+        for source, scan in zip(sources, scans, strict=True)
     ]
-    cleaned = [s.clean(scan.sample, Counter()) for s, scan in zip(sources, scans, strict=True)]
     inputs = {name: np.concatenate([part[name] for part in cleaned]) for name in cleaned[0]}
     roles = np.concatenate([scan.roles[scan.sample_rows] for scan in scans])
-    log.found = merged(log.found, find_leaks(inputs, draft.columns, roles))
-    schema = Schema(kind="table", columns=sources[-1].columns, delimiter=main.delimiter)
+    log.add(*find_leaks(inputs, schema.columns, roles))
     return schema, chain(list(sources), [scan.roles for scan in scans])
+
+
+def _feature_names(
+    tables: list[Table], aside: list[str], typed: Collection[str], log: Log
+) -> list[str]:
+    def others(table: Table) -> list[str]:
+        skipped = set(map(table.find, aside))
+        return [name for name in table.columns if name not in skipped]
+
+    main = tables[-1]
+    for table in tables[:-1]:
+        if not main.prose and (extra := [name for name in others(table) if not main.find(name)]):
+            message = f"{table.name}: {listing(extra)} are not in {main.name} and are left out."
+            log.note("column_dropped", message, table.name)
+    names = others(main)
+    if main.prose and (rest := [n for n in names if n not in main.prose and n not in typed]):
+        message = (
+            f"{main.name}: the model reads {listing(main.prose)}, and not {listing(rest)}. To add "
+            f"one: {flag('--type', f'{rest[0]}=text')}"
+        )
+        log.note("other_fields", message, main.name)
+        return [name for name in names if name not in rest]
+    return names
 
 
 def _folder_roles(folder: Path, names: list[str], spellings: Spellings, read: Reader) -> np.ndarray:
@@ -230,7 +263,7 @@ def _load_folders(parts: list[tuple[Path, int | None]], config: Data, log: Log) 
             name for name in every_name if "/" in name or not name.lower().startswith("readme")
         ]
         names = folders.usable(path, nested, schema, log)
-        sources.append(folders.file_source(path, names, schema))
+        sources.append(folders.file_source(path, names, schema, config, log))
         if role is None:
             roles.append(_folder_roles(path, names, config, labels.read_roles))
         else:

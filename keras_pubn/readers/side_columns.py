@@ -11,21 +11,24 @@ from keras_pubn.config import Data
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
+from keras_pubn.data.schema import Column
 from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
-from keras_pubn.readers.table import cells
+from keras_pubn.readers.table import cells, dates, numbers
 from keras_pubn.roles import UNLABELED
 
 _SAMPLE_ROWS = 8000
 _ID_WORDS = r"id|key|uuid|customer|client|patient|user|account|household|subject|person|member"
 _ID_NAME = re.compile(rf"(^|[\W_])(?i:({_ID_WORDS})([\W_]?(id|no|nr|number))?)$|[a-z]I[dD]$")
-_CODE = r"[a-z]{1,8}[-_]?\d{3,}|[0-9a-f-]{16,}|\S+@\S+"
+_CODE = re.compile(r"[a-z]{1,8}[-_]?\d{3,}|[0-9a-f-]{16,}|\S+@\S+")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 
 
 def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
     """The cells of a column as trimmed text. They are empty if this file has no such column."""
-    own = next((column for column in frame if name_key(str(column)) == name_key(name)), None)
+    alike = (column for column in frame if name_key(str(column)) == name_key(name))
+    own = name if name in frame else next(alike, None)
     if own is None:
         return pd.Series("", frame.index, "str")
     return cells.texts(frame[own]).str.strip()
@@ -107,22 +110,22 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
 
 def _as_times(written: pd.Series, config: Data) -> np.ndarray:
     """Each text as a number or as a date's seconds, whichever reads more of them, or as NaN."""
-    lowered = cells.words(written)
-    point, comma, _ = cells.decimal_evidence(lowered)
-    numbers = cells.parse_numbers(written, config.decimal or ("," if comma > point else "."))[0]
-    if np.isfinite(numbers).sum() >= (written != "").sum():
-        return numbers
-    order, doubtful = cells.date_order_evidence(lowered)
-    if len(doubtful) and not (config.date_order or order):
+    mark = config.decimal or numbers.decimal_evidence(written).proven
+    column = Column.model_validate({"name": "", "type": "number", "decimal": mark})
+    amounts = numbers.read_numbers(written, numbers.with_format(column, written))[0]
+    if np.isfinite(amounts).sum() >= (written != "").sum():
+        return amounts
+    order, doubtful, _ = dates.order_evidence(written)
+    if len(doubtful) and not (order := config.date_order or order):
         raise PUbNError(
             f"Column {config.time!r} (--time): {doubtful.iloc[0]!r} can be read in two ways. "
-            "Settle it with --date-order dmy or mdy."
+            "Settle it with --date-order dmy or --date-order mdy"
         )
-    first_days = written.str.replace(r"^(\d{4}[-/]\d\d?)$", r"\1-01", regex=True)
-    dates = cells.parse_dates(first_days, config.date_order or order)[0]
-    moments = pd.to_datetime(dates, format="ISO8601", errors="coerce")
-    seconds = (moments - pd.Timestamp(0).as_unit("s")).dt.total_seconds().to_numpy()
-    return max(seconds, numbers, key=lambda values: np.isfinite(values).sum())
+    column = Column.model_validate({"name": "", "type": "date", "date_order": order})
+    read = dates.read_dates(written, dates.with_format(column, written), in_utc=True)[0]
+    moments = read.astype("datetime64[s]")
+    seconds = np.where(np.isnat(moments), np.nan, moments.astype("int64"))
+    return max(seconds, amounts, key=lambda values: np.isfinite(values).sum())
 
 
 def _one_period(times: np.ndarray, roles: np.ndarray, written: pd.Series, name: str) -> Findings:
@@ -157,10 +160,10 @@ def suggest_group(task: Task, config: Data) -> Findings:
     taken = {name_key(n) for n in (config.id, config.label, *config.side_columns().values()) if n}
     found = []
     for name in frames[-1]:
-        looks = cells.words(frames[-1][name].iloc[:20])
-        looks = looks[looks != ""]
-        by_name = _ID_NAME.search(str(name)) and not looks.str.fullmatch(r"-?\d*[.,]\d+").any()
-        by_form = looks.str.fullmatch(_CODE).all() and looks.str.contains("[a-z]").any()
+        first = (cells.as_text(cell).strip().lower() for cell in frames[-1][name].array[:20])
+        looks = [cell[:100] for cell in first if cell]
+        by_name = _ID_NAME.search(str(name)) and not any(map(_FRACTION.fullmatch, looks))
+        by_form = all(map(_CODE.fullmatch, looks)) and re.search("[a-z]", "".join(looks))
         if name_key(str(name)) in taken or not (by_name or by_form):
             continue
         values = pd.concat([column_of(frame, str(name)) for frame in frames])

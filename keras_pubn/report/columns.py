@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 
 from keras_pubn.data.notation import MISSING_WORDS
+from keras_pubn.data.schema import Batch, Column
 from keras_pubn.data.task import Task
 from keras_pubn.findings import Findings
+
+_EXAMPLES = 3
+_ROWS_FOR_EXAMPLES = 200
 
 
 def describe_inputs(task: Task) -> tuple[list[str], Findings]:
     """Each column as the model will see it. This reads every row."""
     schema = task.schema
+    columns = [column for column in schema.columns if not column.position]
     missing: Counter[str] = Counter()
-    ends: dict[str, list[Any]] = {column.name: [] for column in schema.columns}
+    ends: dict[str, list[Any]] = {column.name: [] for column in columns}
+    examples: dict[str, list[str]] = {}
     findings: Findings = ()
     for batch in task.source(None):
         findings = batch.findings
-        for column in schema.columns:
+        for column in columns:
             values = batch.inputs[column.name]
             if column.type == "number":
                 present = values[~np.isnan(values)].tolist()
@@ -27,16 +33,55 @@ def describe_inputs(task: Task) -> tuple[list[str], Findings]:
             missing[column.name] += len(values) - len(present)
             if present and column.type in ("number", "date"):
                 ends[column.name] += [min(present), max(present)]
+            examples[column.name] = examples.get(column.name) or _examples(batch, column)
     if schema.kind != "table":
-        return [
-            f"Input: {schema.kind}" + (f" of shape {schema.shape}" if schema.shape else "")
-        ], findings
-    width = max(len(column.name) for column in schema.columns)
-    lines = ["Columns (change one with --type COLUMN=TYPE):"]
-    for column in schema.columns:
-        facts = [f"{missing[column.name]:,} missing"] if missing[column.name] else []
-        if seen := ends[column.name]:
-            style = ".7g" if column.type == "number" else ""
-            facts.insert(0, f"{min(seen):{style}} to {max(seen):{style}}")
-        lines.append(f"  {column.name:<{width}}  {column.type:<8}  {', '.join(facts)}".rstrip())
+        shape = f" of shape {schema.shape}" if schema.shape else ""
+        return [f"Input: {schema.kind}{shape}"], findings
+    width = max(len(column.heading) for column in columns)
+    lengths = Counter(column.list_name for column in schema.columns)
+    lines = [f"Encoding: {schema.encoding}"] if schema.encoding else []
+    lines.append("Columns (change one with --type COLUMN=TYPE):")
+    for column in columns:
+        facts = []
+        if column.list_name:
+            facts.append(f"lists of {lengths[column.list_name]:,}")
+        elif seen := ends[column.name]:
+            unit = {"%": " (1 is 100%)", "": "", None: ""}.get(column.unit, f" {column.unit}")
+            scale = " on a log scale" if column.log_scale else unit
+            facts.append(f"{_shown(min(seen))} to {_shown(max(seen))}{scale}")
+        facts += [f"{missing[column.name]:,} missing"] if missing[column.name] else []
+        start = f"  {column.heading:<{width}}  {column.type:<8}  "
+        told = [", ".join(part) for part in (facts, examples[column.name]) if part]
+        lines.append((start + f"\n{' ' * len(start)}".join(told)).rstrip())
     return lines, findings
+
+
+def _shown(value: Any) -> str:
+    return value.removesuffix(" 00:00") if isinstance(value, str) else f"{value:.7g}"
+
+
+def _examples(batch: Batch, column: Column) -> list[str]:
+    """A few cells beside what they became, where that took a guess."""
+    if batch.cells is None or column.name not in batch.cells or column.type == "boolean":
+        return []
+    written = batch.cells[column.name].array[:_ROWS_FOR_EXAMPLES].tolist()
+    found: dict[str, str] = {}
+    for cell, value in zip(map(str, written), batch.inputs[column.name], strict=False):
+        if cell.strip().lower() in MISSING_WORDS or value != value or value == "":
+            continue
+        if column.type in ("category", "text"):
+            found[cell] = repr(cell if len(cell) <= 24 else cell[:23] + "…")
+        elif not _is_plain(cell, value):
+            found[cell] = f"{cell[:40]!r} → {_shown(value)}"
+        if len(found) == _EXAMPLES:
+            break
+    return list(found.values())
+
+
+def _is_plain(cell: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return cell.replace("T", " ")[:16] in (value, _shown(value))
+    try:
+        return abs(float(cell) - float(value)) <= 1e-6 * abs(float(value))
+    except ValueError:
+        return False

@@ -13,10 +13,11 @@ from samples import leads
 
 from keras_pubn import PUbNError
 from keras_pubn.config import make_config
+from keras_pubn.data.schema import Column
 from keras_pubn.findings import merged
 from keras_pubn.readers import limits
 from keras_pubn.readers.open import load_task
-from keras_pubn.readers.table import cells
+from keras_pubn.readers.table.numbers import read_numbers
 from keras_pubn.runs.scores import as_plain_text
 
 TABLE = leads(200).drop(columns="truth")
@@ -184,14 +185,16 @@ def test_any_text_survives_a_csv_file(tmp_path, texts, delimiter, encoding):
     table = TABLE[["id", "status"]].assign(note=(texts * 200)[:200])
     content = table.to_csv(index=False, sep=delimiter, quoting=csv.QUOTE_ALL).encode(encoding)
     _, rows = read(tmp_path / "notes.csv", content, types={"note": "text"})
-    assert rows.note.tolist() == table.note.tolist()
+    assert rows.note.tolist() == table.note.str.normalize("NFC").tolist()
 
 
 @given(value=st.floats(-1e12, 1e12), marks=st.sampled_from([",.", ".,", " ,", "'."]))
 def test_numbers_survive_any_notation(value, marks):
     text = f"{value:,.2f}".translate(str.maketrans(",.", marks))
-    numbers, unread = cells.parse_numbers(pd.Series([text, "n/a"]), marks[1])
-    assert numbers[0] == pytest.approx(round(value, 2)) and np.isnan(numbers[1]) and unread.empty
+    column = Column(name="x", type="number", decimal=marks[1])
+    numbers, remarks = read_numbers(pd.Series([text, "n/a"]), column)
+    assert numbers[0] == pytest.approx(round(value, 2)) and np.isnan(numbers[1])
+    assert not remarks.any()
 
 
 @given(

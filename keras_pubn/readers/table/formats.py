@@ -1,187 +1,115 @@
-"""One way to read every table format: a chunk at a time, as often as needed."""
+"""Which format a table has, and the reader for it."""
 
-import itertools
-import json
-import zipfile
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from keras_pubn.config import Reading
-from keras_pubn.data.notation import name_key
-from keras_pubn.data.schema import CHUNK_ROWS
-from keras_pubn.errors import PUbNError, did_you_mean, listing
-from keras_pubn.readers import limits
-from keras_pubn.readers.encodings import detect_encoding, read_lines
+from keras_pubn.errors import PUbNError, listing
+from keras_pubn.readers.encodings import open_text
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.table import sheets
+from keras_pubn.readers.table import parquet, records, references
+from keras_pubn.readers.table.base import Table, numbered, rows_per_chunk
+from keras_pubn.readers.table.delimited import delimited_table
+from keras_pubn.readers.table.workbooks import workbook_table
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_JSON_LINES = {".jsonl", ".ndjson", ".json"}
-_PARQUET = {".parquet", ".pq"}
-
-
-@dataclass
-class Table:
-    """Frames have `columns`, and are indexed by the row numbers that messages quote."""
-
-    name: str
-    columns: list[str]
-    raw_frames: Callable[[], Iterator[pd.DataFrame]]
-    delimiter: str | None = None
-
-    def __post_init__(self) -> None:
-        if len(self.columns) > limits.MAX_COLUMNS:
-            raise PUbNError(
-                f"{self.name} has {len(self.columns):,} columns, and the limit is "
-                f"{limits.MAX_COLUMNS:,}. Save wide numeric data as .npz."
-            )
-        self.columns = [
-            " ".join(name.split()) or f"column_{at}" for at, name in enumerate(self.columns, 1)
-        ]
-        counts = Counter(map(name_key, self.columns))
-        if twice := [name for name in self.columns if counts[name_key(name)] > 1]:
-            raise PUbNError(f"{self.name} has columns of one name: {listing(twice)}. Rename one.")
-        self._by_key = {name_key(name): name for name in self.columns}
-
-    def frames(self) -> Iterator[pd.DataFrame]:
-        return (frame.set_axis(self.columns, axis=1) for frame in self.raw_frames() if len(frame))
-
-    def find(self, name: str) -> str | None:
-        """The column of that name, whatever its case or padding."""
-        return self._by_key.get(name_key(name))
-
-    def require(self, name: str, purpose: str) -> str:
-        if (found := self.find(name)) is None:
-            raise PUbNError(
-                f"{self.name} has no column {name!r} ({purpose}). "
-                + did_you_mean(name, self.columns)
-            )
-        return found
+_JSON = {".jsonl", ".ndjson", ".json"}
+# Formats that are not read: their endings, and how they start under any other ending.
+_REFUSED: dict[str, tuple[str, bytes | None]] = {
+    "BibTeX": (".bib .bibtex", rb"(?s)(?:%[^\n]*\n|\s)*@[A-Za-z]+\s*\{[^\n]*,\s*\w+\s*="),
+    "PubMed's MEDLINE format": (".nbib .medline", rb"\s*PMID- \d"),
+    "EndNote's own format": (".enw .enl .enlx", rb"\s*%0 [A-Z]"),
+    "HTML": (".html .htm .mhtml", rb"(?i)\s*<(?:!doctype html|html|table)[\s>]"),
+    "XML": (".xml .rdf .fods", rb"\s*<\?xml"),
+    "YAML": (".yaml .yml", None),
+    "TOML": (".toml", None),
+    "SQL": (".sql", None),
+    "Markdown": (".md", None),
+    "ARFF": (".arff", rb"(?i)(?:%[^\n]*\n|\s)*@relation\s"),
+    "LIBSVM's format": (".libsvm .svmlight", None),
+    "a PDF": (".pdf", rb"%PDF-"),
+    "a document": (".doc .docx .odt .rtf .pptx", rb"\{\\rtf"),
+    "an Apple Numbers file": (".numbers", None),
+    "an SPSS file": (".sav .zsav .por", rb"\$FL[23]@"),
+    "a Stata file": (".dta", rb"<stata_dta>"),
+    "a SAS file": (".sas7bdat .xpt", None),
+    "an R file": (".rds .rda .rdata", None),
+    "a MATLAB file": (".mat", rb"MATLAB \d\.\d MAT"),
+    "a pickle": (".pkl .pickle .joblib", rb"\x80[\x02-\x05]"),
+    "a single NumPy array": (".npy", rb"\x93NUMPY"),
+    "an HDF5 file": (".h5 .hdf5 .hdf", rb"\x89HDF"),
+    "an Arrow or Feather file": (".arrow .feather .ipc", rb"ARROW1\0"),
+    "an Avro or ORC file": (".avro .orc", rb"Obj\x01"),
+    "a database": (".db .sqlite .sqlite3 .duckdb .mdb .accdb .dbf", rb"SQLite format 3"),
+    "a workbook or a zip archive under another ending": ("", rb"PK\x03\x04|\xd0\xcf\x11\xe0"),
+    "an archive": (".zip .7z .rar .tar .tgz .bz2 .xz .zst", rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd"),
+    "a picture": (".png .jpg .jpeg .gif .bmp .webp .tif .tiff", rb"\x89PNG|\xff\xd8\xff"),
+}
 
 
 def is_table(path: Path) -> bool:
-    return bool(_shards(path)) if path.is_dir() else path.suffix.lower() != ".npz"
+    return bool(parquet.shards(path)) if path.is_dir() else path.suffix.lower() != ".npz"
 
 
 def open_table(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
     """Open a file or a folder of Parquet shards. Expected `names` help to find the header."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if path.is_dir() or suffix in _PARQUET:
-        return _parquet(path)
-    if suffix in _WORKBOOKS:
-        check_unpacked_size(path)
-        rows = sheets.sheet_rows(path, reading.sheet, names, log)
-        grid = sheets.Grid(path, lambda: iter(rows), reading.header_row, names, log)
-        return Table(str(path), grid.header, lambda: grid.frames(CHUNK_ROWS))
-    encoding = detect_encoding(path, reading.encoding, log)
-    if suffix in _JSON_LINES:
-        return _json_lines(path, encoding)
-    delimiter = sheets.detect_delimiter(path, encoding, reading, names)
-    grid = sheets.Grid(
-        path,
-        lambda: sheets.delimited_rows(path, encoding, delimiter),
-        reading.header_row,
-        names,
-        log,
+    table = _open(path, reading, names, log)
+    if table.renamed:
+        message = f"{path} repeats column names. The repeats are called {listing(table.renamed)}."
+        log.note("repeated_names", message, str(path))
+    return table
+
+
+def as_frame(x: Any) -> Any:
+    """A polars frame as a pandas one, and anything else as it is."""
+    is_polars = hasattr(x, "to_arrow") and hasattr(x, "columns")
+    return parquet.as_pandas(x.to_arrow()) if is_polars and not isinstance(x, pd.DataFrame) else x
+
+
+def frame_table(frame: pd.DataFrame, name: str = "X", is_batch: bool = False) -> Table:
+    def frames() -> Iterator[pd.DataFrame]:
+        some = frame.iloc[:: len(frame) // 100 + 1]
+        size = rows_per_chunk(len(some), sum(len(v) for v in some.values.flat if type(v) is str))
+        for start in range(0, len(frame), size):
+            yield numbered(frame.iloc[start : start + size], start)
+
+    return Table(
+        name, [str(column) for column in frame.columns], frames, is_file=False, is_batch=is_batch
     )
-    return Table(str(path), grid.header, lambda: grid.frames(CHUNK_ROWS), delimiter)
 
 
-def frame_table(frame: pd.DataFrame, name: str = "X") -> Table:
-    def frames() -> Iterator[pd.DataFrame]:
-        for start in range(0, len(frame), CHUNK_ROWS):
-            yield _numbered(frame.iloc[start : start + CHUNK_ROWS], start)
-
-    return Table(name, [str(column) for column in frame.columns], frames)
-
-
-def check_unpacked_size(path: Path) -> None:
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-    if size > limits.MAX_UNPACKED_BYTES:
+def _open(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path.is_dir() or suffix in parquet.ENDINGS:
+        return parquet.parquet_table(path)
+    if suffix in _WORKBOOKS:
+        return workbook_table(path, reading, names, log)
+    _refuse_other_formats(path, suffix)
+    file = open_text(path, reading.encoding, log)
+    start = file.read(4096)
+    if "\0" in start and "\n" not in start.partition("\0")[0]:
         raise PUbNError(
-            f"{path} unpacks to {size >> 20:,} MB, and the limit is "
-            f"{limits.MAX_UNPACKED_BYTES >> 20:,} MB. Use CSV, Parquet or a folder, which stream."
+            f"{path} is not text in {file.encoding}. Save it as CSV in UTF-8, or name its "
+            "encoding with --encoding."
         )
+    if suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+        return records.json_table(file, start)
+    if suffix == ".ris" or references.starts_like_references(start):
+        return references.references_table(file, start)
+    return delimited_table(file, reading, names, log)
 
 
-def _numbered(frame: pd.DataFrame, start: int) -> pd.DataFrame:
-    return frame.set_axis(np.arange(start + 1, start + 1 + len(frame)))
-
-
-def _shards(folder: Path) -> list[Path]:
-    files = (path for suffix in _PARQUET for path in folder.glob(f"*{suffix}"))
-    return sorted(path for path in files if not path.name.startswith((".", "_")))
-
-
-def _parquet(path: Path) -> Table:
-    shards = _shards(path) if path.is_dir() else [path]
-
-    def damaged(shard: Path, error: Exception) -> PUbNError:
-        return PUbNError(f"{shard} cannot be read as Parquet ({error}). Write it again.")
-
-    def columns_of(shard: Path) -> list[str]:
-        try:
-            return [n for n in pq.read_schema(shard).names if not n.startswith("__index_level_")]
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(shard, error) from error
-
-    columns = columns_of(shards[0])
-    for shard in shards[1:]:
-        if differing := set(columns) ^ set(columns_of(shard)):
-            raise PUbNError(
-                f"{shard} and {shards[0]} differ in the columns {listing(sorted(differing))}. "
-                "Give every shard the same columns."
-            )
-
-    def frames() -> Iterator[pd.DataFrame]:
-        start = 0
-        for shard in shards:
-            try:
-                with pq.ParquetFile(shard, buffer_size=1 << 16, pre_buffer=False) as file:
-                    for batch in file.iter_batches(CHUNK_ROWS, columns=columns, use_threads=False):
-                        # As objects, long integers next to gaps are not rounded to floats.
-                        frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-                        yield _numbered(frame[columns], start)
-                        start += len(frame)
-            except (pa.ArrowException, OSError) as error:
-                raise damaged(shard, error) from error
-
-    return Table(str(path), columns, frames)
-
-
-def _json_lines(path: Path, encoding: str) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, object]]]:
-        for number, line in enumerate(read_lines(path, encoding), 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                raise PUbNError(
-                    f"{path}, line {number} is not a JSON object. Write one {{...}} on each line."
-                )
-            yield number, record
-
-    columns = list(dict.fromkeys(key for _, record in records() for key in record))
-
-    if not columns:
-        raise PUbNError(f"{path} is empty. Write one {{...}} on each line.")
-
-    def frames() -> Iterator[pd.DataFrame]:
-        remaining = records()
-        while chunk := dict(itertools.islice(remaining, CHUNK_ROWS)):
-            yield pd.DataFrame(list(chunk.values()), list(chunk), columns, dtype=object)
-
-    return Table(str(path), columns, frames)
+def _refuse_other_formats(path: Path, suffix: str) -> None:
+    with path.open("rb") as file:
+        start = file.read(4096).removeprefix(b"\xef\xbb\xbf")
+    by_ending = [name for name, (endings, _) in _REFUSED.items() if suffix in endings.split()]
+    by_start = [name for name, (_, mark) in _REFUSED.items() if mark and re.match(mark, start)]
+    if found := by_ending + by_start:
+        raise PUbNError(
+            f"{path} is {found[0]}, which is not read as a table. Save or unpack it as CSV, Excel "
+            "(.xlsx), Parquet, JSON or, for references, RIS."
+        )

@@ -12,7 +12,7 @@ from keras_pubn.data import labels
 from keras_pubn.data.notation import flag
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers.table import cells
-from keras_pubn.readers.table.formats import Table
+from keras_pubn.readers.table.base import Table
 
 _SAMPLE_ROWS = 10_000
 

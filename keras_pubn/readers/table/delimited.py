@@ -1,0 +1,165 @@
+"""CSV and its kin. No line may vanish into a cell because of a stray quote."""
+
+import csv
+import statistics
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from keras_pubn.config import Reading
+from keras_pubn.errors import PUbNError
+from keras_pubn.readers import limits
+from keras_pubn.readers.encodings import TextFile
+from keras_pubn.readers.log import Log
+from keras_pubn.readers.table.base import Table
+from keras_pubn.readers.table.grid import Grid, Row, head_of, header_position, is_empty, matches
+
+_DELIMITERS = ",;\t|"
+# Prose over several lines rarely has this many delimiters in just the places that rows would.
+_TELLING_DELIMITERS = 4
+_NO_QUOTING = "If quotes in this file are plain characters, use --quoting none"
+
+
+class _StrayQuote(PUbNError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    file: TextFile
+    delimiter: str
+    quoted: bool
+
+    def records(self, strict: bool = True) -> Iterator[tuple[list[str], list[str]]]:
+        """Each row's cells, and the lines that they stand on."""
+        csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
+        lines: list[str] = []
+
+        def remembered() -> Iterator[str]:
+            for line in self.file.lines():
+                lines.append(line)
+                yield line
+
+        reader = csv.reader(
+            remembered(),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            strict=strict,
+            skipinitialspace=True,
+        )
+        try:
+            for cells in reader:
+                yield cells, lines
+                lines = []
+        except csv.Error as error:
+            raise self._explained(error, reader.line_num - len(lines) + 1, lines) from None
+
+    def rows(self, strict: bool = True) -> Iterator[Row]:
+        return enumerate((cells for cells, _ in self.records(strict)), 1)
+
+    def are_rows(self, lines: list[str], width: int) -> bool:
+        """Whether these lines, which quotes have joined, look like rows of their own."""
+        counts = [line.count(self.delimiter) + 1 for line in lines if line.strip()]
+        whole = sum(count in (width, width + 1 if width > 2 else 0) for count in counts)
+        return width > 1 and len(counts) > 1 and whole >= 0.8 * len(counts) and counts[0] >= width
+
+    def _explained(self, error: csv.Error, line: int, lines: list[str]) -> PUbNError:
+        place = f"{self.file.path}, line {line}"
+        runs_on = self.are_rows(lines, lines[0].count(self.delimiter) + 1)
+        if "field limit" in str(error) and not runs_on:
+            return PUbNError(
+                f"{place}: a cell is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. "
+                "Shorten it."
+            )
+        return _StrayQuote(
+            f"{place}: a quote is never closed, or one inside a quoted cell is not doubled "
+            f'(""). Mend it. {_NO_QUOTING}'
+        )
+
+
+def delimited_table(file: TextFile, reading: Reading, names: Collection[str], log: Log) -> Table:
+    if reading.delimiter in ('"', "\n", "\r"):
+        raise PUbNError(f"--delimiter cannot be {reading.delimiter!r}. Try ',' or ';'.")
+    options = [
+        _Dialect(file, d, reading.quoting != "none") for d in reading.delimiter or _DELIMITERS
+    ]
+    dialect = max(options, key=lambda option: _fit(option, reading.header_row, names))
+    if reading.quoting is None and any('"' in line for line in file.lines()):
+        dialect = _with_quoting_settled(dialect, reading.header_row, names, log)
+    grid = Grid(file.path, dialect.rows, reading.header_row, names, log)
+    return Table(str(file.path), grid.header, grid.frames, dialect.delimiter, file.encoding)
+
+
+def _head(dialect: _Dialect) -> list[Row]:
+    try:
+        return head_of(dialect.rows(strict=False))
+    except _StrayQuote:
+        return head_of(replace(dialect, quoted=False).rows())
+
+
+def _fit(
+    dialect: _Dialect, header_row: int | None, names: Collection[str]
+) -> tuple[int, bool, float, int]:
+    try:
+        head = _head(dialect)
+    except PUbNError:  # With the wrong delimiter, a long row is one cell over the limit.
+        return -1, False, 0, 0
+    if not head:
+        return 0, False, 0, 0
+    at = header_position(head, header_row, names)
+    width = len(head[at][1])
+    # Some programs end each row, but not the header, with a delimiter.
+    regular = statistics.fmean(len(c) >= width and is_empty(c[width:]) for _, c in head[at:])
+    return matches([head[at]], names)[0], width > 1 and regular > 0.5, regular, -at
+
+
+def _with_quoting_settled(
+    dialect: _Dialect, header_row: int | None, names: Collection[str], log: Log
+) -> _Dialect:
+    """Tab-separated files need not follow CSV's quoting. In others, a stray quote is an error."""
+    if not (head := _head(dialect)):
+        return dialect
+    number, header = head[header_position(head, header_row, names)]
+    try:
+        _check_quotes(dialect, len(header), log)
+    except _StrayQuote:
+        plain = replace(dialect, quoted=False)
+        if dialect.delimiter != "\t" or not _is_regular(plain, number, header):
+            raise
+        message = f"{dialect.file.path}: its quotes were read as plain characters."
+        log.note("quoting", message, str(dialect.file.path))
+        return plain
+    return dialect
+
+
+def _is_regular(plain: _Dialect, header_number: int, header: list[str]) -> bool:
+    """Whether, without quoting, the header is the same and every line is a whole row."""
+    width = len(header) - (not header[-1])
+    return all(
+        cells == header if number == header_number else len(cells) >= width or is_empty(cells)
+        for number, cells in plain.rows()
+        if number >= header_number
+    )
+
+
+def _check_quotes(dialect: _Dialect, width: int, log: Log) -> None:
+    """Look for two stray quotes that make valid CSV, with the rows between them as one cell."""
+    line, prose, suspects = 1, 0, []
+    for _, lines in dialect.records():
+        if len(lines) > 1 and dialect.are_rows(lines, width):
+            suspects.append((len(lines), line))
+        else:
+            prose += len(lines) > 1
+        line += len(lines)
+    if not suspects:
+        return
+    count, first = max(suspects, key=lambda suspect: suspect[0])
+    telling = dialect.delimiter == "\t" or (count - 1) * (width - 1) >= _TELLING_DELIMITERS
+    message = (
+        f"{dialect.file.path}, line {first}: a quote joins this and the next {count - 1:,} "
+        "line(s) into one row, though they look like rows of their own. If it is stray, remove "
+        f"it. If the cell does span lines, use --quoting double. {_NO_QUOTING}"
+    )
+    if telling and len(suspects) > prose:
+        raise _StrayQuote(message)
+    if len(suspects) > prose or (count - 1) * (width - 1) >= 3 * _TELLING_DELIMITERS:
+        log.warn("quoted_lines", message, str(dialect.file.path))

@@ -1,0 +1,65 @@
+"""Excel and OpenDocument workbooks."""
+
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from keras_pubn.config import Reading
+from keras_pubn.errors import PUbNError, did_you_mean
+from keras_pubn.readers import limits
+from keras_pubn.readers.log import Log
+from keras_pubn.readers.table.base import Table
+from keras_pubn.readers.table.cells import as_text
+from keras_pubn.readers.table.grid import Grid, Row, head_of, matches
+
+
+def workbook_table(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
+    check_unpacked_size(path)
+    sheets = _sheets(path, reading.sheet, log)
+    heads = {name: head for name, rows in sheets.items() if (head := head_of(iter(rows)))}
+    found = {name: max(matches(head, names)) for name, head in heads.items()}
+    fitting = [name for name in heads if found[name] == max(found.values())]
+    if len(fitting) > 1:
+        raise PUbNError(f"{path} has several sheets with data: {fitting}. Pick one with --sheet.")
+    if len(heads) > 1:
+        log.note("sheet", f"{path}: only the sheet {fitting[0]!r} was read.", str(path))
+    rows = sheets[fitting[0]] if fitting else []
+    grid = Grid(path, lambda: iter(rows), reading.header_row, names, log)
+    return Table(str(path), grid.header, grid.frames)
+
+
+def check_unpacked_size(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeError):
+        return  # The format's own reader says what is wrong.
+    if size > limits.MAX_UNPACKED_BYTES:
+        raise PUbNError(
+            f"{path} unpacks to {size >> 20:,} MB, and the limit is "
+            f"{limits.MAX_UNPACKED_BYTES >> 20:,} MB. Use CSV, Parquet or a folder, which stream."
+        )
+
+
+def _sheets(path: Path, wanted: str | None, log: Log) -> dict[str, list[Row]]:
+    """The rows of the wanted sheet, or of every one that is not hidden."""
+    try:
+        book = CalamineWorkbook.from_path(str(path))
+        if wanted is not None and wanted not in book.sheet_names:
+            raise PUbNError(
+                f"{path} has no sheet {wanted!r}. {did_you_mean(wanted, book.sheet_names)}"
+            )
+        grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        shown = [sheet.name for sheet in grids if sheet.visible == SheetVisibleEnum.Visible]
+        if wanted is None and (hidden := [s.name for s in grids if s.name not in shown]):
+            message = f"{path}: hidden sheets were skipped: {hidden}. To read one, use --sheet."
+            log.note("hidden_sheets", message, str(path))
+        sheets = {}
+        for name in shown if wanted is None else [wanted]:
+            cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheets[name] = [(n, [as_text(cell) for cell in row]) for n, row in enumerate(cells, 1)]
+    except CalamineError as error:
+        raise PUbNError(f"{path} cannot be read as a workbook ({error}). Save it again.") from error
+    return sheets
