@@ -7,6 +7,7 @@ import keras
 import keras_tuner
 import numpy as np
 import pytest
+import tensorflow as tf
 from sklearn.metrics import roc_auc_score
 
 PROGRAMS = Path(__file__).parents[1] / "data" / "format_1" / "programs"
@@ -28,9 +29,13 @@ def test_the_estimator_finds_the_malignant_tumours(run_program):
 
 
 def test_two_steps_in_keras_reject_the_negatives_that_nobody_labeled(run_program):
-    centers = run_program("two_steps.py")["centers"].astype("float32")
+    program = run_program("two_steps.py")
+    centers = program["centers"].astype("float32")
     logits = np.ravel(keras.saving.load_model("pubn.keras")(centers))
     assert (logits > 0).tolist() == [True, False, False]
+    program["second"].export("served")
+    served = tf.saved_model.load("served")
+    np.testing.assert_allclose(np.ravel(served.serve(centers)), logits, 1e-5)
 
 
 def test_a_stock_tuner_searches_an_own_network(run_program, capsys, monkeypatch):

@@ -141,6 +141,15 @@ class PUbNModel(keras.Model):
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)
 
+    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        """As `keras.Model.export`. The exported model returns logits."""
+        # Keras notes the input's shape on building, and a network that came built has its own.
+        came_built = not self.get_build_config() and isinstance(self.network, keras.Model)
+        if came_built and len(args) < 3 and kwargs.get("input_signature") is None:
+            self.network.export(filepath, *args, **kwargs)
+        else:
+            super().export(filepath, *args, **kwargs)
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
 

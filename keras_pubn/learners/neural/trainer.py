@@ -175,7 +175,8 @@ class Trainer:
     def _replica_step(self, features: Any, targets: Any) -> dict[str, tf.Tensor]:
         context = tf.distribute.get_replica_context()
         batch = (features, targets)
-        if (count := context.num_replicas_in_sync) > 1:
+        count = context.num_replicas_in_sync  # AutoGraph warns of := here.
+        if count > 1:
             batch = tf.nest.map_structure(
                 lambda x: x[context.replica_id_in_sync_group :: count], batch
             )
