@@ -64,10 +64,9 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
         progress.say(line)
     progress.show(task.findings)
     load_tensorflow()
+    from keras_pubn.actions.handover import write_run
     from keras_pubn.pipeline.fit import fit
     from keras_pubn.pipeline.plan import make_plan
-    from keras_pubn.report.exhibits import gather
-    from keras_pubn.report.page import render_report
 
     plan = make_plan(task, config, progress)
     progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
@@ -90,7 +89,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
         return None
     outcome = answers.prepare_review(run, outcome, answered.ledger)
     result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
-    saving.save(run, outcome, render_report(result, gather(outcome)))
+    write_run(run, outcome, result)
     return Trained(saving.finish(run, result, started), outcome.result.findings)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import fields
 from pathlib import Path
 
 from keras_pubn.cli.flags import AddCommand, Flags, Handler, add_labels, add_reading
@@ -20,8 +21,15 @@ def add_commands(command: AddCommand) -> None:
 
     predict = on_a_run("predict", "Score new rows.", _predict)
     predict.add_argument("input", help="a table, a folder or an .npz file")
-    predict.add_argument("--out", default="scores.csv", metavar="FILE", help="default: scores.csv")
-    predict.add_argument("--id", metavar="COL", help="default: as in training")
+    add = predict.add_argument
+    add("--out", default="scores.csv", metavar="FILE", help=".csv, .xlsx or .parquet")
+    add("--id", metavar="COL", help="default: as in training")
+    add("--keep", metavar="COL", nargs="+", action="extend", help="your columns to write too")
+    add("--keep-all", action="store_true", help="write all of your columns too")
+    add("--reasons", type=int, metavar="N", help="what raised each row's score most")
+    add("--sort", action="store_true", help="likeliest first")
+    add("--group", metavar="COL", help="only the likeliest row of each value, likeliest first")
+    add("--strict", action="store_true", help="stop on any warning, such as changed data")
     add_reading(predict)
     evaluate = on_a_run("evaluate", "Measure a model against true labels.", _evaluate)
     evaluate.add_argument("input", help="a table, a folder or an .npz file, fully labeled")
@@ -32,11 +40,12 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _predict(flags: Flags) -> None:
-    from keras_pubn.actions.scoring import predict
+    from keras_pubn.actions.predicting import Wishes, predict
 
     run, path, out = Run.finished(flags.pop("run")), flags.pop("input"), Path(flags.pop("out"))
     console = Console()
-    predicted = predict(run, path, out, flags.pop("threshold", None), flags, console)
+    wishes = Wishes(**{f.name: flags.pop(f.name) for f in fields(Wishes) if f.name in flags})
+    predicted = predict(run, path, out, wishes, flags, console)
     console.show(predicted.findings)
     console.say(f"Wrote {predicted.rows:,} rows to {out}")
 
@@ -51,7 +60,8 @@ def _evaluate(flags: Flags) -> None:
 
 
 def _export(flags: Flags) -> None:
-    from keras_pubn.actions.scoring import export
+    from keras_pubn.actions.scoring import export, open_scorer
 
-    target = export(Run.finished(flags["run"]), Path(flags["out"]), flags.get("threshold"))
-    print(f"Wrote the SavedModel and example_request.json to {target}")
+    scorer = open_scorer(Run.finished(flags["run"]), flags.get("threshold"))
+    target = export(scorer, Path(flags["out"]))
+    print(f"Wrote the SavedModel, inputs.json and example requests to {target}")

@@ -2,29 +2,43 @@
 
 import base64
 import io
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
+from keras_pubn.data.notation import name_key
+from keras_pubn.data.schema import Batch
 from keras_pubn.progress import Curve
 from keras_pubn.roles import Groups
+from keras_pubn.scoring.explain import Reason
+from keras_pubn.scoring.study import Study
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
 
-_TOP_ROWS, _ODD_ROWS = 20, 12
-_SHOWN_COLUMNS = 12
+_TOP_ROWS, _ODD_ROWS = 20, 8
+_SHOWN_COLUMNS, _SHOWN_VALUES = 10, 8
 _THUMBNAIL = 96
 
 
 @dataclass(frozen=True)
 class Example:
     id: str
-    probability: float
+    chance: float
     cells: dict[str, str]
-    thumbnail: str | None
+    thumbnail: str | None = None
+    reasons: list[Reason] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reliance:
+    column: str
+    share: float  # of all that the reasons add to the top rows' scores
+    values: list[str]  # the commonest among those reasons
 
 
 @dataclass(frozen=True)
@@ -32,49 +46,103 @@ class Exhibits:
     holdout: Groups  # probabilities
     top: list[Example]
     odd: list[Example]  # least like anything labeled
-    sigma: Groups | None  # of the first member's training rows
+    reliance: list[Reliance]
+    explained: int  # rows with reasons
+    thumbnails: dict[str, str | None]  # of the labeled images that reasons name
+    sigma: Groups | None  # of one member's training rows
+    eta: float | None  # of that member
     curves: list[dict[str, Curve]]  # for each network, by step
 
 
-def gather(outcome: "Outcome") -> Exhibits:
-    networks = [member for member in outcome.members if member.learner == "network"]
-    sigmas = [member.sigma for member in networks if member.sigma is not None]
-    top = np.argsort(-outcome.blank_logits, kind="stable")[:_TOP_ROWS]
-    odd = top[:0]
-    if sigmas:
-        odd = np.argsort(sum(s[outcome.plan.task.blank] for s in sigmas), kind="stable")[:_ODD_ROWS]
-    examples = _examples(outcome, np.union1d(top, odd))
+def odd_rows(outcome: "Outcome") -> np.ndarray:
+    """The positions of the blank rows that are least like anything labeled."""
+    blank = outcome.plan.task.blank
+    sigmas = [member.sigma[blank] for member in outcome.members if member.sigma is not None]
+    return np.argsort(sum(sigmas), kind="stable")[:_ODD_ROWS] if sigmas else blank[:0]
+
+
+def gather(outcome: "Outcome", study: Study, order: np.ndarray, chances: np.ndarray) -> Exhibits:
+    """`order` holds positions among the blank rows, likeliest first."""
+    top, odd, blank = order[:_TOP_ROWS], odd_rows(outcome), outcome.plan.task.blank
+    images, positions = outcome.plan.task.schema.kind == "images", np.union1d(top, odd)
+    shown, examples = _shown(study, blank[positions], images, outcome.plan.config.id), {}
+    for at, (name, cells, thumbnail) in zip(positions, shown, strict=True):
+        reasons = study.reasons.get(blank[at], []) if at in top else []
+        examples[at] = Example(name, float(chances[at]), cells, thumbnail, reasons)
+    named = {reason.value for at in top for reason in examples[at].reasons} if images else set()
+    alike = _shown(study, np.array(sorted(study.examples[name] for name in named), int), images)
+    first = next((member for member in outcome.members if member.sigma is not None), None)
+    # Further down the list, reasons say little about what the model takes for a positive.
+    likely = list(study.reasons.values())[: max(outcome.result.flagged, 50)]
     return Exhibits(
-        outcome.holdout,
-        [examples[at] for at in top],
-        [examples[at] for at in odd],
-        networks[0].fold.train.pick(sigmas[0]) if sigmas else None,
-        [{name: step.curve for name, step in member.steps.items()} for member in networks],
+        holdout=outcome.holdout,
+        top=[examples[at] for at in top],
+        odd=[examples[at] for at in odd],
+        reliance=[] if images else reliance(likely, _numeric(study)),
+        explained=len(study.reasons),
+        thumbnails={name: thumbnail for name, _, thumbnail in alike},
+        sigma=first.fold.train.pick(first.sigma) if first and first.sigma is not None else None,
+        eta=first.eta if first else None,
+        curves=[
+            {name: step.curve for name, step in member.steps.items()}
+            for member in outcome.members
+            if member.learner == "network"
+        ],
     )
 
 
-def _examples(outcome: "Outcome", positions: np.ndarray) -> dict[int, Example]:
-    """The blank rows at these sorted positions, as the user gave them."""
-    task = outcome.plan.task
-    probabilities = outcome.scorer.calibration.probabilities(outcome.blank_logits[positions])
-    rows = (
-        (batch, at) for batch in task.source(task.blank[positions]) for at in range(len(batch.ids))
+def _numeric(study: Study) -> set[str]:
+    return {name for name, column in study.profile.columns.items() if column.is_numeric}
+
+
+def reliance(rows: list[list[Reason]], numeric: set[str]) -> list[Reliance]:
+    effects: defaultdict[str, float] = defaultdict(float)
+    values: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for reason in (reason for own in rows for reason in own):
+        effects[reason.subject] += reason.effect
+        values[reason.subject][reason.value.strip() or "(blank)"] += 1
+    found = [
+        Reliance(name, effect / sum(effects.values()), _summary(values[name], name in numeric))
+        for name, effect in effects.items()
+    ]
+    return sorted(found, key=lambda one: -one.share)[:_SHOWN_COLUMNS]
+
+
+def _summary(values: Counter[str], is_numeric: bool) -> list[str]:
+    common = [value for value, _ in values.most_common(_SHOWN_VALUES)]
+    if not is_numeric or len(values) <= 3:
+        return common
+    numbers = pd.to_numeric(pd.Series(list(values), list(values)), errors="coerce").dropna()
+    if len(numbers) < 0.9 * len(values):
+        return [*common[:3], "and others"]
+    ordered, tail = numbers.sort_values().index, len(numbers) // 10
+    return [f"mostly {ordered[tail]} to {ordered[-1 - tail]}"]
+
+
+def _shown(
+    study: Study, rows: np.ndarray, images: bool, id_column: str | None = None
+) -> list[tuple[str, dict[str, str], str | None]]:
+    """The ID, the filled cells and the thumbnail of each of these sorted rows."""
+    return [
+        (
+            name,
+            {
+                n: cell
+                for n, cell in _cells(batch, at).items()
+                if name_key(n) != name_key(id_column or "")
+            },
+            _thumbnail(next(iter(batch.inputs.values()))[at]) if images else None,
+        )
+        for batch in (study.source(rows) if len(rows) else ())
+        for at, name in enumerate(batch.ids)
+    ]
+
+
+def _cells(batch: Batch, at: int) -> dict[str, str]:
+    own = (
+        {n: v[at] for n, v in batch.inputs.items()} if batch.cells is None else batch.cells.iloc[at]
     )
-    examples = {}
-    for position, probability, (batch, at) in zip(positions, probabilities, rows, strict=True):
-        cells = {
-            c.name: _cell(batch.inputs[c.name][at]) for c in task.schema.columns[:_SHOWN_COLUMNS]
-        }
-        images = task.schema.kind == "images"
-        thumbnail = _thumbnail(next(iter(batch.inputs.values()))[at]) if images else None
-        examples[position] = Example(batch.ids[at], probability, cells, thumbnail)
-    return examples
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return value if len(value) <= 240 else value[:240] + "…"
-    return "" if np.isnan(value) else f"{value:.7g}"
+    return {name: cell for name, cell in own.items() if isinstance(cell, str) and cell.strip()}
 
 
 def _thumbnail(image: bytes | np.ndarray) -> str | None:

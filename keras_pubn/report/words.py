@@ -1,5 +1,6 @@
 """A run in words, for the terminal and the report."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,22 @@ SAMPLING = {
     "separate": "the unlabeled rows are a sample of the whole population on their own",
 }
 BASELINES = {
-    "blank_as_negative": "taking blank as negative, cut at the share of positives",
+    "blank_as_negative": "taking blank as negative",
     "labeled_only": "training on the labeled rows only",
 }
 VERDICTS = {"better": "Better than", "worse": "WORSE than", "unclear": "Not measurably better than"}
 FIGURES = {"error": "error", "precision": "precision", "recall": "recall", "f1": "F1", "auc": "AUC"}
+LEARNERS = {
+    "network": "a neural network",
+    "trees": "decision trees",
+    "boosting": "boosted trees",
+    "forest": "a forest",
+    "linear": "a linear model",
+}
+UNCHECKED = (
+    "These estimates assume that your labeled positives are a fair sample. Biased ones mislead "
+    "about the share of positives π, precision and recall alike."
+)
 
 
 def describe_task(task: Task) -> list[str]:
@@ -27,22 +39,67 @@ def describe_task(task: Task) -> list[str]:
 
 def describe_priors(prior: "Share", rho: "Share") -> str:
     def one(share: "Share") -> str:
-        span = f", {share.low:.3f} to {share.high:.3f}" if share.source == "estimated" else ""
+        span = f", {share.low:.3f} to {share.high:.3f}" if share.low < share.high else ""
         return f"{share.value:.3f} ({share.source}{span})"
 
     negatives = "" if rho.source == "none" else f"; share like the labeled negatives ρ: {one(rho)}"
     return f"Share of positives π: {one(prior)}{negatives}"
 
 
+def describe_learners(result: dict[str, Any]) -> str:
+    used = sorted(
+        ((w, name) for name, w in result.get("learners", {"network": 1}).items() if w > 0),
+        reverse=True,
+    )
+    if len(used) == 1:
+        return LEARNERS.get(used[0][1], used[0][1])
+    *first, last = (f"{LEARNERS.get(name, name)} ({weight:.0%})" for weight, name in used)
+    return f"a blend of {', '.join(first)} and {last}"
+
+
+def top_hundred(result: dict[str, Any]) -> dict[str, float]:
+    """Or all blank rows, if they are fewer."""
+    return next((size for size in result["top"] if size["rows"] >= 100), result["top"][-1])
+
+
+def milestones(result: dict[str, Any]) -> list[dict[str, float]]:
+    """The top hundred, and the shortest lists that hold a half, 80% and 95% of what is left."""
+    top, left = result["top"], result["top"][-1]["value"]
+    sizes = [next(s for s in top if s["value"] >= share * left) for share in (0.5, 0.8, 0.95)]
+    by_rows = {size["rows"]: size for size in (top_hundred(result), *sizes)}
+    return [{**by_rows[n], "share": by_rows[n]["value"] / (left or 1)} for n in sorted(by_rows)]
+
+
+def is_unchecked(result: dict[str, Any]) -> bool:
+    """A named data set, which alone has a test set, draws its positives fairly."""
+    return result["prior"]["source"] != "audit" and "test" not in result
+
+
 def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
-    lines = ["", "Estimated for the whole population, without true labels (90% interval):"]
-    for key, name in FIGURES.items():
-        figure = result["estimated"][key]
-        lines.append(
-            f"  {name:<10}{figure['value']:6.1%}  ({figure['low']:.1%} to {figure['high']:.1%})"
-        )
+    def span(figure: dict[str, float], style: str) -> str:
+        return f"{figure['value']:{style}} ({figure['low']:{style}} to {figure['high']:{style}})"
+
+    figures, blank = {}, result["estimated_blank"]
+    if "top" in result:
+        top = top_hundred(result)
+        figures["positives left"] = span(result["remaining"], ",.0f")
+        figures[f"positives in the top {top['rows']:,}"] = span(top, ",.0f")
+    figures["rows flagged"] = f"{result['flagged']:,} at the threshold {result['threshold']:.3g}"
+    if result["flagged"]:
+        figures["flagged rows that are positive"] = span(blank["precision"], ".0%")
+        figures["positives that are flagged"] = span(blank["recall"], ".0%")
+    lines = [
+        "",
+        f"Estimated for the {result['counts']['unlabeled']:,} unlabeled rows (90% interval):",
+        *(f"  {name:<32}{text}" for name, text in figures.items()),
+    ]
+    if is_unchecked(result):
+        audit = f"pubn next {shlex.quote(str(folder))} --audit --out audit.xlsx"
+        lines.append(f"{UNCHECKED} To check: {audit}")
+    lines.append(f"The model is {describe_learners(result)}.")
     lines += [
-        f"{VERDICTS[c['verdict']]} {BASELINES[name]}." for name, c in result["baselines"].items()
+        f"{VERDICTS[c['verdict']]} {BASELINES.get(name, name)}."
+        for name, c in result["baselines"].items()
     ]
     if test := result.get("test"):
         auc = "" if test["auc"] is None else f", AUC {test['auc']:.4f}"
@@ -51,8 +108,6 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         )
     return [
         *lines,
-        f"{result['flagged']:,} of {result['counts']['unlabeled']:,} unlabeled rows are flagged at "
-        f"the threshold {result['threshold']:.3g}.",
-        f"Done in {result['seconds']:.0f} s. Ranked rows: {folder / 'scores.csv'}. "
+        f"Done in {result['seconds']:.0f} s. Work list: {folder / 'ranked.csv'}. "
         f"Report: {folder / 'report.html'}",
     ]

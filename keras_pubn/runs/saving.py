@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_pubn import __version__
-from keras_pubn.config import FORMAT_VERSION
+from keras_pubn.config import FORMAT_VERSION, Config
 from keras_pubn.data.schema import in_chunks
 from keras_pubn.files import atomic, remove_scratch_files, write_json, write_text
 from keras_pubn.runs.folder import Run
-from keras_pubn.runs.scores import write_scores
+from keras_pubn.runs.scores import save_profile, write_scores
+from keras_pubn.scoring.profile import Profile
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
+    from keras_pubn.scoring.scorer import Scorer
 
 
 def describe(outcome: "Outcome", test: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -30,12 +32,19 @@ def describe(outcome: "Outcome", test: dict[str, Any] | None = None) -> dict[str
     }
 
 
-def save(run: Run, outcome: "Outcome", report: str) -> None:
-    """Everything but result.json."""
-    plan, calibration = outcome.plan, outcome.scorer.calibration
-    run.save_config(plan.config)
+def save_model(run: Run, scorer: "Scorer", config: Config, profile: Profile | None) -> None:
+    """All that scoring new rows needs."""
+    run.save_config(config)
     with atomic(run.model) as scratch:
-        outcome.scorer.save(scratch)
+        scorer.save(scratch)
+    if profile:
+        save_profile(run, profile)
+
+
+def save(run: Run, outcome: "Outcome", profile: Profile, report: str) -> None:
+    """The model, its history, scores.csv and the report."""
+    plan, calibration = outcome.plan, outcome.scorer.calibration
+    save_model(run, outcome.scorer, plan.config, profile)
     history = [
         {
             name: {"best_epoch": step.curve.best + 1, "epochs": step.curve.epochs}
@@ -50,7 +59,7 @@ def save(run: Run, outcome: "Outcome", report: str) -> None:
     ids, raw = plan.rows.ids.combine_chunks(), outcome.blank_logits
     chunks = (
         (
-            ids.take(plan.task.blank[at]).to_pylist(),
+            ids.take(plan.task.blank[at]).to_numpy(zero_copy_only=False),
             calibration.probabilities(raw[at]),
             calibration.flags(raw[at]),
         )
@@ -60,8 +69,9 @@ def save(run: Run, outcome: "Outcome", report: str) -> None:
     write_text(run.folder / "report.html", report)
 
 
-def finish(run: Run, result: dict[str, Any], started: float) -> dict[str, Any]:
-    result = {**result, "seconds": round(time.monotonic() - started, 1)}
+def finish(run: Run, result: dict[str, Any], started: float | None = None) -> dict[str, Any]:
+    if started is not None:
+        result = {**result, "seconds": round(time.monotonic() - started, 1)}
     write_json(run.result, result)
     if run.is_started:
         shutil.rmtree(run.checkpoint)

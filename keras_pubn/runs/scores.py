@@ -1,35 +1,54 @@
-"""Files of scores."""
+"""Files of scores, and the profile beside them."""
 
-import re
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from keras_pubn.files import atomic
+from keras_pubn.config import validated
+from keras_pubn.data.notation import name_key
+from keras_pubn.data.schema import Batch
+from keras_pubn.errors import PUbNError
+from keras_pubn.files import read_json, write_text
+from keras_pubn.runs.folder import Run
+from keras_pubn.runs.tables import write_table
+from keras_pubn.scoring.profile import Profile
+
+EXACT = "%.9g"
+NO_ROWS = (np.empty(0, object), np.empty(0), np.empty(0))
+
+
+def score_columns(
+    ids: np.ndarray, probability: np.ndarray, flagged: np.ndarray
+) -> dict[str, np.ndarray]:
+    return {"id": ids, "probability": probability, "prediction": flagged.astype(int)}
 
 
 def write_scores(path: Path, chunks: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> int:
     """Write chunks of IDs, probabilities and flags, and return the number of rows."""
-    count = 0
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        file.write("id,probability,prediction\r\n")
-        for ids, probability, flagged in chunks:
-            columns = {
-                "id": [as_plain_text(i) for i in ids],
-                "p": probability,
-                "flag": flagged.astype(int),
-            }
-            # With CRLF endings, as in RFC 4180, a lone CR in an ID gets its quotes too.
-            pd.DataFrame(columns).to_csv(
-                file, header=False, index=False, float_format="%.9g", lineterminator="\r\n"
-            )
-            count += len(ids)
-    return count
+    frames = (pd.DataFrame(score_columns(*chunk)) for chunk in itertools.chain([NO_ROWS], chunks))
+    return write_table(path, frames, float_format=EXACT)
 
 
-def as_plain_text(value: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    risky = value.lstrip(" ")[:1] in ("=", "+", "-", "@", "\t", "\r", "\n")
-    return f"'{value}" if risky and not re.fullmatch(r"-\d+(\.\d+)?", value) else value
+def own_cells(batch: Batch, id_column: str | None) -> pd.DataFrame | None:
+    """The user's columns, less one that would only repeat `id` under that very name."""
+    if batch.cells is None or name_key(id_column or "") != "id":
+        return batch.cells
+    return batch.cells[[name for name in batch.cells if name_key(name) != "id"]]
+
+
+def save_profile(run: Run, profile: Profile) -> None:
+    write_text(run.folder / "profile.json", profile.model_dump_json(exclude_none=True) + "\n")
+
+
+def open_profile(run: Run) -> Profile | None:
+    """None for a run of format 1."""
+    path = run.folder / "profile.json"
+    if not path.exists():
+        return None
+    values = read_json(path)
+    if values.get("version") != 1:
+        raise PUbNError(f"{path} has version {values.get('version')}. Upgrade keras_pubn.")
+    return validated(Profile, values, str(path))

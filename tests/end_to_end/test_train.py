@@ -125,7 +125,7 @@ def test_the_report_is_self_contained_and_escapes_text(pubn):
     pubn("train", *TABLE, "--out", "run", *QUICK)
     page = Path("run/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page
-    assert page.count("src=") == page.count('src="data:') == 4
+    assert page.count("src=") == page.count('src="data:') and page.count("<polyline") > 4
     assert scores_of("run").index.str.startswith("'=").all()
 
 

@@ -1,0 +1,84 @@
+"""What a finished training hands over: the model, the work list, the profile and the report."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.report.exhibits import gather, odd_rows
+from keras_pubn.report.page import render_report
+from keras_pubn.runs import saving, scores
+from keras_pubn.runs.folder import Run
+from keras_pubn.runs.sorting import Ranking, reordered
+from keras_pubn.runs.tables import beside, write_table
+from keras_pubn.scoring import study as studying
+from keras_pubn.scoring.cells import typed_column
+from keras_pubn.scoring.profile import Profile
+from keras_pubn.scoring.reasons import reason_columns
+from keras_pubn.scoring.study import Study
+
+if TYPE_CHECKING:
+    from keras_pubn.pipeline.fit import Outcome
+
+
+def write_run(run: Run, outcome: "Outcome", result: dict[str, Any]) -> None:
+    """Everything but result.json."""
+    study = _study(outcome)
+    saving.save(run, outcome, study.profile, _report(outcome, result, study, str(run.folder)))
+    _write_work_lists(run, outcome, study)
+
+
+def report_of(outcome: "Outcome", result: dict[str, Any]) -> str:
+    return _report(outcome, result, _study(outcome), "RUN")
+
+
+def profile_of(outcome: "Outcome") -> Profile:
+    return studying.make_profile(outcome.scorer, outcome.plan.task, _probabilities(outcome))
+
+
+def _chances(outcome: "Outcome") -> np.ndarray:
+    fallback = outcome.scorer.calibration.probabilities(outcome.blank_logits)
+    return getattr(outcome, "chances", fallback)
+
+
+def _order(outcome: "Outcome") -> np.ndarray:
+    """Positions among the blank rows, likeliest first."""
+    return np.lexsort([-outcome.blank_logits, -_chances(outcome)])
+
+
+def _probabilities(outcome: "Outcome") -> list[np.ndarray]:
+    blank = outcome.scorer.calibration.probabilities(outcome.blank_logits)
+    return [outcome.holdout.unlabeled, blank]
+
+
+def _study(outcome: "Outcome") -> Study:
+    task = outcome.plan.task
+    ranked, odd = task.blank[_order(outcome)], task.blank[odd_rows(outcome)]
+    return studying.study(outcome.scorer, task, _probabilities(outcome), ranked, odd)
+
+
+def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> str:
+    return render_report(result, gather(outcome, study, _order(outcome), _chances(outcome)), name)
+
+
+def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
+    task, config, order = outcome.plan.task, outcome.plan.config, _order(outcome)
+    ranks, chances = np.argsort(order) + 1, _chances(outcome)
+    count = studying.REASONS if study.reasons else 0
+
+    def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:
+        at = slice(0, 0)
+        for batch in task.source(task.blank):
+            at = slice(at.stop, at.stop + len(batch))
+            reasons = [study.reasons.get(row, []) for row in task.blank[at].tolist()]
+            own = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}
+            yield beside(own | reason_columns(reasons, count), scores.own_cells(batch, config.id))
+            if ranking and config.group:
+                ranking.add(-ranks[at], typed_column(batch, config.group))
+
+    write_table(run.folder / "ranked.csv", reordered(frames(), lambda: order))
+    if config.group:
+        ranking = Ranking()
+        best = ranking.best_of_groups(frames(ranking))
+        write_table(run.folder / "ranked_groups.csv", (f.assign(rank=f.index + 1) for f in best))

@@ -1,0 +1,233 @@
+"""Whether new rows are still like those that the model was trained on.
+
+A change is reported if it is beyond chance, and also large enough to matter.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import stats
+
+from keras_pubn.errors import listing
+from keras_pubn.findings import Finding, Findings, warning
+from keras_pubn.scoring import profile as profiles
+from keras_pubn.scoring.cells import (
+    Columns,
+    as_levels,
+    as_numbers,
+    batch_of,
+    columns_of,
+    from_numbers,
+)
+from keras_pubn.scoring.profile import ColumnProfile, Profile
+from keras_pubn.scoring.rows import Scored, raw_logits
+
+if TYPE_CHECKING:
+    from keras_pubn.scoring.scorer import Scorer
+
+# The share of predictions that would change if a column held these cells instead.
+Sway = Callable[[np.ndarray], float]
+
+_CHANCE = 1e-5  # Each file gets many tests.
+_FEW = 0.03  # of the rows
+_SWAYED = 0.02  # of the predictions
+_TRIAL_ROWS = 1000
+_MOST_COLUMNS = 30  # that are tried, and that are named
+
+
+class Watch:
+    """Keeps a bounded random sample of the rows that are scored, and compares it at the end."""
+
+    def __init__(self, scorer: "Scorer", profile: Profile | None) -> None:
+        self._scorer, self._schema = scorer, scorer.preprocessor.schema
+        self._profile = profile or Profile(columns={})
+        self._generator = np.random.default_rng(0)
+        self._size = profiles.sample_size(self._schema)
+        self._sample: Columns = {}
+        self._read: Findings = ()
+        self._lots = np.empty(0)
+        self._rows = self._flagged = self._trials = 0
+
+    def over(self, parts: Iterable[Scored]) -> Iterator[Scored]:
+        for scored in parts:
+            self._rows += len(scored.batch)
+            self._flagged += int(scored.prediction.sum())
+            self._read = scored.batch.findings
+            if self._profile.columns:
+                self._keep_some(scored)
+            yield scored
+
+    def _keep_some(self, scored: Scored) -> None:
+        lots = np.append(self._lots, self._generator.random(len(scored.batch)))
+        kept = np.argsort(lots)[: self._size]
+        self._lots = lots[kept]
+        for name, cells in columns_of(scored.batch, self._schema).items():
+            if self._profile.columns[name].type == "text":
+                cells = np.array([cell[: profiles.COMPARED_CHARACTERS] for cell in cells], object)
+            self._sample[name] = np.concatenate([self._sample.get(name, cells[:0]), cells])[kept]
+
+    def findings(self) -> Findings:
+        """What reading the rows found, and how they differ from those of the training."""
+        changes = (
+            finding
+            for name, cells in self._sample.items()
+            for finding in compare(name, self._profile.columns[name], cells, self._sway(name))
+        )
+        threshold = self._scorer.calibration.threshold
+        flagged = check_flagged(self._profile, threshold, self._flagged, self._rows)
+        return (*self._read, *itertools.islice(changes, _MOST_COLUMNS), *flagged)
+
+    def _sway(self, name: str) -> Sway:
+        def flags(columns: Columns) -> np.ndarray:
+            batch = batch_of({n: c[:_TRIAL_ROWS] for n, c in columns.items()}, self._schema)
+            return self._scorer.calibration.flags(raw_logits(self._scorer, [batch])[0])
+
+        def sway(cells: np.ndarray) -> float:
+            self._trials += 1
+            if self._trials > _MOST_COLUMNS:
+                return 0.0
+            now, then = flags(self._sample), flags({**self._sample, name: cells})
+            # Where few rows are flagged, a few changes matter more.
+            scale = np.clip(5 * max(now.mean(), then.mean()), 0.25, 1)
+            return float((now != then).mean() / scale)
+
+        return sway
+
+
+def _differs(before: float, rows_before: float, now: float, rows_now: float) -> bool:
+    """Whether two shares are further apart than chance allows, by Fisher's exact test."""
+    rows = [round(rows_before), round(rows_now)]
+    hits = [round(before * rows[0]), round(now * rows[1])]
+    if abs(now - before) < _FEW / 3 or not all(rows):
+        return False
+    draw = (sum(rows), sum(hits), rows[1])
+    tail = (
+        stats.hypergeom.cdf(hits[1], *draw)
+        if now < before
+        else stats.hypergeom.sf(hits[1] - 1, *draw)
+    )
+    return bool(tail < _CHANCE)
+
+
+def check_flagged(profile: Profile, threshold: float, flagged: int, rows: int) -> Iterator[Finding]:
+    """New rows may be like the whole population, like its blank rows, or in between."""
+    if not rows or not profile.probabilities:
+        return
+    shares = [float(np.mean(np.array(q) >= threshold)) for q in profile.probabilities]
+    share = flagged / rows
+    expected = float(np.clip(share, min(shares), max(shares)))
+    far = not expected / 2 <= share <= 2 * expected or abs(share - expected) > 0.2
+    if far and _differs(expected, profile.rows, share, rows):
+        yield warning(
+            "flagged_share",
+            f"{share:.1%} of these rows are flagged, where about {expected:.1%} were in training. "
+            "Unless they were picked to be different, check that the file is written as the "
+            "training data was. The run's estimates do not describe these rows.",
+        )
+
+
+def compare(name: str, saved: ColumnProfile, cells: np.ndarray, sway: Sway) -> Iterator[Finding]:
+    gaps = profiles.gap_share(cells, saved.type)
+    grown = gaps - saved.gaps
+    if (grown >= _FEW or grown <= -0.2) and _differs(saved.gaps, saved.rows, gaps, len(cells)):
+        yield warning(
+            "drift_gaps",
+            f"Column {name!r} is blank in {gaps:.0%} of the rows, and was in {saved.gaps:.0%} in "
+            "training. Write it as it was then, or train again on rows like these.",
+            name,
+        )
+    if gaps < 1 and (saved.values or saved.shares):
+        rows = (saved.rows * (1 - saved.gaps), len(cells) * (1 - gaps))
+        if saved.is_numeric:
+            yield from _compare_range(name, saved, cells, rows, sway)
+        elif saved.type == "text":
+            yield from _compare_words(name, saved, cells, rows)
+        else:
+            yield from _compare_levels(name, saved, cells, rows)
+
+
+def _compare_range(
+    name: str, saved: ColumnProfile, cells: np.ndarray, rows: tuple[float, float], sway: Sway
+) -> Iterator[Finding]:
+    numbers = as_numbers(cells, saved.type)
+    present = np.sort(numbers[~np.isnan(numbers)])
+    before = np.array([saved.below, saved.up_to]).ravel()
+    now = profiles.cumulative_shares(present, np.array(saved.values)).ravel()
+    # The arcsine gives a change in the tails its due weight.
+    clearest = np.argmax(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))))
+    distance = np.abs(now - before).max()
+    if distance < _FEW or not _differs(before[clearest], rows[0], now[clearest], rows[1]):
+        return
+    # Later dates are only to be expected.
+    gross = now[0] >= 0.5 if saved.type == "date" else distance >= 0.5
+    ranks = profiles.cumulative_shares(present, numbers).mean(axis=0)
+    moved_back = np.where(np.isnan(numbers), np.nan, saved.quantiles(ranks))
+    if not gross and sway(from_numbers(moved_back, saved.type)) < _SWAYED:
+        return
+
+    def span(ends: np.ndarray) -> str:
+        if saved.type == "date":
+            return " to ".join(day[:10] for day in from_numbers(ends, "date"))
+        return " to ".join(f"{float(f'{end:.3g}'):,.12g}" for end in ends)
+
+    ends = np.array([0.02, 0.98])
+    cause = "how its dates are written" if saved.type == "date" else "its unit"
+    yield warning(
+        "drift_range",
+        f"Column {name!r} mostly runs from {span(np.quantile(present, ends))}, and ran from "
+        f"{span(saved.quantiles(ends))} in training. Check {cause}. If the change is real, train "
+        "again on recent rows.",
+        name,
+    )
+
+
+def _compare_levels(
+    name: str, saved: ColumnProfile, cells: np.ndarray, rows: tuple[float, float]
+) -> Iterator[Finding]:
+    spelled = list(saved.shares)
+    known, before = as_levels(spelled, saved.type), np.array([*saved.shares.values()])
+    counts = profiles.terms(cells, saved.type)
+    now = np.array([counts[level] for level in known]) / counts.total()
+    other_before, other_now = max(1 - before.sum(), 0), max(1 - now.sum(), 0)
+    lost = np.argsort(now - before, kind="stable")
+    if other_now - other_before >= _FEW and _differs(other_before, rows[0], other_now, rows[1]):
+        as_written = dict(zip(as_levels(cells, saved.type), cells, strict=True))
+        common = [level for level, _ in counts.most_common(len(known) + 3)]
+        new = [as_written[level] for level in common if level not in known]
+        yield warning(
+            "drift_levels",
+            f"Column {name!r} holds values that were rare or absent in training in "
+            f"{other_now:.0%} of its cells, such as {listing(new[:3])}. In training it held "
+            f"{listing([spelled[at] for at in lost[:3]])}. Spell them as then, or train again.",
+            name,
+        )
+        return
+    at = np.argmax(np.abs(now - before))
+    if abs(now[at] - before[at]) >= 0.15 and _differs(before[at], rows[0], now[at], rows[1]):
+        yield warning(
+            "drift_levels",
+            f"Column {name!r} is {listing([spelled[at]])} in {now[at]:.0%} of its cells, and was "
+            f"in {before[at]:.0%} in training. Check that its values still mean the same. If the "
+            "change is real, train again on recent rows.",
+            name,
+        )
+
+
+def _compare_words(
+    name: str, saved: ColumnProfile, cells: np.ndarray, rows: tuple[float, float]
+) -> Iterator[Finding]:
+    counts = profiles.terms(cells, "text")
+    before = min(sum(saved.shares.values()), 1)
+    now = sum(counts[word] for word in saved.shares) / max(counts.total(), 1)
+    # A row counts once, however many words it has, since they hang together.
+    if now < 0.8 * before and _differs(before, rows[0], now, rows[1]):
+        new = [word for word, _ in counts.most_common(600) if word not in saved.shares]
+        yield warning(
+            "drift_words",
+            f"Column {name!r} uses other words: those that were commonest in training make up "
+            f"{now:.0%} of it, and made up {before:.0%} then. New are {listing(new[:3])}. Check "
+            "its language and --encoding, or train again on texts like these.",
+            name,
+        )

@@ -1,0 +1,104 @@
+"""What the training rows looked like: the yardstick of drift, and the backdrop of reasons."""
+
+from collections import Counter
+from typing import Literal, Self
+
+import numpy as np
+
+from keras_pubn.config import ColumnType, Strict
+from keras_pubn.data.schema import Schema
+from keras_pubn.scoring.cells import WORD, Columns, as_levels, as_numbers, column_types
+
+_KNOTS, _LEVELS, _WORDS = 21, 200, 500
+COMPARED_CHARACTERS = 1000  # of each text
+
+
+class ColumnProfile(Strict):
+    """Shares are of the cells that are not blank, apart from `gaps`."""
+
+    type: ColumnType
+    rows: int  # that the shares rest on
+    gaps: float
+    # Numbers and dates: some of the values, and the shares of cells below and up to each.
+    values: list[float] = []
+    below: list[float] = []
+    up_to: list[float] = []
+    # The commonest levels, or words, and their shares.
+    shares: dict[str, float] = {}
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type in ("number", "date")
+
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        steps = np.column_stack([self.below, self.up_to]).ravel()
+        return np.interp(shares, steps, np.repeat(self.values, 2))
+
+    @classmethod
+    def of(cls, cells: np.ndarray, kind: ColumnType) -> Self:
+        if kind in ("number", "date"):
+            numbers = as_numbers(cells, kind)
+            present = np.sort(numbers[~np.isnan(numbers)])
+            # Where one value fills most cells, only the distinct values show the others' range.
+            sides = [present, np.unique(present)] if len(present) else []
+            spread = np.linspace(0, 1, _KNOTS)
+            values = np.unique([np.quantile(side, spread, method="nearest") for side in sides])
+            below, up_to = cumulative_shares(present, values).tolist()
+            fields = {"values": values.tolist(), "below": below, "up_to": up_to}
+            return cls(type=kind, rows=len(cells), gaps=1 - len(present) / len(cells), **fields)
+        # One half names what is common and the other counts it, so that the share of all else
+        # is what new rows will show.
+        naming, counting = terms(cells[::2], kind), terms(cells[1::2], kind)
+        common = [term for term, _ in naming.most_common(_WORDS if kind == "text" else _LEVELS)]
+        spelled = {} if kind == "text" else dict(zip(as_levels(cells, kind), cells, strict=True))
+        shares = {spelled.get(t, t): counting[t] / max(counting.total(), 1) for t in common}
+        return cls(type=kind, rows=len(cells) // 2, gaps=gap_share(cells, kind), shares=shares)
+
+
+class Examples(Strict):
+    """Labeled images, as the model sees them."""
+
+    ids: list[str]
+    roles: list[str]
+    vectors: str  # float16 in base 64, a row for each image
+
+
+class Profile(Strict):
+    version: Literal[1] = 1
+    columns: dict[str, ColumnProfile]
+    # Evenly spaced quantiles of the probability, for the population and for the blank rows.
+    probabilities: list[list[float]] = []
+    rows: int = 0  # in the population
+    examples: Examples | None = None
+
+
+def sample_size(schema: Schema) -> int:
+    return 2000 if "text" in column_types(schema).values() else 10_000
+
+
+def profile_columns(sample: Columns, schema: Schema) -> dict[str, ColumnProfile]:
+    types = column_types(schema)
+    return {name: ColumnProfile.of(cells, types[name]) for name, cells in sample.items()}
+
+
+def probability_quantiles(probabilities: np.ndarray) -> list[float]:
+    return np.quantile(probabilities, np.linspace(0, 1, 201)).round(6).tolist()
+
+
+def cumulative_shares(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The shares of `ordered` below each of `values`, and up to each."""
+    counts = [np.searchsorted(ordered, values, "left"), np.searchsorted(ordered, values, "right")]
+    return np.array(counts) / max(len(ordered), 1)
+
+
+def gap_share(cells: np.ndarray, kind: ColumnType) -> float:
+    if kind in ("number", "date"):
+        return float(np.isnan(as_numbers(cells, kind)).mean())
+    return float((as_levels([cell[:100] for cell in cells], kind) == "").mean())
+
+
+def terms(cells: np.ndarray, kind: ColumnType) -> Counter[str]:
+    """How often each level occurs, or each word."""
+    if kind != "text":
+        return Counter(filter(None, as_levels(cells, kind)))
+    return Counter(WORD.findall(" ".join(cell[:COMPARED_CHARACTERS] for cell in cells).lower()))

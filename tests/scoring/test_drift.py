@@ -1,0 +1,65 @@
+"""Which changes in a column are worth a warning."""
+
+import numpy as np
+import pytest
+
+from keras_pubn.scoring.drift import check_flagged, compare
+from keras_pubn.scoring.profile import ColumnProfile, Profile, probability_quantiles
+
+
+def draw(kind, count, seed):
+    generator = np.random.default_rng(seed)
+    if kind == "number":
+        return generator.lognormal(3, 1, count).astype("float32")
+    if kind == "date":
+        days = np.datetime64("2023-01-01") + generator.integers(0, 700, count)
+        return days.astype(str).astype(object)
+    # Many levels and words are rare, so new rows always bring some that are unseen.
+    terms = np.char.add("w", generator.zipf(1.3, (count, 20)).astype(str))
+    return np.array([" ".join(row) if kind == "text" else row[0] for row in terms], object)
+
+
+def found(kind, cells, sway=1.0):
+    saved = ColumnProfile.of(draw(kind, 2000, 0), kind)
+    return list(compare("c", saved, cells, lambda cells: sway))
+
+
+@pytest.mark.parametrize("kind", ["number", "date", "category", "text"])
+@pytest.mark.parametrize("count", [1, 30, 2000])
+def test_more_of_the_same_raises_no_alarm(kind, count):
+    assert [f for seed in range(1, 6) for f in found(kind, draw(kind, count, seed))] == []
+
+
+def renamed(cells):
+    return np.array([cell.replace("w", "v") for cell in cells], object)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "code"),
+    [
+        ("number", lambda cells: cells * 100, "drift_range"),
+        ("number", lambda cells: cells * 1.6, "drift_range"),
+        ("number", lambda cells: np.where(np.arange(300) % 4, cells, np.nan), "drift_gaps"),
+        ("date", lambda cells: np.array(["19" + c[2:] for c in cells], object), "drift_range"),
+        ("category", lambda cells: np.full(300, "N/A", object), "drift_gaps"),
+        ("category", renamed, "drift_levels"),
+        ("category", lambda cells: np.where(cells == "w1", "w2", cells), "drift_levels"),
+        ("text", renamed, "drift_words"),
+    ],
+)
+def test_a_changed_column_is_named(kind, change, code):
+    (finding,) = found(kind, change(draw(kind, 300, 1)))
+    assert finding.code == code and "'c'" in finding.message
+
+
+def test_what_the_model_does_not_notice_is_no_change():
+    assert not found("number", draw("number", 2000, 1) * 1.6, sway=0.0)
+    shouted = np.array([f" {cell.upper()}" for cell in draw("category", 300, 1)], object)
+    assert not found("category", shouted)
+
+
+@pytest.mark.parametrize(("flagged", "warned"), [(0, 1), (100, 0), (220, 0), (300, 0), (800, 1)])
+def test_new_rows_may_be_like_the_population_or_like_its_blank_rows(flagged, warned):
+    sides = [probability_quantiles(np.arange(100) / 100 + shift) for shift in (-0.2, -0.4)]
+    profile = Profile(columns={}, probabilities=sides, rows=5000)
+    assert len(list(check_flagged(profile, 0.5, flagged, 1000))) == warned
