@@ -2,14 +2,26 @@
 
 import contextlib
 import io
+import math
+import re
 from pathlib import Path
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from keras_pubn.data.notation import MISSING_WORDS
+from keras_pubn.data.schema import Column
 from keras_pubn.errors import PUbNError
+from keras_pubn.features.base import Tensors, lowered
+from keras_pubn.features.dates import date_numbers
 from keras_pubn.files import atomic, write_json
 from keras_pubn.scoring.scorer import Scorer
+
+_STRINGS = "serving_strings"
+_NUMBER = r"[-+]?((\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?|inf(inity)?)"
+_MISSING = "|".join(map(re.escape, MISSING_WORDS))
 
 
 def version_folder(out: Path) -> Path:
@@ -25,13 +37,64 @@ def version_folder(out: Path) -> Path:
 
 
 def export(scorer: Scorer, folder: Path) -> None:
+    signature, example = scorer.preprocessor.signature(), scorer.preprocessor.example()
     archive = keras.export.ExportArchive()
     archive.track(scorer)
-    archive.add_endpoint("serving_default", scorer.call, [scorer.preprocessor.signature()])
+    archive.add_endpoint("serving_default", scorer.call, [signature])
+    files = {"inputs.json": _describe(scorer), "example_request.json": {"instances": [example]}}
+    if scorer.preprocessor.schema.kind != "images":
+        strings = {n: tf.TensorSpec(spec.shape, tf.string, n) for n, spec in signature.items()}
+        archive.add_endpoint(_STRINGS, lambda inputs: _from_strings(scorer, inputs), [strings])
+        instance = {name: np.array(value).astype(str).tolist() for name, value in example.items()}
+        files["example_strings.json"] = {"signature_name": _STRINGS, "instances": [instance]}
     with atomic(folder) as scratch:
         try:
             with contextlib.redirect_stdout(io.StringIO()):
                 archive.write_out(str(scratch))
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
-        write_json(scratch / "example_request.json", {"instances": [scorer.preprocessor.example()]})
+        for name, content in files.items():
+            write_json(scratch / name, content)
+
+
+def _columns(scorer: Scorer) -> dict[str, Column]:
+    """By the name of their input."""
+    schema = scorer.preprocessor.schema
+    return dict(zip(schema.input_names().values(), schema.columns, strict=True))
+
+
+def _describe(scorer: Scorer) -> dict[str, Any]:
+    columns, inputs = _columns(scorer), {}
+    for name, spec in scorer.preprocessor.signature().items():
+        about = {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
+        if column := columns.get(name):
+            about = {"column": column.heading, "type": column.type, **about}
+            about |= {"send_as": column.sent_as} if column.sent_as else {}
+        inputs[name] = about
+    return {"version": 1, "threshold": scorer.calibration.threshold, "inputs": inputs}
+
+
+def _from_strings(scorer: Scorer, strings: Tensors) -> Tensors:
+    """A cell that is no number or date counts as missing, and the answer says so for each row."""
+    columns, inputs, schema = _columns(scorer), dict(strings), scorer.preprocessor.schema
+    unreadable = tf.zeros(tf.shape(next(iter(strings.values())))[:1], "int64")
+    for name, spec in scorer.preprocessor.signature().items():
+        cells, column = tf.strings.strip(lowered(strings[name], schema.version)), columns.get(name)
+        if spec.dtype == tf.float32:
+            numbers = inputs[name] = _numbers(cells, column)
+        elif column and column.type == "date":
+            numbers = date_numbers(cells, column, schema.version > 1)[:, 0]
+        else:
+            continue
+        unread = tf.math.is_nan(numbers) & ~tf.strings.regex_full_match(cells, _MISSING)
+        unreadable += tf.math.count_nonzero(unread, list(range(1, spec.shape.rank)))
+    return {**scorer.call(inputs), "unreadable": unreadable}
+
+
+def _numbers(cells: tf.Tensor, column: Column | None) -> tf.Tensor:
+    bare, divisor = cells, 1.0
+    if column and column.unit == "%":
+        bare = tf.strings.regex_replace(cells, " ?%$", "")
+        divisor = tf.where(bare == cells, 1.0, 100.0)
+    valid = tf.strings.regex_full_match(bare, _NUMBER)
+    return tf.where(valid, tf.strings.to_number(tf.where(valid, bare, "0")) / divisor, math.nan)

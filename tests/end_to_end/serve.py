@@ -13,9 +13,9 @@ with contextlib.suppress(ImportError):
     import tensorflow_text  # noqa: F401  (a text encoder needs its operations)
 
 
-def answer(folder, instances):
+def answer(folder, instances, signature="serving_default"):
     model = tf.saved_model.load(folder)
-    serve = model.signatures["serving_default"]
+    serve = model.signatures[signature]
     inputs = {}
     for name, spec in serve.structured_input_signature[1].items():
         values = [row[name] for row in instances]

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageOps
 from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, scores_of, write_photos
 
@@ -24,6 +25,16 @@ INPUT_NAMES = {"Spend (€)": "Spend____", "2nd score": "arg_2nd_score", "class"
 SAVED = Path(__file__).parents[1] / "data" / "saved_run_1"
 
 
+def as_strings(value):
+    return (
+        list(map(as_strings, value))
+        if isinstance(value, list)
+        else ""
+        if pd.isna(value)
+        else str(value)
+    )
+
+
 def assert_served_alike(pubn, *cases):
     """Each case is a run, an input for `predict`, and the same rows as a request's instances."""
     requests, expected = [], []
@@ -33,10 +44,18 @@ def assert_served_alike(pubn, *cases):
         folder = Path(pubn("export", run, "--out", "serving").out.split()[-1])
         example = json.loads((folder / "example_request.json").read_text())["instances"]
         requests.append([str(folder), instances + example])
+        if (folder / "example_strings.json").exists():
+            example = json.loads((folder / "example_strings.json").read_text())
+            strings = [{name: as_strings(v) for name, v in row.items()} for row in instances]
+            requests.append(
+                [str(folder), strings + example["instances"], example["signature_name"]]
+            )
+            expected.append(expected[-1])
     command = [sys.executable, Path(__file__).with_name("serve.py")]
     served = subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
     assert served.returncode == 0, served.stderr[-2000:]
     for answer, scores in zip(json.loads(served.stdout), expected, strict=True):
+        assert not any(answer.get("unreadable", []))
         np.testing.assert_allclose(answer["probability"][:-1], scores.probability, atol=1e-4)
         assert answer["prediction"][:-1] == scores.prediction.tolist()
         assert 0 < scores.prediction.mean() < 1
@@ -61,9 +80,7 @@ def test_every_method_trains_and_is_served(pubn):
         # PN takes the negatives that nobody labeled for positives.
         assert (error > 0.07) == (method == "pn")
     instances = [{"x": row} for row in x.tolist()]
-    # The saved model has three forms: one network, one beside σ̂, and two that vote.
-    forms = ("nnpu", "pubn", "pu_pn")
-    assert_served_alike(pubn, *((method, "test.npz", instances) for method in forms))
+    assert_served_alike(pubn, *((method, "test.npz", instances) for method in METHODS))
 
 
 def test_text_files_train_and_are_served(pubn):
@@ -94,6 +111,9 @@ def test_images_train_and_are_served_upright(pubn):
     scores = scores_of("run")
     assert (scores.prediction != scores.index.str.contains("-1.", regex=False)).mean() < 0.1
     assert "data:image/png" in Path("run/report.html").read_text()
+    pubn("predict", "run", "photos/unlabeled", "--reasons", 1, "--out", "alike.csv")
+    alike = scores_of("alike.csv").query("prediction == 1").reason_1
+    assert alike.str.fullmatch(r"looks like positive/\S+ \(positive\)").mean() > 0.9
     paths = sorted(Path("photos/unlabeled").iterdir())
     instances = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
     assert_served_alike(pubn, ("run", "photos/unlabeled", instances))
@@ -147,6 +167,35 @@ def test_a_threshold_travels_into_the_export(pubn):
     assert ((scores.probability >= 0.8) == scores.prediction).all()
     assert scores.probability.between(0.5, 0.8).any()
     assert "already exists" in pubn("export", "run", "--out", "serving/1", status=2).err
+
+
+def test_predict_evaluate_and_export_take_a_threshold(pubn, table_run):
+    run, new = table_run / "run", leads(300, seed=5)
+    new.to_csv("new.csv", index=False)
+    pubn("predict", run, "new.csv", "--threshold", 0.9)
+    scores = scores_of("scores.csv")
+    assert ((scores.probability >= 0.9) == scores.prediction).all()
+    assert scores.probability.between(0.5, 0.9).any()
+    said = pubn("evaluate", run, "new.csv", "--label", "truth", "--threshold", 0.9).out
+    assert json.loads(said)["error"] == pytest.approx(
+        np.mean(new.truth != scores.prediction.values)
+    )
+    assert "between 0 and 1" in pubn("predict", run, "new.csv", "--threshold", 90, status=2).err
+
+    pubn("export", run, "--out", "serving/1", "--threshold", 0.9)
+    about = json.loads(Path("serving/1/inputs.json").read_text("utf-8"))
+    assert about["threshold"] == 0.9 and about["inputs"]["Spend____"]["column"] == "Spend (€)"
+    model = tf.saved_model.load("serving/1")
+
+    def serve(rows):
+        cells = {n: rows[i["column"]].map(as_strings).tolist() for n, i in about["inputs"].items()}
+        return model.signatures["serving_strings"](**{n: tf.constant(c) for n, c in cells.items()})
+
+    np.testing.assert_array_equal(serve(new)["prediction"], scores.prediction)
+    odd = {"joined": ["", "2024-02-31", "soon", " N/A"], "Spend (€)": ["", "null", "1,5", ""]}
+    answer = serve(new.iloc[[0] * 4].assign(**odd))
+    assert answer["unreadable"].numpy().tolist() == [0, 1, 2, 0]
+    assert np.ptp(answer["probability"]) < 1e-6
 
 
 def test_a_run_of_format_1_still_opens(pubn):
