@@ -1,9 +1,11 @@
 """The scikit-learn estimator."""
 
 import tempfile
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,29 +20,42 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from keras_pubn.config import Config, Reading, make_config
+from keras_pubn.actions import answers, handover, scoring
+from keras_pubn.config import AS_IN_FORMAT_1, Config, Reading, make_config
 from keras_pubn.console import Console
 from keras_pubn.data.labels import roles_from_python
 from keras_pubn.errors import PUbNError
+from keras_pubn.files import read_json, write_text
 from keras_pubn.findings import Findings
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.readers.open import python_rows, python_task
+from keras_pubn.readers.table.formats import as_frame
 from keras_pubn.report import words
 from keras_pubn.roles import POSITIVE, UNLABELED, Groups
-from keras_pubn.runtime import load_tensorflow
-from keras_pubn.scoring.rows import raw_logits
+from keras_pubn.runs import claiming, saving, scores
+from keras_pubn.runs.folder import Run, refuse_overwriting
+from keras_pubn.runtime import TURN, load_tensorflow
+from keras_pubn.scoring.drift import Watch
+from keras_pubn.scoring.profile import Profile
+from keras_pubn.scoring.reasons import reason_columns, reasons_for
+from keras_pubn.scoring.rows import Scored, score
 
+if TYPE_CHECKING:
+    from keras_pubn.pipeline.fit import Outcome
+
+_ARGUMENTS = ("method", "learner", "prior", "rho", "sampling", "threshold")
 _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset", "out", "search"}
 
 
 class PUbNClassifier(ClassifierMixin, BaseEstimator):
     """A binary classifier learned from positive, unlabeled and, if any, biased negative rows.
 
-    `X` is an array, a sparse matrix, a DataFrame or a list of texts. In `y`, 1 is positive, 0 is
-    negative and -1 (or None) is unlabeled; the words "positive" and "negative" work too.
+    `X` is an array, a sparse matrix, a pandas or polars frame, or a list of texts. In `y`, 1 is
+    positive, 0 is negative and -1 (or None) is unlabeled; "positive" and "negative" work too.
 
     Args:
         method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
+        learner: "auto" for a blend that suits the data, "network", "trees" or "linear".
         prior: π, the share of positives in the population. Estimated if None.
         rho: ρ, the share of the population that the negatives stand for. Estimated if None.
         network: a Keras model to copy, or a function from one row's shape to a new model. It
@@ -58,10 +73,15 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         networks_, sigma_networks_: each fold's classifier and first step, over the features.
     """
 
+    _outcome: "Outcome | None" = None  # It holds the training rows, so no pickle has it.
+    _profile: Profile | None = None
+    _trained_with: Config | None = None
+
     def __init__(
         self,
         method: str = "pubn",
         *,
+        learner: str = "auto",
         prior: float | None = None,
         rho: float | None = None,
         network: Any = None,
@@ -72,6 +92,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         verbose: bool = False,
     ) -> None:
         self.method = method
+        self.learner = learner
         self.prior = prior
         self.rho = rho
         self.network = network
@@ -81,8 +102,9 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any) -> Self:
-        config = self._config()
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows with the same entry in `groups`, such as a customer, stay together in all splits."""
+        config, started, X = self._config(), time.monotonic(), _as_pandas(X)
         if y is None:
             raise PUbNError("PUbNClassifier requires y to be passed, but the target y is None.")
         if _is_text(X):
@@ -90,25 +112,75 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         rows = self._checked(X, reset=True)
         labels = column_or_1d(np.asarray(y, dtype=object), warn=True)
         check_consistent_length(rows, labels)
-        task = python_task(rows, roles_from_python(labels), config, self.network is not None)
-        load_tensorflow()
-        from keras_pubn.pipeline.fit import fit
-        from keras_pubn.pipeline.plan import make_plan
-
+        task = python_task(rows, _roles(labels), config, self.network is not None, groups)
         console = Console(quiet=not self.verbose)
         for line in words.describe_task(task):
             console.say(line)
-        outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
-        result = outcome.result
-        self._scorer = outcome.scorer
-        self._reading = Reading(decimal=config.decimal, date_order=config.date_order)
-        self.classes_ = np.array([0, 1])
-        self.prior_, self.rho_ = result.prior.value, result.rho.value
-        self.threshold_ = result.threshold
-        self.result_ = result.as_json()
-        console.show(result.findings)
-        _warn(result.findings)
+        with TURN:
+            load_tensorflow()
+            from keras_pubn.pipeline.fit import fit
+            from keras_pubn.pipeline.plan import make_plan
+
+            outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
+            self._outcome, self._profile = outcome, handover.profile_of(outcome)
+        seconds = {"seconds": round(time.monotonic() - started, 1)}
+        self._adopt(outcome.scorer, outcome.plan.config, saving.describe(outcome) | seconds)
+        console.show(outcome.result.findings)
+        _warn(outcome.result.findings)
         return self
+
+    @classmethod
+    def load(cls, run: str | Path) -> Self:
+        """The model in a run folder, as `pubn train` or `save` wrote it."""
+        saved = Run.finished(run)
+        config, result = saved.config(), read_json(saved.result)
+        own = {name: getattr(config, name) for name in _ARGUMENTS}
+        model = cls(**own | {"sampling": result["sampling"]}, random_state=config.seed)
+        model._profile = scores.open_profile(saved)
+        with TURN:
+            model._adopt(scoring.open_scorer(saved), config, result)
+        return model
+
+    def save(self, run: str | Path) -> None:
+        """Write a new run folder. After `load` or a pickle it has no work list and no report."""
+        check_is_fitted(self)
+        with TURN, claiming.claim(str(run), "", resume=False) as new:
+            if self._outcome:
+                answers.prepare_review(new, self._outcome, None)
+                handover.write_run(new, self._outcome, self.result_)
+            else:
+                config = self._trained_with or self._config()
+                saving.save_model(new, self._scorer, config, self._profile)
+            saving.finish(new, self.result_)
+
+    def export(self, out: str | Path) -> Path:
+        """Write a SavedModel as `pubn export` does, and return its folder."""
+        check_is_fitted(self)
+        with TURN:
+            return scoring.export(self._scorer, Path(out))
+
+    def report(self, path: str | Path) -> None:
+        """Write the report, one self-contained HTML page."""
+        check_is_fitted(self)
+        if not self._outcome:
+            raise PUbNError(
+                "The report shows training rows, and a loaded or unpickled model has none. Open "
+                "its run's report.html, or call report() after fit()."
+            )
+        refuse_overwriting(Path(path), [])
+        with TURN:
+            write_text(Path(path), handover.report_of(self._outcome, self.result_))
+
+    def explain(self, X: Any, reasons: int = 3) -> pd.DataFrame:
+        """Each row's `probability`, `prediction`, and what raised it most: `reason_1` and on."""
+        check_is_fitted(self)
+        explain, parts = reasons_for(self._scorer, self._profile, reasons), []
+        for scored in self._scored(X):
+            own = {"probability": scored.probability, "prediction": scored.prediction.astype(int)}
+            parts.append(pd.DataFrame(own | reason_columns(explain(scored), reasons)))
+        columns = ["probability", "prediction", *reason_columns([], reasons)]
+        table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Calibrated log-odds less the threshold's, so that 0 is the boundary."""
@@ -143,12 +215,18 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     def sigma_networks_(self) -> list[Any]:
         return list(self._scorer.sigma_networks)
 
+    def _adopt(self, scorer: Any, config: Config, result: dict[str, Any]) -> None:
+        self._scorer, self._trained_with, self.result_ = scorer, config, result
+        self._reading = Reading(decimal=config.decimal, date_order=config.date_order)
+        self.classes_ = np.array([0, 1])
+        self.prior_, self.rho_ = result["prior"]["value"], result["rho"]["value"]
+        self.threshold_ = result["threshold"]
+
     def _config(self) -> Config:
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        names = ("method", "prior", "rho", "sampling", "threshold")
-        own = {name: getattr(self, name) for name in names} | {"seed": seed}
+        own = {name: getattr(self, name) for name in _ARGUMENTS} | {"seed": seed}
         settings = self.settings or {}
         if misplaced := sorted(settings.keys() & (own.keys() | _COMMAND_ONLY)):
             raise PUbNError(
@@ -170,17 +248,23 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         # Later, a table's columns are matched by name.
         if reset or self._scorer.preprocessor.schema.kind != "table":
             validate_data(self, X, reset=reset, skip_check_array=True)
-        return X
+        return X.copy(deep=False)  # The caller may go on to add or change columns.
 
-    def _logits(self, X: Any) -> np.ndarray:
+    def _scored(self, X: Any) -> Iterator[Scored]:
+        """At the end, it warns of unreadable cells and of rows unlike those of the training."""
         check_is_fitted(self)
-        rows, schema = self._checked(X, reset=False), self._scorer.preprocessor.schema
+        X, schema = _as_pandas(X), self._scorer.preprocessor.schema
+        rows = self._checked(X, reset=False)
         if _is_text(X) and len(schema.columns) == 1:
             rows.columns = [schema.columns[0].name]
         elif schema.columns and not isinstance(rows, pd.DataFrame):
             rows = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None))
-        raw, findings = raw_logits(self._scorer, python_rows(rows, schema, self._reading)(None))
-        _warn(findings)
+        watch = Watch(self._scorer, self._profile)
+        yield from watch.over(score(self._scorer, python_rows(rows, schema, self._reading)(None)))
+        _warn(watch.findings())
+
+    def _logits(self, X: Any) -> np.ndarray:
+        raw = np.concatenate([np.empty(0, "float32"), *(part.raw for part in self._scored(X))])
         return self._scorer.calibration.logits(raw)
 
     def __sklearn_tags__(self) -> Tags:
@@ -190,23 +274,44 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
+        state = {key: value for key, value in super().__getstate__().items() if key != "_outcome"}
         if "_scorer" in state:
-            with tempfile.TemporaryDirectory() as folder:
+            with TURN, tempfile.TemporaryDirectory() as folder:
                 self._scorer.save(path := Path(folder, "model.keras"))
                 state["_scorer"] = path.read_bytes()
+            # As plain values, which a later release reads as it reads a run's files.
+            state["_profile"] = self._profile and self._profile.model_dump()
+            state["_trained_with"] = self._trained_with and self._trained_with.model_dump()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"learner": AS_IN_FORMAT_1["learner"], **state})
         if "_scorer" in state:
             self._reading = Reading(**vars(self._reading))  # with the keys that came later
-            load_tensorflow()
-            from keras_pubn.scoring.scorer import load_scorer
+            self.result_ = {"format_version": 1, **self.result_}
+            profile, config = state.get("_profile"), state.get("_trained_with")
+            self._profile = Profile(**profile) if profile else None
+            self._trained_with = make_config(config) if config else None
+            with TURN, tempfile.TemporaryDirectory() as folder:
+                (run := Run(Path(folder))).model.write_bytes(state["_scorer"])
+                self._scorer = scoring.open_scorer(run)
 
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "model.keras")).write_bytes(state["_scorer"])
-                self._scorer = load_scorer(path)
+
+def _as_pandas(X: Any) -> Any:
+    is_series = hasattr(X, "to_pandas") and not hasattr(X, "columns")
+    return X.to_pandas() if is_series else as_frame(X)
+
+
+def _roles(labels: np.ndarray) -> np.ndarray:
+    try:
+        return roles_from_python(labels)
+    except PUbNError as error:
+        if set(pd.unique(labels)) not in ({0, 1}, {0, 1, 2}):
+            raise
+        raise PUbNError(
+            f"{error} If this comes from cross_val_predict: for probabilities it renumbers y, "
+            "which loses the unlabeled rows. Use its method='predict', or fit each split yourself."
+        ) from None
 
 
 def _is_text(X: Any) -> bool:
@@ -216,5 +321,5 @@ def _is_text(X: Any) -> bool:
 
 def _warn(findings: Findings) -> None:
     for finding in findings:
-        if finding.is_warning:
+        if finding.is_warning or finding.code == "column_dropped":
             warnings.warn(f"{finding.code}: {finding.message}", UserWarning, stacklevel=3)

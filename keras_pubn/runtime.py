@@ -7,17 +7,26 @@ import platform
 import random
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+# Keras keeps its seeds, names and precision in globals, and two threads that import TensorFlow
+# at once deadlock. So threads take turns at importing, training, loading and saving.
+TURN = threading.RLock()
+
 
 def load_tensorflow() -> None:
     """Import TensorFlow without its chatter. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
-    if "tensorflow" in sys.modules:
-        return
+    with TURN:
+        if "tensorflow" not in sys.modules:
+            _import_tensorflow()
+
+
+def _import_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
