@@ -21,7 +21,7 @@ from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
 
 FORMAT_VERSION = 2
 # Keys that came after format 1, with the values that train as it did.
-AS_IN_FORMAT_1: dict[str, Any] = {"learner": "network"}
+AS_IN_FORMAT_1: dict[str, Any] = {"learner": "network", "procedure": 1}
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
@@ -102,6 +102,8 @@ class Encoding(Strict):
 
     encoder: str | None = None
     image_size: Annotated[int, Field(ge=8, le=518)] | None = None
+    # 1 makes features, trains and estimates as format 1 did, so that its runs can be repeated.
+    procedure: Literal[1, 2] = 2
 
 
 class Machine(Strict):
@@ -147,6 +149,17 @@ class Training(Strict):
     refine_share: Share = 0.8
 
 
+class Quick(Strict):
+    """The quick learners' settings that a search may vary, as multiples of the usual."""
+
+    leaf_scale: Rate = 1.0
+    penalty_scale: Rate = 1.0
+
+
+class Searchable(Training, Quick):
+    pass
+
+
 # What a recipe fills in where the user has left it open.
 RECIPE_KEYS = {*Training.model_fields, "folds", "calibrate", "baselines"}
 
@@ -163,7 +176,7 @@ class Search(Strict):
     space: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] = {}
 
 
-class Config(Data, Encoding, Training, Machine):
+class Config(Data, Encoding, Training, Quick, Machine):
     """All keys, flat. Below the pipeline, a function takes only the view that it needs."""
 
     format_version: int = FORMAT_VERSION
@@ -258,7 +271,7 @@ def check_searchable(key: str, values: list[Any] | Range) -> None:
             "be comparable. Give it, or leave it out to have it estimated."
         )
     for value in ends_of(key, values) if isinstance(values, Range) else values:
-        validated(Training, {key: value}, "search.space")
+        validated(Searchable, {key: value}, "search.space")
 
 
 def ends_of(key: str, span: Range) -> tuple[float, float]:

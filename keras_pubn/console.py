@@ -1,6 +1,6 @@
 """What a run shows while it works: lines, progress bars and TensorBoard logs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ import rich.progress
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 
 from keras_pubn.findings import Finding, Findings
-from keras_pubn.progress import Curve, Progress, Rows, Watcher
+from keras_pubn.progress import Curve, Item, Progress, Rows, Watcher
 
 
 @dataclass
@@ -62,6 +62,13 @@ class Console(Progress):
                 yield batch
                 done += len(batch)
                 progress.update(bar, completed=done, note=f"{done:,} rows")
+
+    def counted(self, items: Sequence[Item], title: str) -> Iterator[Item]:
+        with self._progress(transient=True) as progress:
+            bar = progress.add_task(title, total=len(items), note="")
+            for item in items:
+                yield item
+                progress.advance(bar)
 
     @contextmanager
     def step(

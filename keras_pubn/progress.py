@@ -1,6 +1,6 @@
 """How stages report what they are doing. This one shows nothing; `console` shows it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -8,6 +8,7 @@ from typing import TypeVar
 from keras_pubn.findings import Findings
 
 Rows = TypeVar("Rows", bound=Sized)
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Progress:
 
     def rows(self, batches: Iterable[Rows], title: str, total: int | None = None) -> Iterator[Rows]:
         yield from batches
+
+    def counted(self, items: Sequence[Item], title: str) -> Iterator[Item]:
+        """A bar that vanishes when all items are done."""
+        yield from items
 
     @contextmanager
     def step(

@@ -39,6 +39,12 @@ class Groups(NamedTuple):
     def rows(self) -> np.ndarray:
         return np.unique(np.concatenate(self))
 
+    def roles(self, size: int) -> np.ndarray:
+        """A role for each of `size` rows. A row that is also in U keeps its label."""
+        roles = np.full(size, UNLABELED, "int8")
+        roles[self.negative], roles[self.positive] = NEGATIVE, POSITIVE
+        return roles
+
     def pick(self, values: np.ndarray) -> "Groups":
         """Each group's entries of `values`, which has one for every row."""
         return Groups(*(values[rows] for rows in self))
@@ -50,3 +56,13 @@ class Groups(NamedTuple):
     def names(self) -> np.ndarray:
         """The group of each entry of `np.concatenate(self)`."""
         return np.repeat(np.arange(3, dtype="int32"), [len(rows) for rows in self])
+
+
+class Worth(NamedTuple):
+    """What a row counts for in an interval. It is below 1 where rows come in clusters."""
+
+    positive: float = 1.0
+    unlabeled: float = 1.0
+
+
+ALL_ROWS = Worth()

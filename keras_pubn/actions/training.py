@@ -68,7 +68,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     from keras_pubn.pipeline.fit import fit
     from keras_pubn.pipeline.plan import make_plan
 
-    plan = make_plan(task, config, progress)
+    plan = make_plan(task, config, progress, prior=answered.prior)
     progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
     progress.show(plan.findings)
     with _explaining_failures(config):

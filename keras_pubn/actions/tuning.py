@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from keras_pubn.config import Search
 from keras_pubn.files import atomic, write_text
 from keras_pubn.learners.neural.devices import helps_search
 from keras_pubn.progress import Progress
@@ -21,18 +20,19 @@ if TYPE_CHECKING:
 
 def tune(plan: "Plan", run: Run, progress: Progress) -> "Plan | None":
     """`plan` with the best settings, or None in a worker of a parallel search."""
-    from keras_pubn.pipeline.search import search, with_best
+    from keras_pubn.pipeline.search import chooses_by_risk, search, with_best
 
     trials = search(plan, run.checkpoint, progress, lambda name, trial: _log(run, name, trial))
     if helps_search():
         return None
-    best = with_best(plan, trials)
+    best = with_best(plan, trials, run.checkpoint)
     table = pd.DataFrame([t.settings | asdict(t) for t in trials]).drop(columns="settings")
     write_text(run.folder / "trials.csv", table.to_csv(index=False, lineterminator="\n"))
+    figure = "validation_risk" if chooses_by_risk(plan.config) else "validation_auc"
     with atomic(run.folder / "trials.png") as scratch:
-        searched = list((plan.config.search or Search()).space)
-        charts.trials(table, searched).savefig(scratch, dpi=120)
-    progress.say(f"Best of {len(trials)} trials: {trials[0].words}")
+        charts.trials(table, list(trials[0].settings), figure).savefig(scratch, dpi=120)
+    verdict = " That is the default: no trial beat it." * trials[0].is_default
+    progress.say(f"Best of {len(trials)} trials: {trials[0].words}.{verdict}")
     return best
 
 
@@ -40,8 +40,10 @@ def _log(run: Run, name: str, trial: "Trial") -> None:
     import tensorflow as tf
     from tensorboard.plugins.hparams import api as hparams
 
+    given = {key: value for key, value in trial.settings.items() if value is not None}
     writer = tf.summary.create_file_writer(str(run.folder / "logs" / f"trial-{name}"))
     with contextlib.closing(writer), writer.as_default():
-        hparams.hparams({**trial.settings, "epochs": trial.epochs}, trial_id=name)
+        hparams.hparams({**given, "epochs": trial.epochs}, trial_id=name)
         risk = math.nan if trial.failure else trial.validation_risk
         tf.summary.scalar("validation_risk", risk, step=trial.epochs)
+        tf.summary.scalar("validation_auc", trial.validation_auc or math.nan, step=trial.epochs)

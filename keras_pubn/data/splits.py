@@ -1,6 +1,6 @@
 """The division of rows into training, validation and holdout."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,6 +76,27 @@ def make_timed_fold(
         if counts[0, 2, POSITIVE] >= _LATE_POSITIVES and _lacking(counts, pooled) is None:
             return _fold(masks, roles, pooled)
     return None
+
+
+def make_parts(
+    roles: np.ndarray, clusters: np.ndarray | None, count: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Each row's part of `count`. The parts are alike in their roles, and keep clusters whole."""
+    cluster = np.arange(len(roles)) if clusters is None else _numbered(clusters)
+    kinds, _ = _kinds(_tally(roles, cluster))
+    return (_spread(kinds, np.ones(len(kinds)), generator)[cluster] * count).astype(int)
+
+
+def is_cross_fitted(folds: Sequence[Fold]) -> bool:
+    """Whether each fold holds out rows of its own, so that all rows are held out once."""
+    return not np.array_equal(folds[0].holdout.positive, folds[-1].holdout.positive)
+
+
+def worth_of(rows: np.ndarray, clusters: np.ndarray | None) -> float:
+    """What each of the rows counts for, if those of a cluster say the same."""
+    if clusters is None or not len(rows):
+        return 1.0
+    return len(rows) / float((np.unique_counts(clusters[rows]).counts ** 2).sum())
 
 
 def _fold(masks: Masks, roles: np.ndarray, pooled: bool) -> Fold:

@@ -6,10 +6,10 @@ import numpy as np
 
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.schema import Schema, Source
-from keras_pubn.data.splits import Fold, make_folds, make_timed_fold
+from keras_pubn.data.splits import Fold, make_folds, make_timed_fold, worth_of
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings
-from keras_pubn.roles import UNLABELED, Groups
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
 
 MIN_POSITIVES = 10
 MIN_UNLABELED = 10
@@ -85,6 +85,33 @@ class Task:
         """The least that π and ρ can be: in one table, the shares of rows labeled so."""
         positive, negative, population = map(len, self.groups)
         return (positive / population, negative / population) if self.pooled else (0.0, 0.0)
+
+    def hidden_share(self, prior: float) -> float:
+        """The share of positives among the rows that came without a label."""
+        positive, negative = self.labeled_shares()
+        return float(np.clip((prior - positive) / (1 - positive - negative), 1e-6, 0.99))
+
+    def without_labeled(self, population: np.ndarray) -> np.ndarray:
+        """Of a sample of U, the rows that came without a label."""
+        return population[self.roles[population] == UNLABELED] if self.pooled else population
+
+    @property
+    def found(self) -> np.ndarray:
+        """The rows that were answered as positive."""
+        return self.blank[:0] if self.answers is None else np.flatnonzero(self.answers == POSITIVE)
+
+    def with_answered(self, rows: Groups) -> Groups:
+        """Training rows in which the answered ones count as labeled."""
+        if self.answers is None:
+            return rows
+        decided = self.answers[rows.unlabeled]
+        positive, negative = (
+            np.union1d(rows[role], rows.unlabeled[decided == role]) for role in (POSITIVE, NEGATIVE)
+        )
+        return Groups(positive, negative, rows.unlabeled)
+
+    def worth(self, labeled: np.ndarray, unlabeled: np.ndarray) -> Worth:
+        return Worth(worth_of(labeled, self.clusters), worth_of(unlabeled, self.clusters))
 
     def folds(self, count: int, seed: int, common_holdout: bool) -> list[Fold]:
         if self.fixed_fold:

@@ -7,11 +7,11 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from keras_pubn.estimates.priors import Share
-from keras_pubn.roles import POSITIVE, UNLABELED, Groups
+from keras_pubn.roles import ALL_ROWS, POSITIVE, UNLABELED, Groups, Worth
 
 Interval = dict[str, float]
 
-_DRAWS = 4000
+DRAWS = 4000
 
 
 def rates(recall: Any, flagged: Any, prior: Any) -> dict[str, np.ndarray]:
@@ -37,11 +37,11 @@ def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
 
 
 def _share_draws(
-    scores: np.ndarray, threshold: float, generator: np.random.Generator
+    scores: np.ndarray, threshold: float, worth: float, generator: np.random.Generator
 ) -> np.ndarray:
     """From Jeffreys' posterior, which keeps some doubt even where no row was missed."""
     count = (scores >= threshold).sum()
-    return generator.beta(count + 0.5, len(scores) - count + 0.5, _DRAWS)
+    return generator.beta(worth * count + 0.5, worth * (len(scores) - count) + 0.5, DRAWS)
 
 
 def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -57,27 +57,49 @@ def _interval(value: Any, draws: np.ndarray) -> Interval:
     return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
 
 
-def estimate(scores: Groups, threshold: float, prior: Share) -> dict[str, Interval]:
+def _both_placements(scores: Groups) -> tuple[np.ndarray, np.ndarray]:
+    both = (scores.positive, scores.unlabeled)
+    return _placements(*both), _placements(*both[::-1])
+
+
+def _delong(up: np.ndarray, down: np.ndarray, worth: Worth) -> float:
+    """The standard error of the AUC of P against U, or of a difference of two."""
+    of_positives = up.var() / (len(up) * worth.positive)
+    return float(np.sqrt(of_positives + down.var() / (len(down) * worth.unlabeled)))
+
+
+def auc(scores: Groups, prior: float) -> float:
+    return float(_placements(scores.positive, scores.unlabeled).mean() - prior / 2) / (1 - prior)
+
+
+def auc_gain(ours: Groups, theirs: Groups, prior: float, worth: Worth = ALL_ROWS) -> Interval:
+    """Our estimated AUC less theirs, from both models' scores of the same rows."""
+    pairs = zip(_both_placements(ours), _both_placements(theirs), strict=True)
+    up, down = (own - other for own, other in pairs)
+    value, spread = float(up.mean()) / (1 - prior), 1.645 * _delong(up, down, worth) / (1 - prior)
+    return {"value": value, "low": value - spread, "high": value + spread}
+
+
+def estimate(
+    scores: Groups, threshold: float, prior: Share, worth: Worth = ALL_ROWS
+) -> dict[str, Interval]:
     """The population's figures with 90% intervals, from rows that the model has not seen."""
     generator = np.random.default_rng(0)
-    priors = prior.draws(generator, _DRAWS)
-    # DeLong's variance of the AUC of P against U.
-    up, down = (
-        _placements(scores.positive, scores.unlabeled),
-        _placements(scores.unlabeled, scores.positive),
-    )
-    areas = generator.normal(
-        up.mean(), np.sqrt(up.var() / len(up) + down.var() / len(down)), _DRAWS
-    )
-    auc = (up.mean() - prior.value / 2) / (1 - prior.value)
+    priors = prior.draws(generator, DRAWS)
+    up, down = _both_placements(scores)
+    areas = generator.normal(up.mean(), _delong(up, down, worth), DRAWS)
     return {
-        **estimate_rates(scores, threshold, prior),
-        "auc": _interval(auc, (areas - priors / 2) / (1 - priors)),
+        **estimate_rates(scores, threshold, prior, worth=worth),
+        "auc": _interval(auc(scores, prior.value), (areas - priors / 2) / (1 - priors)),
     }
 
 
 def estimate_rates(
-    scores: Groups, threshold: float, prior: Share, labeled: tuple[float, float] = (0, 0)
+    scores: Groups,
+    threshold: float,
+    prior: Share,
+    labeled: tuple[float, float] = (0, 0),
+    worth: Worth = ALL_ROWS,
 ) -> dict[str, Interval]:
     """The figures at a threshold, for the population less its `labeled` shares of P and bN."""
     generator = np.random.default_rng(0)
@@ -92,8 +114,10 @@ def estimate_rates(
     both = (scores.positive, scores.unlabeled)
     recall, flagged = (share_at_least(s, threshold) for s in both)
     point = figures(recall, flagged, prior.value)
-    recall, flagged = (_share_draws(s, threshold, generator) for s in both)
-    draws = figures(recall, flagged, prior.draws(generator, _DRAWS))
+    recall, flagged = (
+        _share_draws(s, threshold, w, generator) for s, w in zip(both, worth, strict=True)
+    )
+    draws = figures(recall, flagged, prior.draws(generator, DRAWS))
     return {name: _interval(point[name], draws[name]) for name in point}
 
 
@@ -102,16 +126,18 @@ def sigmoid_risk(logits: Groups, prior: float) -> float:
     return float(prior * (1 - 2 * expit(logits.positive).mean()) + expit(logits.unlabeled).mean())
 
 
-def error_difference(ours: Groups, theirs: Groups, prior: float) -> Interval:
+def error_difference(
+    ours: Groups, theirs: Groups, prior: float, worth: Worth = ALL_ROWS
+) -> Interval:
     """Our estimated error less theirs, from both models' flags on the same rows."""
     value = variance = 0.0
-    for group, weight in ((POSITIVE, -2 * prior), (UNLABELED, 1.0)):
+    for group, weight, each in ((POSITIVE, -2 * prior, worth[0]), (UNLABELED, 1.0, worth[1])):
         change = ours[group].astype(float) - theirs[group]
         value += weight * float(change.mean())
         # A row more in each direction, after Bonett and Price: a few positives on which the
         # models happen to agree do not show that they always do.
         padded = np.append(change, [-1, 1])
-        variance += weight**2 * float(padded.var()) / len(padded)
+        variance += weight**2 * float(padded.var()) / (len(padded) * each)
     spread = 1.645 * variance**0.5
     return {"value": value, "low": value - spread, "high": value + spread}
 

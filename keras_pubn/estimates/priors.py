@@ -4,10 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
+
+from keras_pubn.roles import ALL_ROWS, Worth
 
 _BINS = 14
-_SEPARATIONS = np.linspace(0.25, 6, 24)
+_SEPARATIONS = np.geomspace(0.4, 6, 20)
+# Above 0, the other kind reaches further into the top scores than equal spreads would have it.
+_TILTS = np.linspace(-0.45, 0.55, 11)
+_TRUST = 0.6
 _OVERLAP = 2.3  # the separation at an AUC of 0.95
 _MOST_EVIDENCE = 400
 # π + ρ stays this far below 1, so that some of U is left to learn the unlabeled negatives from.
@@ -40,6 +45,10 @@ class Share:
         value, low, high = (labeled + (1 - labeled) * x for x in (self.value, self.low, self.high))
         return replace(self, value=value, low=low, high=high)
 
+    def times(self, factor: float) -> "Share":
+        value, low, high = (factor * x for x in (self.value, self.low, self.high))
+        return replace(self, value=value, low=low, high=high)
+
     def draws(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Values with this median and this interval."""
         z = generator.standard_normal(count) / 1.645
@@ -47,46 +56,50 @@ class Share:
         return np.clip(self.value + z * spread, 1e-4, 1 - 1e-4)
 
 
-def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray) -> Share:
+def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = ALL_ROWS) -> Share:
     """The posterior of the share, from how the labeled scores spread over U's ranks.
 
-    A cut that keeps the share t of the labeled kind keeps π·t + (1 − π)·Φ(Φ⁻¹(t) − d) of U, if
-    the two kinds have a binormal ROC curve with separation d. Where they overlap, d is small and
-    many π fit, so the interval widens by itself.
+    A cut that keeps the share t of the labeled kind keeps π·t + (1 − π)·f(t) of U, where f is the
+    ROC curve of the two kinds. The posterior runs over many shapes of f. Where the kinds overlap,
+    many π fit one shape or another, so the interval widens by itself.
     """
     levels = np.linspace(0, 0.98, _BINS + 1)[1:]
     cuts = np.quantile(labeled, 1 - levels)
     counts = np.diff([0, *(labeled >= cuts[:, None]).sum(axis=1), len(labeled)])
     kept = ((unlabeled >= cuts[:, None]).sum(axis=1) + 0.5) / (len(unlabeled) + 1)
     ceiling = float(np.min((kept + 1 / len(unlabeled)) / levels))
+    rows = 1 / (
+        1 / (len(labeled) * worth.positive) + 1 / (ceiling * len(unlabeled) * worth.unlabeled)
+    )
+    edges = np.linspace(0, min((1.3 + 4 / rows**0.5) * ceiling, 1), 101)
+    recall, false_alarms, belief, separation = _shapes()
 
-    edges = np.linspace(0, min(3 * ceiling, 1), 251)
-    shares = (edges[:-1] + edges[1:])[:, None, None] / 2
-    expected = np.diff(_labeled_kept(kept, shares, _SEPARATIONS[:, None]), prepend=0, append=1)
-    fit = (counts / len(labeled) * np.log(expected + 1e-4)).sum(axis=2)
-    # U's own noise lessens the evidence. It is then halved and capped: the curve is only a model.
-    rows = min(0.5 / (1 / len(labeled) + 1 / (ceiling * len(unlabeled))), _MOST_EVIDENCE)
-    posterior = np.exp(rows * (fit - fit.max()))
+    def fit(share: float) -> np.ndarray:
+        reached = share * recall + (1 - share) * false_alarms
+        expected = np.diff(_interpolated(kept, reached, recall), prepend=0, append=1)
+        return np.log(expected.clip(0) + 1e-4) @ counts / len(labeled)
+
+    fits = np.array([fit(share) for share in (edges[:-1] + edges[1:]) / 2])
+    # The evidence is lessened and capped, since even many shapes are only a model.
+    posterior = np.exp(min(_TRUST * rows, _MOST_EVIDENCE) * (fits - fits.max())) * belief
     posterior /= posterior.sum()
     below = np.append(0, posterior.sum(axis=1).cumsum())
     low, value, high = np.interp([0.05, 0.5, 0.95], below, edges).tolist()
-    overlap = bool(posterior.sum(axis=0) @ _SEPARATIONS < _OVERLAP)
-    return Share(value, low, high, upper_bound_only=overlap)
+    return Share(value, low, high, upper_bound_only=bool(posterior.sum(0) @ separation < _OVERLAP))
 
 
-def _labeled_kept(kept: np.ndarray, share: np.ndarray, separation: np.ndarray) -> np.ndarray:
-    """The t at which each share `kept` of U is reached, by bisection."""
-    t = np.full(np.broadcast_shapes(kept.shape, share.shape, separation.shape), 0.5)
-    for halvings in range(2, 16):
-        reached = share * t + (1 - share) * ndtr(ndtri(t) - separation)
-        t += np.where(reached > kept, -1, 1) / 2**halvings
-    return t
+def _shapes() -> tuple[np.ndarray, ...]:
+    """Binormal ROC curves on a common grid of recall, the belief in each, and its separation."""
+    separation, tilt = (grid.reshape(-1, 1) for grid in np.meshgrid(_SEPARATIONS, _TILTS))
+    z = np.concatenate([[-40], np.linspace(-4, 4, 80), [40]])
+    belief = np.exp(-((np.log(separation / 2) / 0.7) ** 2) / 2 - ((tilt - 0.15) / 0.2) ** 2 / 2)
+    return ndtr(z), ndtr((1 - tilt) * z - separation), belief.ravel(), separation.ravel()
 
 
-def as_prior(share: Share) -> Share:
-    """Under overlap, negatives that pass for positives cannot be told from them."""
-    low = min(share.low, 0.7 * share.value) if share.upper_bound_only else share.low
-    return replace(share, low=low)
+def _interpolated(at: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """`np.interp` for every row of `xs`, each of which rises from 0 to 1."""
+    apart = 2 * np.arange(len(xs))[:, None]
+    return np.interp(at + apart, (xs + apart).ravel(), np.tile(ys, len(xs)))
 
 
 def as_rho(share: Share) -> Share:

@@ -49,6 +49,8 @@ class Fitted(keras.Layer):
 class Preprocessor(Fitted):
     """Raw inputs to features: `vector` or `pixels`, and for text also `terms` and `weights`.
 
+    Categories with more levels than `vector` has room for are also numbered in `levels`.
+
     A subclass names its sublayers in `parts`, and defines `signature` and `transform`.
     """
 
@@ -66,6 +68,11 @@ class Preprocessor(Fitted):
     @property
     def term_count(self) -> int:
         return self.parts["bag"].size
+
+    @property
+    def level_count(self) -> int:
+        """The numbers in `levels` lie below this."""
+        return self.parts["levels"].size if "levels" in self.parts else 1
 
     def signature(self) -> dict[str, tf.TensorSpec]:
         """The raw input of the exported model."""

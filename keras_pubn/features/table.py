@@ -24,6 +24,7 @@ from keras_pubn.features.base import (
 )
 from keras_pubn.features.dates import NUMBERS_PER_DATE, date_numbers
 from keras_pubn.features.encoders import TextEncoder
+from keras_pubn.features.levels import Levels
 from keras_pubn.features.numbers import Numbers
 from keras_pubn.features.text import Bag, tokens
 
@@ -62,6 +63,9 @@ class TableFeatures(Preprocessor):
             )
         if config.encoder:
             parts["encoder"] = TextEncoder.fit(config, _joined(texts))
+        many = Levels.fit([keys.numpy() for keys in categories], _MAX_LEVELS)
+        if many and config.procedure > 1:
+            parts["levels"] = many
         levels = {f"levels_{at}": _frequent(keys.numpy()) for at, keys in enumerate(categories)}
         return cls.holding(levels, schema=schema.model_dump_json(), parts=parts)
 
@@ -104,6 +108,8 @@ class TableFeatures(Preprocessor):
                 rows, keys, tf.ones_like(rows, "float32"), tf.size(texts[0])
             )
             blocks.append(features["vector"])
+        if "levels" in self.parts:
+            features["levels"] = self.parts["levels"].numbers(categories)
         if "encoder" in self.parts:
             features["to_encode"] = _joined(texts)
         return {**features, "vector": tf.concat(blocks, axis=1)}

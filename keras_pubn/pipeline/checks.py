@@ -10,9 +10,10 @@ from keras_pubn.estimates.metrics import Interval
 from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Finding, warning
 from keras_pubn.methods import METHODS
-from keras_pubn.roles import Groups
+from keras_pubn.roles import ALL_ROWS, Groups, Worth
 
 _FEW_POSITIVES = 100
+_CLEAR_OF_BLANKS = 15
 # A given share is questioned only when it lies this far outside the estimate's interval.
 _SLACK = 0.03
 
@@ -31,13 +32,16 @@ def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> N
 
 def check_prior(prior: Share, estimated: Share | None, least: float) -> Iterator[Finding]:
     """`least` is the share of the population that is labeled positive."""
+    if prior.source == "audit":
+        return
     if prior.source == "estimated":
         if prior.upper_bound_only:
             yield warning(
                 "prior_upper_bound",
-                "The classes overlap, so the data bounds the share of positives only from above: "
-                f"it is at most about {prior.high:.2f} and may be lower. The interval is "
-                "widened for that. If you know the share, pass --prior.",
+                "The classes overlap, so the data cannot pin the share of positives down: "
+                f"anything from {prior.low:.2f} to {prior.high:.2f} fits, and {prior.value:.2f} "
+                "may be too low or too high. If you know the share, pass --prior. An audit "
+                "measures it: pubn next RUN --audit.",
             )
         return
     mend = "Check --prior, which is the share in the whole population, or leave it out."
@@ -74,19 +78,41 @@ def check_negatives(scores: Groups) -> Iterator[Finding]:
         )
 
 
-def check_scores(flags: Groups, prior: Share, estimated: dict[str, Interval]) -> Iterator[Finding]:
+def check_separation(
+    positive: np.ndarray, blank: np.ndarray, pooled: bool, worth: float = 1.0
+) -> Iterator[Finding]:
+    """Fair positives have their likes among the blank rows. Both are held-out scores."""
+    for cut in np.quantile(positive, [0.2, 0.5, 0.7]):
+        above, alike = int((positive > cut).sum()), int((blank > cut).sum())
+        rare = pooled or alike <= 0.001 * len(blank)
+        if above * worth >= _CLEAR_OF_BLANKS and alike <= 0.1 * above and rare:
+            yield warning(
+                "label_leak",
+                f"{above:,} of {len(positive):,} held-out positives score above all but {alike:,} "
+                "of the blank rows. Either you have found nearly all positives already, or "
+                "something in the input gives the label away, and then no estimate holds. See "
+                "what the model relies on in the report, and drop such a column with --ignore.",
+            )
+            return
+
+
+def check_scores(
+    flags: Groups, prior: Share, estimated: dict[str, Interval], worth: Worth = ALL_ROWS
+) -> Iterator[Finding]:
     """`flags` are the predictions on the holdout rows."""
-    count = len(flags.positive)
+    count = max(1, round(len(flags.positive) * worth.positive))
     if count < _FEW_POSITIVES:
         recall = estimated["recall"]
+        kind = "positives" if worth.positive == 1 else "independent positives"
         yield warning(
             "few_positives",
-            f"Only {count} positives stand behind the estimates, so they are rough: recall may be "
+            f"Only {count} {kind} stand behind the estimates, so they are rough: recall may be "
             f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. More labels narrow them.",
         )
     recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
     noise = np.sqrt(
-        prior.value**2 * (recall * (1 - recall) + 1 / count) / count + 0.25 / len(flags.unlabeled)
+        prior.value**2 * (recall * (1 - recall) + 1 / count) / count
+        + 0.25 / (len(flags.unlabeled) * worth.unlabeled)
     )
     if prior.low * recall - flagged > 3 * noise:
         yield warning(

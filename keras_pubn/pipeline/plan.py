@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,24 +10,37 @@ import pyarrow as pa
 
 from keras_pubn.config import Config, Encoding, Machine, Training
 from keras_pubn.data import fingerprint
+from keras_pubn.data.duplicates import copy_findings, find_copies, joined
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
+from keras_pubn.estimates import counts, first_release
+from keras_pubn.estimates.priors import Share, estimate_share
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.features.kinds import fit_preprocessor
-from keras_pubn.findings import Findings, merged
+from keras_pubn.findings import Findings, merged, notice
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.learners.neural.devices import choose_strategy
 from keras_pubn.learners.neural.learner import NetworkLearner
 from keras_pubn.learners.neural.networks import OwnNetwork, build_network
 from keras_pubn.learners.neural.trainer import Trainer
-from keras_pubn.pipeline import checks, recipes
+from keras_pubn.learners.quick.base import QuickLearner
+from keras_pubn.pipeline import candidates, checks, recipes
+from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.evidence import Evidence, FromProbe, FromQuickLearners
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
+from keras_pubn.pipeline.survey import Survey
 from keras_pubn.progress import Progress
-from keras_pubn.roles import Groups
+from keras_pubn.roles import UNLABELED, Groups
+
+_OLD_PROCEDURE = notice(
+    "old_procedure",
+    "This config repeats a run of format 1, whose estimates do not allow for copies of rows. "
+    "For today's estimates and learners, add --set procedure=2 --learner auto.",
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,8 @@ class Plan:
     rows: Encoded
     shares: Shares
     findings: Findings
+    learners: tuple[str, ...]
+    survey: Survey | None  # the quick learners' first step, if any of them is in use
     own_network: OwnNetwork | None = None
 
     def with_settings(self, **settings: Any) -> "Plan":
@@ -59,7 +75,37 @@ class Plan:
     def course(self) -> Course:
         config, prior, rho = self.config, self.shares.prior.value, self.shares.rho.value
         settings = config.view(Training)
-        return Course(config.method, prior, rho, settings, self.folds, self.task.size, config.seed)
+        folds = [replace(fold, train=self.task.with_answered(fold.train)) for fold in self.folds]
+        return Course(config.method, prior, rho, settings, folds, self.task.size, config.seed)
+
+    @property
+    def remaining(self) -> counts.Count:
+        """The positives among the blank rows."""
+        task, prior = self.task, self.shares.prior
+        population = task.groups.unlabeled
+        labeled, unlabeled = len(task.groups.positive), len(task.without_labeled(population))
+        hidden = counts.hidden_positives(prior, len(population), labeled * task.pooled, unlabeled)
+        return counts.less_found(hidden, len(task.found), len(task.blank), prior.source == "audit")
+
+    @property
+    def blank_share(self) -> float:
+        return self.remaining.value / len(self.task.blank)
+
+    def quick_learners(self) -> list[QuickLearner]:
+        """Those in use."""
+        if self.survey is None:
+            return []
+        return [one for one in _quick(self.config, self.rows) if one.name in self.learners]
+
+    def before_latest_rows(self, progress: Progress) -> "Plan | None":
+        """The same plan with the latest rows as its only holdout, if the rows have times."""
+        if (fold := self.task.timed_fold(self.config.seed)) is None:
+            return None
+        task = replace(self.task, times=None)
+        evidence = _from_quick_learners(task, self.config, self.rows, [fold], progress)
+        survey = self.survey and _survey(task, evidence)
+        shares = replace(self.shares, baselines=evidence.baselines() if survey else Baselines())
+        return replace(self, task=task, folds=[fold], shares=shares, survey=survey)
 
     def network_learner(self, checkpoints: Checkpoints, strategy: str = "") -> NetworkLearner:
         rows, settings = self.rows, self.config.view(Training)
@@ -75,22 +121,77 @@ class Plan:
 
 
 def make_plan(
-    task: Task, config: Config, progress: Progress, own_network: OwnNetwork | None = None
+    task: Task,
+    config: Config,
+    progress: Progress,
+    own_network: OwnNetwork | None = None,
+    prior: Share | None = None,
 ) -> Plan:
+    """`prior` is one that an audit has measured."""
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
-    folds = task.folds(recipes.fold_count(task, config), config.seed, config.common_holdout)
+    is_own, pixels = own_network is not None, task.schema.kind == "images" and not config.encoder
+    learners = candidates.learner_names(config, pixels, is_own)
+    split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
+    folds = task.folds(*split)
     training = Groups.union([fold.train for fold in folds]).rows()
-    preprocessor = _fit_preprocessor(task, config, training, own_network is not None)
+    preprocessor = _fit_preprocessor(task, config, training, is_own)
     rows = _encode(task, preprocessor, config.memory_mb, progress)
+    task, about_rows = _with_copies(task, config, rows)
+    folds = folds if task.clusters is None else task.folds(*split)
     resolved = recipes.resolve(config, rows.store, folds)
-    shares = find_shares(task, resolved, rows.store, folds)
-    findings = merged(task.findings, rows.findings, shares.findings)
-    plan = Plan(task, resolved, folds, rows, shares, findings, own_network)
+
+    quick = _from_quick_learners(task, resolved, rows, folds, progress)
+    untouched = is_own and task.schema.kind == "array"
+
+    def gather() -> Evidence:
+        if config.procedure > 1 and not pixels and not untouched:
+            return quick
+        estimate = estimate_share if config.procedure > 1 else first_release.estimate_share
+        return FromProbe(task, rows.store, folds, config.seed, estimate)
+
+    shares = find_shares(task, resolved, gather, prior)
+    findings = merged(task.findings, rows.findings, about_rows, shares.findings)
+    survey = None if learners == ("network",) else _survey(task, quick)
+    plan = Plan(task, resolved, folds, rows, shares, findings, learners, survey, own_network)
     sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
-    if sparse and own_network is None:
+    # Beside a network, trees already serve the tables in which a few columns say it all.
+    if sparse and not is_own and survey is None:
         return _better(plan, plan.with_settings(**sparse), progress.fleeting())
     return plan
+
+
+def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findings]:
+    if task.fixed_fold:
+        return task, ()
+    if config.procedure == 1:
+        return task, (_OLD_PROCEDURE,)
+    copies = find_copies(rows.store, rows.preprocessor.origins(), config.seed)
+    together = joined(task.clusters, copies)
+    found = copy_findings(copies, task.roles, rows.ids)
+    if task.clusters is not None and together is not None:
+        # Copies within the groups that the user named are no news.
+        named = len(np.unique(together)) >= 0.98 * len(np.unique(task.clusters))
+        found = tuple(f for f in found if not (named and f.code == "repeated_rows"))
+    return replace(task, clusters=together), found
+
+
+def _quick(config: Config, rows: Encoded) -> list[QuickLearner]:
+    return candidates.quick_learners(config, rows.store, rows.preprocessor)
+
+
+def _from_quick_learners(
+    task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
+) -> FromQuickLearners:
+    learners = partial(_quick, config, rows)
+    return FromQuickLearners(task, rows.store, folds, learners, config.seed, progress)
+
+
+def _survey(task: Task, evidence: FromQuickLearners) -> Survey:
+    """Answers train the ranking, and stay out of the survey that estimates π."""
+    if task.answers is None:
+        return evidence.of_positives
+    return evidence.survey(np.where(task.roles == UNLABELED, task.answers, task.roles))
 
 
 def _better(one: Plan, other: Plan, progress: Progress) -> Plan:

@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import normalize
 
+from keras_pubn.data.splits import make_parts
 from keras_pubn.data.store import Features, FeatureStore
 from keras_pubn.roles import Groups
 
@@ -20,6 +21,17 @@ _MOST_LABELED, _MOST_UNLABELED = 5_000, 20_000
 _FOLDS = 5
 _LANDMARKS = 500
 _MOST_TREE_COLUMNS = 300
+
+
+def thinned(groups: Groups, seed: int) -> Groups:
+    generator = np.random.default_rng(seed)
+    limits = (_MOST_LABELED, _MOST_LABELED, _MOST_UNLABELED)
+    return Groups(
+        *(
+            rows if len(rows) <= most else np.sort(generator.choice(rows, most, replace=False))
+            for rows, most in zip(groups, limits, strict=True)
+        )
+    )
 
 
 @dataclass(frozen=True)
@@ -54,22 +66,15 @@ class _Classifier:
 class Probe:
     """A sample of some groups' rows, in the form that `_Classifier` reads."""
 
-    def __init__(self, store: FeatureStore, groups: Groups, seed: int) -> None:
+    def __init__(
+        self, store: FeatureStore, groups: Groups, seed: int, clusters: np.ndarray | None = None
+    ) -> None:
         self._store, self._seed = store, seed
-        self.groups = self.thinned(groups)
+        self.groups = thinned(groups, seed)
         self.rows = self.groups.rows()
+        self._clusters = None if clusters is None else clusters[self.rows]
         self._kernel: Nystroem | None = None
         self._views = self.views(self.rows)
-
-    def thinned(self, groups: Groups) -> Groups:
-        generator = np.random.default_rng(self._seed)
-        limits = (_MOST_LABELED, _MOST_LABELED, _MOST_UNLABELED)
-        return Groups(
-            *(
-                rows if len(rows) <= most else np.sort(generator.choice(rows, most, replace=False))
-                for rows, most in zip(groups, limits, strict=True)
-            )
-        )
 
     def views(self, rows: np.ndarray) -> list[Any]:
         return self._views_of([_describe(chunk) for chunk in self._store.chunks(rows)])
@@ -100,16 +105,22 @@ class Probe:
         """
         target = np.isin(self.rows, labeled)
         usable = target | np.isin(self.rows, self.rows if others is None else others)
-        folds = StratifiedKFold(min(_FOLDS, target.sum()), shuffle=True, random_state=self._seed)
         scores = np.empty(len(self.rows))
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            splits = list(folds.split(self.rows, target + 2 * usable))
-        for seen, unseen in splits:
+        for seen, unseen in self._splits(target, usable):
             seen = seen[usable[seen]]
             scores[unseen] = _Classifier.fit(self._part(seen), target[seen], self._seed).score(
                 self._part(unseen)
             )
         return scores
+
+    def _splits(self, target: np.ndarray, usable: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        if self._clusters is not None:
+            roles = np.select([target, usable], [0, 1], 2)
+            parts = make_parts(roles, self._clusters, _FOLDS, np.random.default_rng(self._seed))
+            return [(np.flatnonzero(parts != n), np.flatnonzero(parts == n)) for n in set(parts)]
+        folds = StratifiedKFold(min(_FOLDS, target.sum()), shuffle=True, random_state=self._seed)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return list(folds.split(self.rows, target + 2 * usable))
 
     def score_new(self, groups: Groups, others: np.ndarray | None = None) -> Groups:
         """Scores of other rows, from a classifier of P against `others` or all the rest."""
@@ -128,7 +139,7 @@ class Probe:
         classifier = _Classifier.fit(
             self._views, np.isin(self.rows, self.groups.positive), self._seed
         )
-        validation = self.thinned(validation)
+        validation = thinned(validation, self._seed)
 
         def gap(direction: int) -> float:
             def score(rows: np.ndarray) -> np.ndarray:

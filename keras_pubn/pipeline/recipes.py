@@ -127,6 +127,8 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
         passes, least, most = 15, 300, 4000
     else:
         settings = {"augmentation": "dropout", "dropout": 0.3}
+        if config.procedure > 1:
+            settings |= {"dropout": 0.02, "width": 128}
         passes, least, most = 15, 300, 4000
     chosen = config.with_defaults(**settings)
     steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)

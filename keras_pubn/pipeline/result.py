@@ -14,13 +14,18 @@ class Result:
     recipe: str
     sampling: str
     counts: dict[str, int]
+    clusters: int | None  # how many sets of rows that belong together, if any do
     prior: Share
     rho: Share
+    learners: dict[str, float]
     eta: list[float]
     refined: bool | None
     threshold: float
     flagged: int
     validation_risk: float
+    remaining: Interval  # the positives among the blank rows
+    top: list[dict[str, float]]  # and among the first so many of them
+    measured_on: str  # "folds" or "latest rows"
     estimated: dict[str, Interval]  # for the whole population
     estimated_blank: dict[str, Interval]
     baselines: dict[str, Any]

@@ -11,20 +11,26 @@ from typing import Any
 import keras_tuner
 import numpy as np
 
-from keras_pubn.config import Range, Search
+from keras_pubn.config import Config, Quick, Range, Search
 from keras_pubn.errors import PUbNError, TrainingFailed
+from keras_pubn.estimates import metrics
 from keras_pubn.files import read_json, write_json
 from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
-from keras_pubn.learners.neural.devices import in_parallel_search
+from keras_pubn.learners.neural.devices import helps_search, in_parallel_search
 from keras_pubn.learners.neural.learner import Network
 from keras_pubn.pipeline import fit
+from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.blend import Models, blend, choosing_rows
 from keras_pubn.pipeline.plan import Plan
-from keras_pubn.pipeline.spaces import SIGMA_RATE
+from keras_pubn.pipeline.probe import thinned
+from keras_pubn.pipeline.spaces import SIGMA_RATE, for_learners
+from keras_pubn.pipeline.steps import validation_scores
 from keras_pubn.pipeline.tuners import declare, make_oracle
 from keras_pubn.progress import Progress
+from keras_pubn.roles import Groups
 
-_WORST_RISK = 2.0
+_WORST_LOSS = 2.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,15 @@ class Trial:
     settings: dict[str, Any]
     epochs: int
     validation_risk: float | None = None
+    validation_auc: float | None = None
+    is_default: bool = False
     failure: str = ""
+
+    def loss(self, config: Config) -> float:
+        if self.failure:
+            return _WORST_LOSS
+        by_risk = chooses_by_risk(config)
+        return (self.validation_risk or 0) if by_risk else -(self.validation_auc or 0)
 
     @property
     def words(self) -> str:
@@ -41,11 +55,18 @@ class Trial:
         )
 
 
+def chooses_by_risk(config: Config) -> bool:
+    """The paper does. Elsewhere what counts is the order of the list, and so the AUC."""
+    return config.recipe == "paper" or config.procedure == 1
+
+
 def search(
     plan: Plan, folder: Path, progress: Progress, on_trial: Callable[[str, Trial], None]
 ) -> list[Trial]:
     """The trials of all processes that share the checkpoints in `folder`, the best first."""
     trials = _Trials(plan, folder, progress, on_trial)
+    if plan.config.procedure > 1 and not helps_search():
+        trials.recorded(trials.default)
     # keras-tuner's own files are not written atomically and lose a grid's place. So a resumed
     # search starts afresh from the same seed, and finished trials answer from our records.
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,10 +75,10 @@ def search(
             tuner.search(trials, verbose=0)
         except keras_tuner.errors.FatalError as fatal:
             raise fatal.args[0] from None
-    return sorted(trials.finished(), key=lambda t: (bool(t.failure), t.validation_risk or 0))
+    return sorted(trials.finished(), key=lambda t: (t.loss(plan.config), not t.is_default))
 
 
-def with_best(plan: Plan, trials: list[Trial]) -> Plan:
+def with_best(plan: Plan, trials: list[Trial], folder: Path) -> Plan:
     failed = [trial for trial in trials if trial.failure]
     if len(failed) == len(trials):
         raise PUbNError(f"All {len(trials)} trials failed. The first one {failed[0].failure}")
@@ -67,7 +88,19 @@ def with_best(plan: Plan, trials: list[Trial]) -> Plan:
             f"with {failed[0].words} {failed[0].failure}"
         )
         plan = replace(plan, findings=merged(plan.findings, [warning("failed_trials", message)]))
+    if any(trial.is_default and not trial.failure for trial in trials[1:]):
+        plan = _against_default(plan, Checkpoints(folder))
     return plan.with_settings(**trials[0].settings)
+
+
+def _against_default(plan: Plan, checkpoints: Checkpoints) -> Plan:
+    """Add the default settings to the baselines, which only holdout rows judge."""
+    baselines = plan.shares.baselines
+    rows = baselines.rows or thinned(plan.folds[0].holdout, plan.config.seed)
+    models = fit.train(plan, checkpoints, Progress())
+    unseen = blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
+    baselines = Baselines(rows, {**baselines.scores, "default_settings": rows.pick(unseen)})
+    return replace(plan, shares=replace(plan.shares, baselines=baselines))
 
 
 class _Trials:
@@ -79,7 +112,10 @@ class _Trials:
         self._plan, self._progress, self._on_trial = plan, progress, on_trial
         self._checkpoints = Checkpoints(folder, shared=in_parallel_search())
         self._folder = folder / "trials"
-        self.space = dict((plan.config.search or Search()).space)
+        self._quick: dict[Quick, Models] = {}
+        self.space = for_learners((plan.config.search or Search()).space, plan.learners)
+        usual = {name: getattr(plan.config, name) for name in self.space}
+        self.default = Trial(usual, plan.config.epochs, is_default=True)
         rates = self.space.pop(SIGMA_RATE, [])
         if isinstance(rates, Range):
             rates = (np.geomspace if rates.log else np.linspace)(rates.min, rates.max, 4).tolist()
@@ -91,16 +127,26 @@ class _Trials:
     def outcome(self, hp: keras_tuner.HyperParameters) -> Trial:
         settings = declare(hp, self.space)
         epochs = hp.values.get("tuner/epochs") or self._plan.with_settings(**settings).config.epochs
-        name = hashlib.sha256(json.dumps([settings, epochs]).encode()).hexdigest()[:12]
+        return self.recorded(Trial(settings, epochs))
+
+    def loss(self, hp: keras_tuner.HyperParameters) -> float:
+        return self.outcome(hp).loss(self._plan.config)
+
+    def recorded(self, trial: Trial) -> Trial:
+        key = json.dumps([trial.settings, trial.epochs])
+        name = "default" if trial.is_default else hashlib.sha256(key.encode()).hexdigest()[:12]
         path = self._folder / f"{name}.json"
         if path.exists():
             return Trial(**read_json(path))
-        trial = self._train(Trial(settings, epochs))
+        trial = self._train(trial)
         self._on_trial(name, trial)
         write_json(path, asdict(trial))
-        outcome = trial.failure or f"validation risk {trial.validation_risk:.4f}"
-        number = len(self.finished())
-        self._progress.say(f"Trial {number}: {trial.words}, {epochs} epochs: {outcome}")
+        outcome = trial.failure or (
+            f"validation AUC {trial.validation_auc:.4f}, risk {trial.validation_risk:.4f}"
+        )
+        title = f"Trial {len(self.finished())}" + " (the default)" * trial.is_default
+        length = f", {trial.epochs} epochs" * ("network" in self._plan.learners)
+        self._progress.say(f"{title}: {trial.words}{length}: {outcome}")
         return trial
 
     def _train(self, trial: Trial) -> Trial:
@@ -108,22 +154,36 @@ class _Trials:
         refines = any(name.startswith("refine") for name in trial.settings)
         settings = trial.settings if refines else {**trial.settings, "refine_rounds": 0}
         plan, progress = self._plan.with_settings(**settings), self._progress.fleeting()
+        rates = () if trial.is_default else self._sigma_rates
         try:
-            members = fit.train(plan, self._checkpoints, progress, self._sigma_rates, trial.epochs)
+            members = fit.train_networks(plan, self._checkpoints, progress, rates, trial.epochs)
         except TrainingFailed as error:
             return replace(trial, failure=f"failed. {error}")
-        first = members[0].steps.get("sigma")
-        if self._sigma_rates and isinstance(first, Network):
+        first = members[0].steps.get("sigma") if members else None
+        if rates and isinstance(first, Network):
             trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
-        return replace(trial, validation_risk=fit.validation_risk(plan, members))
+        if (quick := plan.config.view(Quick)) not in self._quick:
+            self._quick[quick] = fit.train_quick(plan, progress)
+        scores = _validation_scores(plan, replace(self._quick[quick], members=members))
+        prior = plan.shares.prior.value
+        risk, auc = metrics.sigmoid_risk(scores, prior), metrics.auc(scores, prior)
+        return replace(trial, validation_risk=risk, validation_auc=auc)
+
+
+def _validation_scores(plan: Plan, models: Models) -> Groups:
+    if not models.rankings:
+        return validation_scores(models.members)
+    rows = choosing_rows(plan.folds)
+    return rows.pick(
+        blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
+    )
 
 
 class _Tuner(keras_tuner.Tuner):
     def run_trial(self, trial: Any, trials: _Trials, **_: Any) -> float:
         try:
-            risk = trials.outcome(trial.hyperparameters).validation_risk
+            # It prints a traceback for a failed trial, so that gets a loss above any real one.
+            return trials.loss(trial.hyperparameters)
         except Exception as error:
             # keras-tuner would take any error, even a full disk, for one failed trial.
             raise keras_tuner.errors.FatalError(error) from error
-        # It prints a traceback for a failed trial, so it gets a risk above any real one.
-        return _WORST_RISK if risk is None else risk

@@ -16,14 +16,14 @@ SAMPLING = {
 BASELINES = {
     "blank_as_negative": "taking blank as negative",
     "labeled_only": "training on the labeled rows only",
+    "default_settings": "the default settings",
 }
 VERDICTS = {"better": "Better than", "worse": "WORSE than", "unclear": "Not measurably better than"}
 FIGURES = {"error": "error", "precision": "precision", "recall": "recall", "f1": "F1", "auc": "AUC"}
 LEARNERS = {
     "network": "a neural network",
     "trees": "decision trees",
-    "boosting": "boosted trees",
-    "forest": "a forest",
+    "baseline": "plain models that take blank as negative",
     "linear": "a linear model",
 }
 UNCHECKED = (

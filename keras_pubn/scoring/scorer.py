@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,8 @@ import tensorflow as tf
 from scipy.special import logit
 
 import keras_pubn.features.kinds  # registers the classes that a saved model names
-import keras_pubn.learners.neural.layers  # noqa: F401
+import keras_pubn.learners.neural.layers
+import keras_pubn.learners.quick.layers  # noqa: F401
 from keras_pubn.data.store import Features
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.calibration import Calibration
@@ -23,9 +24,11 @@ from keras_pubn.scoring.frames import TakesFrames
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class Scorer(TakesFrames):
-    """The mean over members of each member's lowest logit, calibrated.
+    """A weighted sum of the networks' logit and those of the `rankers`, calibrated.
 
-    `networks` holds `voters` networks for each member in turn. `sigma_networks` do not vote.
+    `networks` holds `voters` networks for each member in turn, and their logit is the mean over
+    members of each member's lowest. `sigma_networks` do not vote. `blend` is a constant, the
+    networks' weight, and then each ranker's.
     """
 
     def __init__(
@@ -35,14 +38,21 @@ class Scorer(TakesFrames):
         voters: int,
         sigma_networks: list[keras.Model],
         calibration: Calibration,
+        rankers: Sequence[keras.Layer] = (),
+        blend: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__(name="scorer", dtype="float32")
         self.preprocessor = preprocessor
         self.networks, self.voters, self.sigma_networks = networks, voters, sigma_networks
         self.calibration = calibration
+        self.rankers, self.blend = list(rankers), tuple(blend)
         self.built = True
 
     def _raw_logits(self, features: Tensors) -> tf.Tensor:
+        parts = zip([self._network_logits, *self.rankers], self.blend[1:], strict=True)
+        return self.blend[0] + tf.add_n([w * part(features) for part, w in parts if w])
+
+    def _network_logits(self, features: Tensors) -> tf.Tensor:
         logits = tf.stack([tf.reshape(network(features), [-1]) for network in self.networks], 1)
         by_member = tf.reshape(logits, [-1, len(self.networks) // self.voters, self.voters])
         return tf.reduce_mean(tf.reduce_min(by_member, axis=2), axis=1)
@@ -64,10 +74,12 @@ class Scorer(TakesFrames):
 
     def get_config(self) -> dict[str, Any]:
         layers = {
-            name: getattr(self, name) for name in ("preprocessor", "networks", "sigma_networks")
+            name: getattr(self, name)
+            for name in ("preprocessor", "networks", "sigma_networks", "rankers")
         }
         saved = keras.saving.serialize_keras_object(layers)
-        return {**saved, "voters": self.voters, "calibration": asdict(self.calibration)}
+        plain = {"voters": self.voters, "blend": list(self.blend)}
+        return {**saved, **plain, "calibration": asdict(self.calibration)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

@@ -132,6 +132,9 @@ def build_network(
         logits += TermSum(preprocessor.term_count, dtype="float32")(
             inputs["terms"], inputs["weights"]
         )
+    if "levels" in inputs:
+        effects = layers.Embedding(preprocessor.level_count, 1, "zeros", dtype="float32")
+        logits += keras.ops.sum(effects(inputs["levels"]), axis=1)
     return keras.Model(inputs, logits)
 
 
