@@ -7,7 +7,7 @@ from scipy.special import expit
 from keras_pubn import PUbNError, error_bound, linear_rademacher
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.calibration import choose_threshold, fit_calibration
-from keras_pubn.estimates.priors import Share, as_prior, estimate_share, settle
+from keras_pubn.estimates.priors import Share, estimate_share, settle
 from keras_pubn.roles import Groups
 
 
@@ -29,7 +29,7 @@ def test_the_priors_interval_covers_the_truth(prior):
 
 def test_overlap_is_admitted():
     scores, _ = draw(0.3, 1.0)
-    share = as_prior(estimate_share(scores.positive, scores.unlabeled))
+    share = estimate_share(scores.positive, scores.unlabeled)
     assert share.upper_bound_only and share.low < 0.3 < share.high and share.high - share.low > 0.2
 
 
