@@ -71,7 +71,7 @@ class Schema(Strict):
     encoding: str | None = None  # of the training file; a new file has its own
     shape: list[int] = []  # of one row of an array, or of one image given as an array
     pixel_scale: float = 1.0
-    white_level: int = 65535  # in gray images of 16 bits
+    white_level: int | None = 65535  # in gray images of 16 bits; None if training had none
     log_scaled: list[int] = []  # an array's columns with `Column.log_scale`
 
     @property

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+import platformdirs
 import tensorflow as tf
 
 from keras_pubn.config import Encoding
@@ -58,10 +59,12 @@ class Encoder(Fitted):
         except Exception as error:  # The hub, the network and the converter each have their own.
             raise PUbNError(
                 f"Could not load {config.encoder!r} as a {cls.__name__} ({str(error)[:200]}). Use "
-                "dinov2-small for images and all-MiniLM-L6-v2 for text, another Hugging Face "
-                "model of the same architectures, or a folder that holds one."
+                "dinov2-small for images, and for text all-MiniLM-L6-v2 or "
+                "google-bert/bert-base-cased, or a folder that holds a copy of one."
             ) from error
         digest = hashlib.sha256(f"{cls.__name__} {rows.shape[1:]}".encode())
+        if "tokenizer" in parts and not parts["tokenizer"].strip_accents:
+            digest.update(b"with accents")
         for weight in parts["backbone"].weights:
             digest.update(weight.numpy().tobytes())
         options = {"parts": parts, "identity": digest.hexdigest()[:24]}
@@ -145,14 +148,17 @@ class ImageEncoder(Encoder):
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class TextEncoder(Encoder):
-    """An uncased BERT such as MiniLM: the mean over the first tokens, at unit length."""
+    """A BERT such as MiniLM: the mean over the first tokens, at unit length."""
 
     @staticmethod
     def _load(hub: Any, preset: str, rows: tf.Tensor) -> dict[str, Any]:
-        return {
-            "backbone": hub.models.BertBackbone.from_preset(preset, dtype="float32"),
-            "tokenizer": hub.models.BertTokenizer.from_preset(preset, strip_accents=True),
-        }
+        tokenizer = hub.models.BertTokenizer.from_preset(preset)
+        if not isinstance(tokenizer, hub.models.BertTokenizer):
+            raise TypeError("its tokenizer is not BERT's")
+        if tokenizer.lowercase:  # An uncased model was trained without accents too.
+            tokenizer = hub.models.BertTokenizer.from_preset(preset, strip_accents=True)
+        backbone = hub.models.BertBackbone.from_preset(preset, dtype="float32")
+        return {"backbone": backbone, "tokenizer": tokenizer}
 
     def embed(self, rows: tf.Tensor) -> tf.Tensor:
         tokenizer = self.parts["tokenizer"]
@@ -172,8 +178,7 @@ class TextEncoder(Encoder):
 
 
 def _open_cache(identity: str) -> sqlite3.Connection:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "keras_pubn"
-    folder = Path(os.environ.get("PUBN_CACHE_DIR") or default)
+    folder = Path(os.environ.get("PUBN_CACHE_DIR") or platformdirs.user_cache_dir("keras_pubn"))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         cache = sqlite3.connect(folder / f"{identity}.sqlite", timeout=60)

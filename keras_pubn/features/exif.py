@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from keras_pubn.features.decoding import find
+
 _ORIENTATION_TAG = 0x0112
 _HEAD_BYTES = 1 << 17
 # What precedes the TIFF block: in JPEG, in PNG, and in WebP, where a length comes between.
@@ -27,10 +29,7 @@ def _orientation(encoded: tf.Tensor) -> tf.Tensor:
     size = tf.strings.length(encoded)
     start = size
     for marker, skip in _MARKERS:
-        before = tf.strings.length(
-            tf.raw_ops.StringSplitV2(input=[encoded], sep=marker, maxsplit=1).values[0]
-        )
-        candidate = tf.minimum(before + skip, size)
+        candidate = tf.minimum(find(encoded, marker) + skip, size)
         order = tf.strings.substr(encoded, candidate, 4)
         start = tf.where(
             (order == b"II*\0") | (order == b"MM\0*"), tf.minimum(start, candidate), start

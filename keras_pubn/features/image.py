@@ -1,6 +1,8 @@
 """Images of any size and mode, as upright pixels of one size."""
 
 import base64
+import contextlib
+from collections.abc import Iterable
 from io import BytesIO
 from typing import Any, Self
 
@@ -14,6 +16,7 @@ from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.data.store import Features
 from keras_pubn.features.base import Preprocessor, Sampler, Tensors
+from keras_pubn.features.decoding import decoded
 from keras_pubn.features.encoders import ImageEncoder
 from keras_pubn.features.exif import upright
 
@@ -33,6 +36,8 @@ class ImageFeatures(Preprocessor):
         else:
             sides = [side for batch in sample(_SIZE_ROWS) for side in _longer_sides(batch)]
             side = config.image_size or int(np.clip(np.median(sides), 8, _LARGEST_DEFAULT_SIZE))
+
+        schema = schema.model_copy(update={"white_level": _white_level(sample(_FIT_ROWS))})
 
         def make(channels: int, mean: Any = 0.0, spread: Any = 1.0, **parts: Any) -> Any:
             arrays = {"blank": np.zeros((side, side, channels)), "mean": mean, "spread": spread}
@@ -86,9 +91,7 @@ class ImageFeatures(Preprocessor):
         return standardise(features["pixels"])
 
     def _decoded(self, encoded: tf.Tensor) -> tf.Tensor:
-        image = tf.io.decode_image(encoded, expand_animations=False)
-        image.set_shape([None, None, None])
-        image = upright(image, encoded)
+        image = upright(decoded(encoded, self.schema.white_level), encoded)
         channels = tf.shape(image)[2]
         image = tf.cond(channels % 2 == 0, lambda: _on_white(image), lambda: image)
         image = tf.cond(channels < 3, lambda: tf.tile(image, [1, 1, 3]), lambda: image)
@@ -111,6 +114,19 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
     return tf.cast(
         tf.round(tf.cast(image[..., :-1], "float32") * alpha + 255 * (1 - alpha)), "uint8"
     )
+
+
+def _white_level(batches: Iterable[Batch]) -> int | None:
+    """Cameras and scanners fill 8, 10, 12 or 14 of a gray image's 16 bits."""
+    brightest = []
+    for encoded in (one for batch in batches for one in batch.inputs.get("image_bytes", ())):
+        with contextlib.suppress(OSError, SyntaxError):  # Decoding will name a corrupt file.
+            if (image := Image.open(BytesIO(encoded))).mode.startswith("I"):
+                brightest.append(int(np.asarray(image).max()))
+    if not brightest:
+        return None
+    # A few images with a hot pixel must not darken all others.
+    return 2 ** max(8, int(np.quantile(brightest, 0.95, method="higher")).bit_length()) - 1
 
 
 def _longer_sides(batch: Batch) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from keras_pubn.data.notation import needs_log_scale, on_log_scale
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema, Source, in_chunks
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers.table.workbooks import check_unpacked_size
@@ -35,16 +36,22 @@ def features_in(arrays: dict[str, np.ndarray], path: Path) -> np.ndarray:
     return arrays[names[0]]
 
 
-def schema_of(x: Any, as_images: bool = True) -> Schema:
-    """Arrays shaped and scaled like pictures (0 to 255 in integers, or 0 to 1) are images."""
+def schema_of(x: Any, for_own_network: bool = False) -> Schema:
+    """Arrays shaped and scaled like pictures (0 to 255 in integers, or 0 to 1) are images.
+
+    A user's own network gets any array as it is.
+    """
     shape = list(x.shape[1:])
     _check_numeric(x)
     shaped = len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3))
-    if as_images and shaped and min(shape[:2]) >= 8 and len(x):
+    if not for_own_network and shaped and min(shape[:2]) >= 8 and len(x):
         top = 255 if x.dtype.kind in "iu" else 1
         if x.min() >= 0 and x.max() <= top:
             return Schema(kind="images", shape=shape, pixel_scale=255 / top)
-    return Schema(kind="array", shape=shape)
+    tiny_or_huge = []
+    if not for_own_network and x.dtype == "float64" and not sparse.issparse(x) and x.ndim == 2:
+        tiny_or_huge = np.flatnonzero(needs_log_scale(x[:: len(x) // CHUNK_ROWS + 1])).tolist()
+    return Schema(kind="array", shape=shape, log_scaled=tiny_or_huge)
 
 
 def _check_numeric(x: Any) -> None:
@@ -76,6 +83,9 @@ def array_source(x: Any, schema: Schema) -> Source:
                 pixels = np.rint(values * scale).astype("uint8")
                 inputs = {"pixels": pixels.reshape(*pixels.shape[:3], -1)}
             else:
+                if schema.log_scaled:
+                    values = (values.toarray() if sparse.issparse(values) else values).astype(float)
+                    values[:, schema.log_scaled] = on_log_scale(values[:, schema.log_scaled])
                 inputs = {"x": values.astype("float32")}
             yield Batch((chunk + 1).astype(str).astype(object), inputs)
 

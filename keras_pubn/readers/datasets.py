@@ -10,7 +10,7 @@ import pandas as pd
 
 from keras_pubn.config import Reading
 from keras_pubn.data.schema import Schema, Source
-from keras_pubn.errors import PUbNError
+from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import arrays, folders
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.formats import frame_table
@@ -104,17 +104,13 @@ def _from_tfds(name: str, folder: Path | None) -> tuple[Split, Split]:
     import tensorflow_datasets as tfds
 
     prepared = folder is not None and any((folder / name).rglob("dataset_info.json"))
-    splits, info = tfds.load(
-        name,
-        data_dir=str(folder) if prepared else None,
-        download=not prepared,
-        try_gcs=False,
-        with_info=True,
-    )
+    where = {"data_dir": str(folder) if prepared else None, "try_gcs": False}
+    info = tfds.builder(name, **where).info
+    image, label = _image_and_label(info, name)
+    splits, info = tfds.load(name, download=not prepared, with_info=True, **where)
     held_out = next((split for split in ("test", "validation") if split in splits), None)
     if "train" not in splits or held_out is None:
         raise PUbNError(f"{name} has the splits {list(splits)}; train and test are needed.")
-    image, label = info.supervised_keys or ("image", "label")
     names = info.features[label].names
 
     def split(key: str) -> Split:
@@ -123,6 +119,21 @@ def _from_tfds(name: str, folder: Path | None) -> tuple[Split, Split]:
         return _array_split(np.stack(images), np.array(classes), names)
 
     return split("train"), split(held_out)
+
+
+def _image_and_label(info: Any, name: str) -> tuple[str, str]:
+    """This needs no download, which may be many gigabytes."""
+    from tensorflow_datasets import features
+
+    fields = dict(info.features.items()) if isinstance(info.features, features.FeaturesDict) else {}
+    for image, label, *_ in filter(None, [info.supervised_keys, ("image", "label")]):
+        kinds = [fields.get(key) if isinstance(key, str) else None for key in (image, label)]
+        if isinstance(kinds[0], features.Image) and isinstance(kinds[1], features.ClassLabel):
+            return image, label
+    raise PUbNError(
+        f"The data set {name!r} is not one of images with a class each: it has the fields "
+        f"{listing(fields, 10)}. Save it as a table or an .npz file, and name that instead."
+    )
 
 
 def _one_size(image: Any) -> Any:

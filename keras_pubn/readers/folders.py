@@ -7,7 +7,7 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_pubn.config import Reading
 from keras_pubn.data.notation import corrupt_image
@@ -105,13 +105,16 @@ def file_source(
 
 
 def read_image(path: Path) -> bytes:
-    """An image's bytes, once its header has shown a known format and a sane size."""
+    """An image of a known format and a sane size, in a form that the graph decodes right."""
     content = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(BytesIO(content), formats=_FORMATS)
         if image.width * image.height > limits.MAX_IMAGE_PIXELS:
             raise Image.DecompressionBombError
+        has_key = image.mode in ("1", "L", "RGB") and "transparency" in image.info
+        if image.format in ("BMP", "GIF") or has_key:
+            content = _as_plain_png(image)
     except Image.DecompressionBombError:
         raise PUbNError(
             f"{path} is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down."
@@ -119,3 +122,10 @@ def read_image(path: Path) -> bytes:
     except (OSError, SyntaxError, ValueError):
         raise corrupt_image(str(path)) from None
     return content
+
+
+def _as_plain_png(image: Image.Image) -> bytes:
+    plain = ImageOps.exif_transpose(image).convert("RGBA" if image.has_transparency_data else "RGB")
+    plain.info = {}
+    plain.save(encoded := BytesIO(), "PNG", compress_level=1)
+    return encoded.getvalue()

@@ -65,7 +65,7 @@ def python_task(
         scan = scan_table(table, None, None, config, roles)
         schema, source = _understand([table], [scan], config, log)
     else:
-        schema = arrays.schema_of(x, as_images=not own_network)
+        schema = arrays.schema_of(x, own_network)
         source = arrays.array_source(x, schema)
     pooled = config.sampling != "separate"
     task = Task.from_roles(schema, log.attached_to(source), roles, pooled, log.found)

@@ -1,6 +1,7 @@
 """Named data sets, the paper's protocol and its networks."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ def test_tfds_loads_a_local_data_set(tmp_path):
 @pytest.mark.parametrize(
     ("preset", "fetch"),
     [
-        ("mnist_135", "tensorflow_datasets.load"),
+        ("mnist_135", "tensorflow_datasets.builder"),
         ("news_sci", "sklearn.datasets.fetch_20newsgroups"),
     ],
 )
@@ -90,6 +91,21 @@ def test_a_failed_download_points_to_data_dir(pubn, monkeypatch, preset, fetch):
     monkeypatch.setattr(fetch, offline)
     error = pubn("train", "--config", preset, "--data-dir", ".", status=2).err
     assert "no route" in error and "--data-dir DIR" in error
+
+
+@pytest.mark.parametrize(
+    ("first", "said"),
+    [(tfds.features.Text(), "not one of images"), (tfds.features.Image(), "no route")],
+)
+def test_only_image_classification_is_downloaded(pubn, monkeypatch, first, said):
+    features = tfds.features.FeaturesDict(
+        {"x": first, "y": tfds.features.ClassLabel(names=["a", "b"])}
+    )
+    info = mock.Mock(features=features, supervised_keys=("x", "y"))
+    monkeypatch.setattr(tfds, "builder", mock.Mock(return_value=mock.Mock(info=info)))
+    monkeypatch.setattr(tfds, "load", mock.Mock(side_effect=ConnectionError("no route")))
+    assert said in pubn("train", "--config", "mnist_135", "--data-dir", ".", status=2).err
+    assert tfds.load.called == (said == "no route")
 
 
 @pytest.mark.parametrize(
