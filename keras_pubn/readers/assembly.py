@@ -13,7 +13,8 @@ from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import Finding, Findings, merged, notice, warning
 from keras_pubn.readers.overlap import find_twins
-from keras_pubn.readers.side_columns import read_side_columns, suggest_group, with_side_columns
+from keras_pubn.readers.side_columns import read_side_columns, with_side_columns
+from keras_pubn.readers.table.formats import is_table
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _CHECKED_TEXTS = 10_000
@@ -32,8 +33,6 @@ def assembled(task: Task, config: Data) -> Task:
     if task.schema.is_text and any(path.is_dir() for path in config.paths()):
         task = _noting(task, _text_leaks(task))
     task = with_side_columns(task, side, config)
-    if task.schema.kind == "table" and task.clusters is None:
-        task = _noting(task, suggest_group(task, config))
     return replace(task, clusters=joined(task.clusters, pairs))
 
 
@@ -41,10 +40,10 @@ def _has_parts(task: Task, config: Data) -> bool:
     """Whether labeled and unlabeled rows come from different files, folders or arrays."""
     if not config.input:
         return bool(config.positives)
-    first = next(task.source(None))
+    if is_table(path := config.paths()[0]):
+        return False
     # Only the arrays of an .npz file with one for each role have the role in their IDs.
-    parted = config.paths()[0].is_dir() or first.ids[0].startswith("positive:")
-    return first.cells is None and parted
+    return path.is_dir() or next(task.source(None)).ids[0].startswith("positive:")
 
 
 def _noting(task: Task, found: Findings) -> Task:

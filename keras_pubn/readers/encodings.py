@@ -15,7 +15,7 @@ from keras_pubn.readers import limits
 from keras_pubn.readers.log import Log
 
 # A table holds too little prose to tell other code pages from Windows-1252.
-_GUESSED = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"]
+_GUESSED = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _BLOCK_BYTES = 1 << 20
 
 

@@ -18,7 +18,7 @@ from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import arrays, folders
 from keras_pubn.readers.assembly import assembled
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.side_columns import with_groups
+from keras_pubn.readers.side_columns import suggest_group, with_groups
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.column_types import infer_columns
 from keras_pubn.readers.table.formats import as_frame, frame_table, is_table, open_table
@@ -64,6 +64,7 @@ def python_task(
         table = frame_table(x)
         scan = scan_table(table, None, None, config, roles)
         schema, source = _understand([table], [scan], config, log)
+        log.add(*suggest_group(table, config) if groups is None else ())
     else:
         schema = arrays.schema_of(x, own_network)
         source = arrays.array_source(x, schema)
@@ -169,7 +170,9 @@ def _load_tables(parts: list[tuple[Path, int | None]], config: Data, log: Log) -
         )
     roles = np.concatenate([scan.roles for scan in scans])
     check_counts(labels.count_roles(roles))
-    return *_understand(tables, scans, config, log), roles, len(parts) == 1
+    schema, source = _understand(tables, scans, config, log)
+    log.add(*suggest_group(tables[-1], config))
+    return schema, source, roles, len(parts) == 1
 
 
 def _understand(

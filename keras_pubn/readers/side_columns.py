@@ -16,6 +16,7 @@ from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
 from keras_pubn.readers.table import cells, dates, numbers
+from keras_pubn.readers.table.base import Table
 from keras_pubn.roles import UNLABELED
 
 _SAMPLE_ROWS = 8000
@@ -148,19 +149,17 @@ def _one_period(times: np.ndarray, roles: np.ndarray, written: pd.Series, name: 
     return (warning("labels_in_one_period", message),)
 
 
-def suggest_group(task: Task, config: Data) -> Findings:
+def suggest_group(table: Table, config: Data) -> Findings:
     """A notice for each column that looks like a repeated ID in the first rows."""
     frames: list[pd.DataFrame] = []
-    for batch in task.source(None):
-        if batch.cells is None:
-            return ()
-        frames.append(batch.cells.iloc[:_SAMPLE_ROWS])
-        if sum(map(len, frames)) >= min(_SAMPLE_ROWS, task.size):
+    for frame in () if config.group else table.frames():
+        frames.append(frame)
+        if sum(map(len, frames)) >= _SAMPLE_ROWS:
             break
     taken = {name_key(n) for n in (config.id, config.label, *config.side_columns().values()) if n}
     found = []
-    for name in frames[-1]:
-        first = (cells.as_text(cell).strip().lower() for cell in frames[-1][name].array[:20])
+    for name, column in frames[0].items() if frames else ():
+        first = (cells.as_text(cell).strip().lower() for cell in column.array[:20].tolist())
         looks = [cell[:100] for cell in first if cell]
         by_name = _ID_NAME.search(str(name)) and not any(map(_FRACTION.fullmatch, looks))
         by_form = all(map(_CODE.fullmatch, looks)) and re.search("[a-z]", "".join(looks))

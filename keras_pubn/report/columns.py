@@ -1,5 +1,6 @@
 """A task's columns in words."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -11,7 +12,7 @@ from keras_pubn.data.task import Task
 from keras_pubn.findings import Findings
 
 _EXAMPLES = 3
-_ROWS_FOR_EXAMPLES = 200
+_ROWS_FOR_EXAMPLES = 40
 
 
 def describe_inputs(task: Task) -> tuple[list[str], Findings]:
@@ -65,8 +66,9 @@ def _examples(batch: Batch, column: Column) -> list[str]:
     if batch.cells is None or column.name not in batch.cells or column.type == "boolean":
         return []
     written = batch.cells[column.name].array[:_ROWS_FOR_EXAMPLES].tolist()
+    values = batch.inputs[column.name][:_ROWS_FOR_EXAMPLES].tolist()
     found: dict[str, str] = {}
-    for cell, value in zip(map(str, written), batch.inputs[column.name], strict=False):
+    for cell, value in zip(map(str, written), values, strict=True):
         if cell.strip().lower() in MISSING_WORDS or value != value or value == "":
             continue
         if column.type in ("category", "text"):
@@ -82,6 +84,6 @@ def _is_plain(cell: str, value: Any) -> bool:
     if isinstance(value, str):
         return cell.replace("T", " ")[:16] in (value, _shown(value))
     try:
-        return abs(float(cell) - float(value)) <= 1e-6 * abs(float(value))
+        return math.isclose(float(cell), value, rel_tol=1e-6)
     except ValueError:
         return False

@@ -37,12 +37,21 @@ class Table:
         given = [tidy(name) or f"column_{at}" for at, name in enumerate(self.columns, 1)]
         self.columns = _made_unique(given)
         self.renamed = [new for old, new in zip(given, self.columns, strict=True) if old != new]
+        self._only_frame: pd.DataFrame | None = None
         self._exact = set(self.columns)
         self._by_key = {name_key(name): name for name in reversed(self.columns)}
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        names = pd.Index(self.columns)
-        return (frame.set_axis(names, axis=1) for frame in self.raw_frames() if len(frame))
+        """A table of one chunk is read only once."""
+        if self._only_frame is not None:
+            yield self._only_frame
+            return
+        names, count = pd.Index(self.columns), 0
+        for raw in self.raw_frames():
+            if len(raw):
+                frame, count = raw.set_axis(names, axis=1), count + 1
+                yield frame
+        self._only_frame = frame if count == 1 else None
 
     def find(self, name: str) -> str | None:
         """The column of that name, or else one that differs only in case or padding."""

@@ -14,6 +14,7 @@ from keras_pubn.data.notation import MISSING_WORDS
 
 # What stands for a gap among numbers or dates.
 GAPS = frozenset((*MISSING_WORDS, "none", "missing", "-", "--", "–", "—", "."))
+_TEXT = pd.api.types.pandas_dtype("str")
 
 
 def as_text(cell: Any) -> str:
@@ -42,18 +43,8 @@ def _plain(value: Any) -> Any:
 
 def texts(cells: pd.Series) -> pd.Series:
     if isinstance(cells.dtype, pd.StringDtype):
-        return (
-            cells if cells.dtype == "str" and not cells.hasnans else cells.fillna("").astype("str")
-        )
+        return cells.fillna("").astype("str")
     return pd.Series([as_text(cell) for cell in cells.tolist()], cells.index, dtype="str")
-
-
-def words(cells: pd.Series) -> pd.Series:
-    return texts(cells).str.strip().str.lower()
-
-
-def is_missing(lowered: pd.Series) -> pd.Series:
-    return lowered.isin(GAPS)
 
 
 def is_typed_number(cells: pd.Series) -> bool:
@@ -62,8 +53,9 @@ def is_typed_number(cells: pd.Series) -> bool:
 
 def arrow(cells: pd.Series) -> pa.Array:
     """The cells as text for Arrow's functions, which start far quicker than pandas's."""
-    text = pa.array(texts(cells).array)
-    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    text = pa.array((cells if cells.dtype == _TEXT else texts(cells)).array)
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    return text.fill_null("") if text.null_count else text
 
 
 def distinct(text: pa.Array) -> tuple[list[str], np.ndarray]:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from keras_pubn.data.notation import NUMERIC_DATE, TIME, YEAR_FIRST_DATE, tidy
 from keras_pubn.data.schema import Column
 from keras_pubn.readers.table import cells
-from keras_pubn.readers.table.remarks import Evidence, Remark, each_distinct, most_proven
+from keras_pubn.readers.table.remarks import NO_CELLS, Evidence, Remark, each_distinct, most_proven
 
 _LONGEST = 64
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -126,7 +126,17 @@ def read_dates(raw: pd.Series, column: Column, in_utc: bool) -> tuple[np.ndarray
     text = cells.arrow(raw)
     if (plain := _plain_dates(text)) is not None:
         return plain, np.zeros(len(raw), "uint8")
+    if (regular := _plain_dates(_year_first(text, column.date_order))) is not None:
+        doubtful = cells.matching(text, r"^(?:0\d|1[012])\D(?:0\d|1[012])\D")
+        return regular, (doubtful * Remark.TWO_READINGS).astype("uint8")
     return each_distinct(text, lambda cell: read_cell(cell, column, in_utc), "object")
+
+
+def _year_first(text: pa.Array, order: str | None) -> pa.Array:
+    if order not in ("dmy", "mdy"):
+        return text
+    reordered = r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2"
+    return pc.replace_substring_regex(text, r"^(\d\d)[./-](\d\d)[./-](\d{4})", reordered)
 
 
 def _plain_dates(text: pa.Array) -> np.ndarray | None:
@@ -153,11 +163,11 @@ def is_date(cell: str) -> bool:
 def order_evidence(raw: pd.Series) -> Evidence:
     text = cells.texts(raw)
     if cells.matching(cells.arrow(text), _PLAIN).all():
-        return Evidence(None, text.iloc[:0])
+        return Evidence(None, NO_CELLS)
     written = enumerate(map(written_in, text.tolist()))
     found = [(at, w) for at, w in written if w and w.order == "???"]
     if not found:
-        return Evidence(None, text.iloc[:0])
+        return Evidence(None, NO_CELLS)
     places = np.array([at for at, _ in found])
     first, second, third = np.array([[int(field) for field in w.fields] for _, w in found]).T
     # In 24-03-17 the year may come first, unless the first field varies more, or ends months.
@@ -180,7 +190,7 @@ def order_evidence(raw: pd.Series) -> Evidence:
 
 def with_format(column: Column, sample: pd.Series) -> Column:
     """The column with the zone and the century that a sample of its cells shows."""
-    found = [written for written in map(written_in, cells.texts(sample).tolist()) if written]
+    found = [written for written in map(written_in, cells.arrow(sample).to_pylist()) if written]
     orders = (w.order if w.order != "???" else column.date_order or "dmy" for w in found)
     years = [w.fields[order.index("y")] for w, order in zip(found, orders, strict=True)]
     full = [int(year) for year in years if len(year) == 4 and 1900 < int(year) < 2200]

@@ -73,14 +73,14 @@ class Grid:
             log.note("header", message, str(path))
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        width = len(self.header)
+        width, text = len(self.header), pd.api.types.pandas_dtype("str")
         for chunk in chunked(self._body(), lambda row: len("".join(row[1]))):
             cells = pa.array([cells for _, cells in chunk], pa.list_(pa.large_string(), width))
             flat, starts = cells.flatten(), np.arange(len(chunk)) * width
             columns: dict[int, Any] = {
-                at: pd.array(flat.take(starts + at), dtype="str") for at in range(width)
+                at: pd.array(flat.take(starts + at), dtype=text) for at in range(width)
             }
-            yield pd.DataFrame(columns, index=[number for number, _ in chunk])
+            yield pd.DataFrame(columns, index=[number for number, _ in chunk], copy=False)
 
     def _body(self) -> Iterator[Row]:
         width, empty, repeats, warned = len(self.header), 0, 0, False

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import pandas as pd
-
 from keras_pubn.config import Reading
 from keras_pubn.data.notation import flag
 from keras_pubn.data.schema import Column, Schema
@@ -12,7 +10,7 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table import dates, numbers
 from keras_pubn.readers.table.base import Table
-from keras_pubn.readers.table.remarks import Evidence
+from keras_pubn.readers.table.remarks import NO_CELLS, Evidence
 
 _KEYS = {"number": "decimal", "date": "date_order"}
 
@@ -81,7 +79,7 @@ class _Settler:
     def _evidence(self, columns: list[Column]) -> dict[str, Evidence]:
         """Read on only while a column's notation is open."""
         gather = numbers.decimal_evidence if self.key == "decimal" else dates.order_evidence
-        found = {column.name: Evidence(None, pd.Series()) for column in columns}
+        found = {column.name: Evidence(None, NO_CELLS) for column in columns}
         for frame in self.table.frames() if columns else ():
             for name, before in found.items():
                 if not before.proven:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from keras_pubn.data.notation import needs_log_scale, tidy
 from keras_pubn.data.schema import Column
 from keras_pubn.readers.table import cells, units
-from keras_pubn.readers.table.remarks import Evidence, Remark, each_distinct, most_proven
+from keras_pubn.readers.table.remarks import NO_CELLS, Evidence, Remark, each_distinct, most_proven
 
 _LONGEST = 400
 _AMOUNT = re.compile(
@@ -34,8 +34,8 @@ _DURATION = re.compile(
 )
 # For whole columns at once: cells that two decimal marks read differently, or only one reads.
 _EITHER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:[^\d.,eE]\D*)?$"
-_ONLY = r"^\D*(?:\d[\d {1}'’\x{{a0}}\x{{202f}}]*)?{0}\d+(?:[eE][-+]?\d+)?\D*$"
-_ONLY += r"|\d{1}\d\d\d?{1}\d{{3}}\D*$"
+_ONLY = r"^\D*(?:\d[\d {1}'’\x{{a0}}\x{{202f}}]*)?[{0}]\d+(?:[eE][-+]?\d+)?\D*$"
+_ONLY += r"|\d[{1}]\d\d\d?[{1}]\d{{3}}\D*$"
 _GAPS = pa.array(sorted({form for gap in cells.GAPS for form in (gap, gap.upper())}))
 
 
@@ -144,12 +144,15 @@ def read_numbers(raw: pd.Series, column: Column) -> tuple[np.ndarray, np.ndarray
     text = cells.arrow(raw)
     if not expects_unit and (plain := plain_numbers(text, column.decimal)) is not None:
         return plain, np.zeros(len(raw), "uint8")
+    if not expects_unit and (regular := _regular_amounts(text, column)) is not None:
+        return regular, (cells.matching(text, _EITHER) * Remark.TWO_READINGS).astype("uint8")
     return each_distinct(text, lambda cell: read_cell(cell, column), "float64")
 
 
 def plain_numbers(text: pa.Array, decimal: str | None) -> np.ndarray | None:
     """The quick way, if every cell is a gap or a number with no unit and no grouping."""
-    text = pc.if_else(pc.is_in(text, _GAPS), None, text)
+    if (gaps := pc.is_in(text, _GAPS)).true_count:
+        text = pc.if_else(gaps, None, text)
     if decimal == ",":
         text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
     try:
@@ -159,16 +162,26 @@ def plain_numbers(text: pa.Array, decimal: str | None) -> np.ndarray | None:
         return None
 
 
+def _regular_amounts(text: pa.Array, column: Column) -> np.ndarray | None:
+    """The quick way for cells such as $1,234.50, if all are in the column's own notation."""
+    point, group = (",", ".") if column.decimal == "," else (".", ",")
+    digits = rf"(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d{{1,30}})(?:[{point}]\d{{1,30}})?"
+    unit = re.escape(column.unit or "") if units.is_currency(column.unit or "") else ""
+    if not cells.matching(text, rf"^(?:-?(?:{unit})?{digits}|-?{digits} ?{unit})?$").all():
+        return None
+    bare = pc.replace_substring(text, column.unit, "") if unit else text
+    bare = pc.utf8_rtrim_whitespace(pc.replace_substring(bare, group, ""))
+    return plain_numbers(bare, column.decimal)
+
+
 def decimal_evidence(raw: pd.Series) -> Evidence:
     if cells.is_typed_number(raw):
-        return Evidence(None, raw.iloc[:0])
+        return Evidence(None, NO_CELLS)
     text = cells.arrow(raw)
     either = cells.matching(text, _EITHER)
-    proofs = {
-        mark: int((cells.matching(text, _ONLY.format(*marks)) & ~either).sum())
-        for mark, marks in ((".", (r"\.", ",")), (",", (",", r"\.")))
-    }
-    return Evidence(most_proven(proofs), raw[either] if either.any() else raw.iloc[:0])
+    point, comma = (cells.matching(text, _ONLY.format(*marks)) for marks in (".,", ",."))
+    proofs = {".": int((point & ~either).sum()), ",": int((comma & ~either).sum())}
+    return Evidence(most_proven(proofs), raw[either] if either.any() else NO_CELLS)
 
 
 def _usual_unit(amounts: list[Amount]) -> str:

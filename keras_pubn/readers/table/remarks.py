@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from keras_pubn.readers.table import cells
 
+NO_CELLS = pd.Series(dtype="str")
+
 
 class Remark(enum.IntEnum):
     """Bits, so that a cell can have several."""

@@ -1,5 +1,6 @@
 """The units that stand beside numbers, and how one turns into another."""
 
+import functools
 import unicodedata
 
 HOURS = "hours"
@@ -40,6 +41,7 @@ _SIZES = {
 }
 
 
+@functools.lru_cache(1 << 10)
 def key(unit: str) -> str:
     """The same for two spellings of one unit."""
     lowered = unit.lower().rstrip(".")
@@ -48,6 +50,7 @@ def key(unit: str) -> str:
     return lowered if known or len(lowered) < 4 else lowered.removesuffix("s")
 
 
+@functools.lru_cache(1 << 10)
 def is_currency(unit: str) -> bool:
     signs = any(unicodedata.category(character) == "Sc" for character in unit)
     return key(unit) in _CURRENCIES or (signs and len(unit) <= 4)
