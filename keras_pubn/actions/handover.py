@@ -37,14 +37,9 @@ def profile_of(outcome: "Outcome") -> Profile:
     return studying.make_profile(outcome.scorer, outcome.plan.task, _probabilities(outcome))
 
 
-def _chances(outcome: "Outcome") -> np.ndarray:
-    fallback = outcome.scorer.calibration.probabilities(outcome.blank_logits)
-    return getattr(outcome, "chances", fallback)
-
-
 def _order(outcome: "Outcome") -> np.ndarray:
     """Positions among the blank rows, likeliest first."""
-    return np.lexsort([-outcome.blank_logits, -_chances(outcome)])
+    return np.lexsort([-outcome.blank_logits, -outcome.chances])
 
 
 def _probabilities(outcome: "Outcome") -> list[np.ndarray]:
@@ -59,12 +54,12 @@ def _study(outcome: "Outcome") -> Study:
 
 
 def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> str:
-    return render_report(result, gather(outcome, study, _order(outcome), _chances(outcome)), name)
+    return render_report(result, gather(outcome, study, _order(outcome), outcome.chances), name)
 
 
 def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
     task, config, order = outcome.plan.task, outcome.plan.config, _order(outcome)
-    ranks, chances = np.argsort(order) + 1, _chances(outcome)
+    ranks, chances = np.argsort(order) + 1, outcome.chances
     count = studying.REASONS if study.reasons else 0
 
     def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:

@@ -48,7 +48,7 @@ def describe_priors(prior: "Share", rho: "Share") -> str:
 
 def describe_learners(result: dict[str, Any]) -> str:
     used = sorted(
-        ((w, name) for name, w in result.get("learners", {"network": 1}).items() if w > 0),
+        ((w, name) for name, w in result["learners"].items() if w > 0),
         reverse=True,
     )
     if len(used) == 1:
@@ -79,12 +79,12 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     def span(figure: dict[str, float], style: str) -> str:
         return f"{figure['value']:{style}} ({figure['low']:{style}} to {figure['high']:{style}})"
 
-    figures, blank = {}, result["estimated_blank"]
-    if "top" in result:
-        top = top_hundred(result)
-        figures["positives left"] = span(result["remaining"], ",.0f")
-        figures[f"positives in the top {top['rows']:,}"] = span(top, ",.0f")
-    figures["rows flagged"] = f"{result['flagged']:,} at the threshold {result['threshold']:.3g}"
+    top, blank = top_hundred(result), result["estimated_blank"]
+    figures = {
+        "positives left": span(result["remaining"], ",.0f"),
+        f"positives in the top {top['rows']:,}": span(top, ",.0f"),
+        "rows flagged": f"{result['flagged']:,} at the threshold {result['threshold']:.3g}",
+    }
     if result["flagged"]:
         figures["flagged rows that are positive"] = span(blank["precision"], ".0%")
         figures["positives that are flagged"] = span(blank["recall"], ".0%")
