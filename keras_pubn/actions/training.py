@@ -68,6 +68,8 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     from keras_pubn.pipeline.fit import fit
     from keras_pubn.pipeline.plan import make_plan
 
+    progress.say(devices.describe(devices.choose_strategy(config.strategy)))
+    progress.show(devices.check_gpu())
     plan = make_plan(task, config, progress, prior=answered.prior)
     progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
     progress.show(plan.findings)

@@ -1,6 +1,7 @@
 """The `pubn` command line. Each module here adds a family of commands."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -32,6 +33,7 @@ def build_parser(typed: Sequence[str] = ()) -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # Not every terminal has a π.
+    gc.set_threshold(20_000)  # Imports and tracing make many objects and little garbage.
     typed = sys.argv[1:] if arguments is None else arguments
     flags = {k: v for k, v in vars(build_parser(typed).parse_args(typed)).items() if v is not None}
     try:

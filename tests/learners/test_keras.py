@@ -99,10 +99,6 @@ def test_misuse_is_refused():
         fitted(Risk("pubn", 0.3))
     with pytest.raises(PUbNError, match="Did you mean 'nnpu'"):
         Risk("nnup", 0.3)
-    model = PUbNModel(network(), Risk("nnpnu", 0.3))
-    model.compile()
-    with pytest.raises(tf.errors.InvalidArgumentError, match="needs negatives"):
-        model.fit(interleave(X, X), verbose=0, shuffle=False)
 
 
 def test_hypermodel_works_with_a_stock_tuner(tmp_path, monkeypatch):

@@ -1,19 +1,29 @@
 """Random changes to a batch, each a function of a seed alone, so that runs can be replayed."""
 
+from collections.abc import Callable
+from functools import partial
+
 import tensorflow as tf
 
 from keras_pubn.features.base import Tensors
 
+# From a batch's features and a stateless seed to changed features.
+Augment = Callable[[Tensors, tf.Tensor], Tensors]
 
-def augment(features: Tensors, name: str, dropout: float, seed: tf.Tensor) -> Tensors:
-    if name == "dropout":
-        dropped = [key for key in ("vector", "weights") if key in features]
-        drop = tf.nn.experimental.stateless_dropout
-        return features | {
-            k: drop(features[k], dropout, seed + [n, 0]) for n, k in enumerate(dropped)
-        }
+
+def augmenter(name: str, dropout: float) -> Augment | None:
     if name == "none":
-        return features
+        return None
+    return partial(_dropped, dropout) if name == "dropout" else partial(_moved, name)
+
+
+def _dropped(rate: float, features: Tensors, seed: tf.Tensor) -> Tensors:
+    keys = [key for key in ("vector", "weights") if key in features]
+    drop = tf.nn.experimental.stateless_dropout
+    return features | {key: drop(features[key], rate, seed + [n, 0]) for n, key in enumerate(keys)}
+
+
+def _moved(name: str, features: Tensors, seed: tf.Tensor) -> Tensors:
     pixels = features["pixels"]
     draws = tf.unstack(tf.random.stateless_uniform([7, tf.shape(pixels)[0]], seed, -1, 1))
     side = pixels.shape[1]

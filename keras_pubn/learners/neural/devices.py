@@ -3,10 +3,12 @@
 import functools
 import json
 import os
+import shutil
 import zlib
 from typing import Any
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.findings import Findings, notice
 
 
 def is_chief() -> bool:
@@ -47,6 +49,29 @@ def choose_strategy(name: str) -> Any:
     if name == "mirrored" or (name == "auto" and len(gpus) > 1):
         return _mirror(tuple(gpus or tf.config.list_logical_devices("CPU")))
     return tf.distribute.get_strategy()
+
+
+def describe(strategy: Any) -> str:
+    import tensorflow as tf
+
+    gpus, replicas = tf.config.get_visible_devices("GPU"), strategy.num_replicas_in_sync
+    name = tf.config.experimental.get_device_details(gpus[0]).get("device_name") if gpus else None
+    device = "CPU" if not gpus else f"GPU ({name})" if name else "GPU"
+    return f"Device: {device}" + (f", {replicas} replicas" if replicas > 1 else "")
+
+
+def check_gpu() -> Findings:
+    """TensorFlow falls back to the CPU in silence if it cannot load CUDA."""
+    import tensorflow as tf
+
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or not shutil.which("nvidia-smi") or tf.config.list_physical_devices("GPU"):
+        return ()
+    message = (
+        "This machine has NVIDIA's driver, but TensorFlow finds no GPU, so networks train on the "
+        "CPU. Install the gpu extra (Linux only), or set TF_CPP_MIN_LOG_LEVEL=0 to see why."
+    )
+    return (notice("gpu_unused", message),)
 
 
 # One of each for a process: a second would reuse the first's keys for collective operations.

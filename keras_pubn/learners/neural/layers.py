@@ -83,26 +83,44 @@ class PooledConvolutions(keras.Layer):
             )
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        maps, count = tf.transpose(images, [3, 1, 2, 0]), tf.shape(images)[0]
+        count, size = tf.shape(images)[0], math.prod(images.shape[1:])
+        rows = tf.transpose(tf.reshape(images, [count, size]))
+        # Which of `rows` holds each [channel, y, x].
+        places = np.arange(size).reshape(images.shape[1:]).transpose(2, 0, 1)
         for kernel, bias in self.stages:
-            places = np.arange(math.prod(maps.shape[:3])).reshape(maps.shape[:3])
             windows = sliding_window_view(places, (6, 6), (1, 2))[:, ::2, ::2]
-            rows = tf.reshape(maps, [places.size, count])
-            patches = tf.gather(rows, windows.transpose(3, 4, 0, 1, 2).ravel())
-            corners = [[[i, 1 - i], [j, 1 - j], [0, 0], [0, 0]] for i in (0, 1) for j in (0, 1)]
-            shifted = tf.concat([tf.pad(kernel, corner) for corner in corners], 3)
-            size, filters = 36 * len(places), bias.shape[0]
-            products = tf.matmul(
-                tf.reshape(shifted, [size, -1]), tf.reshape(patches, [size, -1]), transpose_a=True
-            )
-            a, b, c, d = tf.split(products, 4)
-            pooled = tf.maximum(tf.maximum(a, b), tf.maximum(c, d))
-            active = tf.nn.relu(pooled + tf.expand_dims(bias, 1))
-            maps = tf.reshape(active, [filters, *windows.shape[1:3], count])
-        return tf.transpose(maps, [3, 1, 2, 0])
+            filters, (height, width) = bias.shape[0], windows.shape[1:3]
+            patches = _gather(rows, windows.transpose(1, 3, 4, 0, 2).ravel())
+            patches = tf.reshape(patches, [height, 36 * len(places), -1])
+            products = tf.matmul(_in_four_corners(kernel.value), patches, transpose_a=True)
+            cells = tf.reshape(products, [height, 4, filters, -1])
+            pooled = tf.nn.max_pool2d(cells, [4, 1], [4, 1], "VALID")
+            pooled = tf.nn.bias_add(tf.reshape(pooled, [height, filters, -1]), bias, "NCW")
+            size = height * filters * width
+            rows = tf.reshape(tf.nn.relu(pooled), [size, count])
+            places = np.arange(size).reshape(height, filters, width).transpose(1, 0, 2)
+        return tf.transpose(tf.reshape(rows, [height, filters, width, count]), [3, 0, 2, 1])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "filters": list(self.filters)}
+
+
+def _in_four_corners(kernel: tf.Tensor) -> tf.Tensor:
+    """A 5 × 5 kernel in each corner of a 6 × 6 window: [36 × channels, 4 × filters]."""
+    places = np.arange(1, math.prod(kernel.shape[:3]) + 1).reshape(kernel.shape[:3])
+    corners = [np.pad(places, [[i, 1 - i], [j, 1 - j], [0, 0]]) for i in (0, 1) for j in (0, 1)]
+    after_zeros = tf.pad(tf.reshape(kernel, [places.size, -1]), [[1, 0], [0, 0]])
+    return tf.reshape(_gather(after_zeros, np.stack(corners, -1).ravel()), [corners[0].size, -1])
+
+
+def _gather(rows: tf.Tensor, places: np.ndarray) -> tf.Tensor:
+    """`tf.gather`, with a gradient that is several times as fast where places repeat."""
+    order, count = np.argsort(places, kind="stable"), rows.shape[0]
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        return tf.sparse.segment_sum(upstream, order, places[order], num_segments=count)
+
+    return tf.custom_gradient(lambda x: (tf.gather(x, places), gradient))(rows)
 
 
 @keras.saving.register_keras_serializable("keras_pubn")

@@ -4,10 +4,12 @@ Every risk is a sum of group means. Functions here return sums and counts per gr
 over replicas and over batches; `group_means` divides at the end.
 """
 
+import numpy as np
 import tensorflow as tf
+from scipy.special import expit
 
 from keras_pubn.methods import Criterion, Loss, Risk
-from keras_pubn.roles import GROUP_NAMES
+from keras_pubn.roles import GROUP_NAMES, Groups
 
 LOSSES = {"logistic": lambda z: tf.nn.softplus(-z), "sigmoid": lambda z: tf.sigmoid(-z)}
 
@@ -30,13 +32,26 @@ def validation_losses(
     logits: tf.Tensor, group: tf.Tensor, risk: Risk, criterion: Criterion
 ) -> tf.Tensor:
     """Each row's term of the criterion that picks checkpoints: [rows, 1]."""
+    terms = tf.stack([tf.sigmoid(-logits), tf.sigmoid(logits), tf.sigmoid(logits) ** 2], 1)
+    weights = tf.gather(_criterion_table(risk, criterion), group)
+    return tf.reduce_sum(weights * terms, axis=1, keepdims=True)
+
+
+def validation_risk(logits: Groups, risk: Risk, criterion: Criterion) -> float:
+    """The same criterion over a whole set, in NumPy, which is far quicker than eager TensorFlow."""
+    return sum(
+        float(weights @ np.mean([expit(-z), expit(z), expit(z) ** 2], axis=1))
+        for weights, z in zip(_criterion_table(risk, criterion), logits, strict=True)
+        if len(z)
+    )
+
+
+def _criterion_table(risk: Risk, criterion: Criterion) -> np.ndarray:
+    """For each group, the weights of 1 − s, s and s², where s is the sigmoid of a logit."""
     if criterion == "squared":
-        sigma = tf.sigmoid(logits)
-        linear = tf.gather(tf.constant([-2 * risk.prior, -2 * risk.rho, 0.0]), group)
-        return (linear * sigma + tf.gather([0.0, 0.0, 1.0], group) * sigma**2)[:, None]
+        return np.array([[0, -2 * risk.prior, 0], [0, -2 * risk.rho, 0], [0, 0, 1]], "float32")
     table = (risk if criterion == "own" else Risk("upu", risk.prior)).table
-    parts = row_losses(logits, group, tf.ones_like(logits), table, 0.5, "sigmoid")
-    return tf.reduce_sum(parts, axis=1, keepdims=True)
+    return np.pad(np.asarray(table, "float32")[:, :2], [[0, 0], [0, 1]])
 
 
 def group_sums(values: tf.Tensor, group: tf.Tensor) -> tf.Tensor:
@@ -48,8 +63,3 @@ def group_sums(values: tf.Tensor, group: tf.Tensor) -> tf.Tensor:
 def group_means(sums: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     """For each column of `sums` but the count, the total of its group means."""
     return tf.reduce_sum(tf.math.divide_no_nan(sums[:, :-1], counts[:, None]), axis=0)
-
-
-def validation_risk(logits: tf.Tensor, group: tf.Tensor, risk: Risk, criterion: Criterion) -> float:
-    sums = group_sums(validation_losses(logits, group, risk, criterion), group)
-    return float(group_means(sums, sums[:, -1])[0])

@@ -1,5 +1,6 @@
 """The one `train_step` and `test_step` that serve every risk."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -25,6 +26,8 @@ class PUbNModel(keras.Model):
         risk: what to minimise.
         l2: coupled weight decay: `l2 × weight` is added to every gradient.
     """
+
+    jit_compile: bool
 
     def __init__(self, network: keras.Layer, risk: Risk, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -53,7 +56,15 @@ class PUbNModel(keras.Model):
         return self.network(inputs, training=training)
 
     def train_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-        inputs, targets = data
+        logs, negatives = self.__dict__.get("_compiled_descent", self._descend)(*data)
+        # Without this, a risk that lacks its bN term would train on in silence.
+        wanted = tf.reduce_any(self._table[NEGATIVE] != 0)
+        message = "The risk needs negatives, and the batch has none: pass them, or set rho=0."
+        with tf.control_dependencies([tf.Assert(~wanted | (negatives > 0), [message])]):
+            return self._logs(**tf.nest.map_structure(tf.identity, logs))
+
+    def _descend(self, inputs: Any, targets: dict[str, tf.Tensor]) -> tuple[Any, tf.Tensor]:
+        """One update. Returns the logs, and the number of negatives in the global batch."""
         with tf.GradientTape() as tape:
             losses = self._row_losses(self._logits(inputs, training=True), targets)
             own = group_sums(losses, targets["group"])
@@ -66,10 +77,22 @@ class PUbNModel(keras.Model):
             objective = tf.where(reverse, -self.risk.reversal_rate * negative, first + negative)
             objective = self.optimizer.scale_loss(objective + self._penalty())
         weights = self.trainable_weights
-        self.optimizer.apply(tape.gradient(objective, weights), weights)
-        self._mean_loss.update_state(self._logged_loss(parts, overall))
+        self.optimizer.apply(self._sharing_overflow(tape.gradient(objective, weights)), weights)
+        self._mean_loss.update_state(self._logged_loss(parts))
         self._reversed.update_state(tf.cast(reverse, "float32"))
-        return self._logs(loss=self._mean_loss.result(), reversed=self._reversed.result())
+        logs = {"loss": self._mean_loss.result(), "reversed": self._reversed.result()}
+        return logs, overall[NEGATIVE, -1]
+
+    def _sharing_overflow(self, gradients: list[Any]) -> list[Any]:
+        """NaN on every replica if one overflowed, since loss scaling looks at the first alone."""
+        scaled = isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer)
+        if not scaled or self.distribute_strategy.num_replicas_in_sync == 1:
+            return gradients
+        overflows = _sum_over_replicas(
+            1 - tf.cast(self.optimizer.check_finite(gradients), "float32")
+        )
+        factor = tf.where(overflows > 0, math.nan, 1.0)
+        return [None if each is None else tf.scalar_mul(factor, each) for each in gradients]
 
     def test_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
         inputs, targets = data
@@ -100,16 +123,9 @@ class PUbNModel(keras.Model):
         table, eta = self._table.value, self._eta_and_floor[0]
         return row_losses(logits, targets["group"], sigma, table, eta, self.risk.loss)
 
-    def _logged_loss(self, parts: tf.Tensor, batch: tf.Tensor | None = None) -> tf.Tensor:
+    def _logged_loss(self, parts: tf.Tensor) -> tf.Tensor:
         corrected = tf.math.is_finite(self._eta_and_floor[1])
-        loss = parts[0] + tf.where(corrected & (parts[1] < 0), 0.0, parts[1])
-        if batch is None:
-            return loss
-        # Without this, a risk that lacks its bN term would train on in silence.
-        wanted = tf.reduce_any(self._table[NEGATIVE] != 0)
-        message = "The risk needs negatives, and the batch has none: pass them, or set rho=0."
-        with tf.control_dependencies([tf.Assert(~wanted | (batch[NEGATIVE, -1] > 0), [message])]):
-            return tf.identity(loss)
+        return parts[0] + tf.where(corrected & (parts[1] < 0), 0.0, parts[1])
 
     def _penalty(self) -> tf.Tensor:
         terms = [tf.cast(tf.reduce_sum(loss), "float32") for loss in self.losses]
@@ -137,6 +153,12 @@ class PUbNModel(keras.Model):
         if self.distribute_strategy.num_replicas_in_sync > 1:
             kwargs.update(steps_per_execution=1, jit_compile=False)  # Keras fails with either.
         super().compile(optimizer=optimizer, **kwargs)
+        # XLA drops assertions, so it gets the update alone and not all of `train_step`. Through
+        # `__dict__`, since Keras would try to save an attribute.
+        self.__dict__.pop("_compiled_descent", None)
+        if self.jit_compile:
+            self.__dict__["_compiled_descent"] = tf.function(self._descend, jit_compile=True)
+            self.jit_compile = False
         if self.network.built:
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_weights)

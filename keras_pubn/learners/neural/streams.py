@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.errors import PUbNError
+from keras_pubn.learners.neural.augmentation import Augment
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
 _SHUFFLE_BUFFER = 10_000
@@ -119,31 +120,57 @@ def batch_rows(
             pending = pending[size:]
 
 
-def replayable(
-    store: FeatureStore,
-    groups: Mapping[int, tuple[np.ndarray, int]],
-    sigma: np.ndarray | None,
-    seed: int,
-    steps: range,
-) -> tf.data.Dataset:
-    """The batches of `steps`, each a function of the seed and its number alone.
+class Replayable:
+    """Blocks of batches, each batch a function of the seed and its number alone.
 
-    That is what lets a run resume exactly. `groups` gives each group's rows and batch size.
+    That is what lets a run resume exactly. A block holds up to 64 batches of one epoch, since
+    handing one over costs about as much as a small step. The pipeline is traced once.
+    Augmentation runs ahead of the steps, on another core.
     """
-    group = np.concatenate([np.full(size, name, "int32") for name, (_, size) in groups.items()])
-    # Python hands over many batches at once, since each call costs about as much as a step.
-    block = int(np.clip(_BLOCK_BYTES // (store.row_bytes * len(group)), 1, 64))
 
-    def blocks() -> Iterator[Any]:
-        draws = [batch_rows(*groups[name], (seed, name), steps.start) for name in groups]
-        for start in steps[::block]:
-            count = min(block, steps.stop - start)
-            rows = np.array([np.concatenate([next(d) for d in draws]) for _ in range(count)])
+    def __init__(self, store: FeatureStore, augment: Augment | None) -> None:
+        self._store = store
+        self._blocks: Iterator[Any] = iter(())
+        signature = (
+            {name: tf.TensorSpec((None, None, *size), kind) for name, (size, kind) in store.layout},
+            {"group": tf.TensorSpec((None, None), "int32"), "sigma": tf.TensorSpec((None, None))},
+            tf.TensorSpec((None, 2), "int64"),
+        )
+
+        def augmented(features: Any, targets: Any, seeds: tf.Tensor) -> tuple[Any, Any]:
+            if augment is None:
+                return features, targets
+            kinds = {name: rows.dtype for name, rows in features.items()}
+            each = tf.map_fn(lambda x: augment(*x), (features, seeds), fn_output_signature=kinds)
+            return each, targets
+
+        options = tf.data.Options()  # Neither finds anything to gain here, and both take time.
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        blocks = tf.data.Dataset.from_generator(lambda: self._blocks, output_signature=signature)
+        self._dataset = blocks.map(augmented).prefetch(1).with_options(options)
+
+    def start(
+        self,
+        groups: Mapping[int, tuple[np.ndarray, int]],
+        sigma: np.ndarray | None,
+        seed: int,
+        epochs: range,
+        length: int,
+    ) -> tf.data.Iterator:
+        """The blocks of `epochs` of `length` steps, given each group's rows and batch size."""
+        group = np.concatenate([np.full(size, name, "int32") for name, (_, size) in groups.items()])
+        most = int(np.clip(_BLOCK_BYTES // (self._store.row_bytes * len(group)), 1, 64))
+        draws = [batch_rows(*groups[name], (seed, name), epochs.start * length) for name in groups]
+
+        def block(steps: range) -> tuple[Any, Any, np.ndarray]:
+            rows = np.array([np.concatenate([next(draw) for draw in draws]) for _ in steps])
             values = np.ones(rows.shape, "float32") if sigma is None else sigma[rows]
-            yield store.take(rows), {"group": np.tile(group, (count, 1)), "sigma": values}
+            targets = {"group": np.tile(group, (len(steps), 1)), "sigma": values}
+            return self._store.take(rows), targets, np.array([[seed, step] for step in steps])
 
-    signature = (
-        {name: tf.TensorSpec((None, None, *shape), kind) for name, (shape, kind) in store.layout},
-        {"group": tf.TensorSpec((None, None), "int32"), "sigma": tf.TensorSpec((None, None))},
-    )
-    return tf.data.Dataset.from_generator(blocks, output_signature=signature).prefetch(1).unbatch()
+        steps = (range(epoch * length, (epoch + 1) * length) for epoch in epochs)
+        self._blocks = (
+            block(some[at : at + most]) for some in steps for at in range(0, length, most)
+        )
+        return iter(self._dataset)

@@ -1,6 +1,7 @@
 """The training loop: one network, traced once, serves every step and fold of a run."""
 
 import math
+import operator
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,15 +16,17 @@ from keras_pubn.data.store import FeatureStore
 from keras_pubn.errors import TrainingFailed
 from keras_pubn.features.base import traced
 from keras_pubn.learners.neural import losses
-from keras_pubn.learners.neural.augmentation import augment
+from keras_pubn.learners.neural.augmentation import augmenter
 from keras_pubn.learners.neural.checkpoints import Checkpoints, StepState, Weights
 from keras_pubn.learners.neural.devices import from_every_worker, require_agreement
 from keras_pubn.learners.neural.model import PUbNModel
-from keras_pubn.learners.neural.streams import replayable
+from keras_pubn.learners.neural.streams import Replayable
 from keras_pubn.methods import Criterion, Risk
 from keras_pubn.progress import Watcher
 from keras_pubn.roles import Groups
 from keras_pubn.runtime import building, cpu_has_bfloat16
+
+_LOGS = ("loss", "reversed")
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,15 @@ class Trainer:
             risk = Risk("pn", 0.5, loss=config.loss, reversal_rate=config.reversal_rate)
             self._model = PUbNModel(build_network(), risk, config.weight_decay if coupled else 0)
             if coupled:
-                self._model.compile(keras.optimizers.Adam(amsgrad=True, epsilon=1e-8))
+                optimizer = keras.optimizers.Adam(amsgrad=True, epsilon=1e-8)
             else:
-                self._model.compile(keras.optimizers.AdamW(weight_decay=config.weight_decay))
+                optimizer = keras.optimizers.AdamW(weight_decay=config.weight_decay)
+            self._model.compile(optimizer, jit_compile=machine.xla)
         self._network = self._model.network
         self._fresh_optimizer = _values(self._model.optimizer.variables)
         self._forward = traced(lambda features: tf.cast(self._network(features), "float32"))
-        self._run_steps = tf.function(self._steps, reduce_retracing=True)
-        self._step = self._model.train_step
-        if machine.xla and strategy.num_replicas_in_sync == 1:
-            self._step = tf.function(self._step, jit_compile=True)
+        self._stream = Replayable(store, augmenter(config.augmentation, config.dropout))
+        self._run_block = tf.function(self._block)
 
     def standalone(self, weights: Weights) -> keras.Model:
         """A new float32 network, free of the strategy and the precision that trained it."""
@@ -118,18 +120,14 @@ class Trainer:
 
     def _run_epochs(self, lesson: Lesson, state: StepState, stop: int, watch: Watcher) -> None:
         config, length = self._config, self._config.steps_per_epoch
-        steps = range(len(state.history) * length, stop * length)
-        batches = iter(self._batches(lesson, steps))
+        epochs = range(len(state.history), stop)
+        blocks = self._stream.start(lesson.batches, lesson.sigma, lesson.seed, epochs, length)
         rates = lesson.learning_rate * schedule(config.schedule, config.epochs, length)
-        rows, groups = np.concatenate(lesson.validation), lesson.validation.names()
         saved_at = time.monotonic()
-        for epoch in range(len(state.history), stop):
-            self._model.reset_metrics()
-            logs = self._run_steps(batches, tf.constant(rates[epoch], "float32"))
-            entry = {name: float(value) for name, value in logs.items()}
-            risk = losses.validation_risk(
-                tf.constant(self._logits(rows)), groups, lesson.risk, lesson.criterion
-            )
+        for epoch in epochs:
+            entry = self._epoch(blocks, rates[epoch])
+            logits = lesson.validation.split(self._logits(np.concatenate(lesson.validation)))
+            risk = losses.validation_risk(logits, lesson.risk, lesson.criterion)
             entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
             if not all(map(math.isfinite, entry.values())):
                 raise TrainingFailed(
@@ -150,27 +148,25 @@ class Trainer:
                 saved_at = time.monotonic()
             watch(state.curve)
 
-    def _batches(self, lesson: Lesson, steps: range) -> tf.data.Dataset:
-        """Augmented ahead of the step, on another core."""
+    def _epoch(self, blocks: tf.data.Iterator, rates: np.ndarray) -> dict[str, float]:
+        done, totals = 0, np.zeros(len(_LOGS))
+        while done < len(rates):
+            count, means = self._run_block(blocks, tf.constant(rates, "float32"), tf.constant(done))
+            done, totals = done + int(count), totals + int(count) * means.numpy()
+        return dict(zip(_LOGS, (totals / done).tolist(), strict=True))
 
-        def augmented(step: tf.Tensor, batch: tuple[Any, Any]) -> tuple[Any, Any]:
-            seed = tf.stack([tf.constant(lesson.seed, "int64"), step])
-            return augment(batch[0], config.augmentation, config.dropout, seed), batch[1]
-
-        config = self._config
-        batches = replayable(self._store, lesson.batches, lesson.sigma, lesson.seed, steps)
-        return batches.enumerate(steps.start).map(augmented).prefetch(4)
-
-    def _steps(self, batches: Any, rates: tf.Tensor) -> dict[str, tf.Tensor]:
-        """A whole epoch in one call, since a small step costs less than a call does."""
-        logs = {"loss": tf.constant(0.0), "reversed": tf.constant(0.0)}
-        for step in tf.range(tf.size(rates, "int64")):
-            features, targets = next(batches)
-            self._model.optimizer.learning_rate = rates[step]
-            results = self._strategy.run(self._replica_step, (features, targets))
-            local = self._strategy.experimental_local_results(results)[0]
-            logs = {name: tf.reshape(local[name], []) for name in logs}
-        return logs
+    def _block(self, blocks: tf.data.Iterator, rates: tf.Tensor, done: tf.Tensor) -> Any:
+        """Many steps in one call, since a small step costs less than a call does."""
+        self._model.reset_metrics()
+        block, means = next(blocks), tf.zeros(len(_LOGS))
+        count = tf.shape(block[1]["group"])[0]
+        for at in tf.range(count):
+            self._model.optimizer.learning_rate = rates[done + at]
+            batch = tf.nest.map_structure(operator.itemgetter(at), block)
+            results = self._strategy.run(self._replica_step, batch)
+            logs = self._strategy.experimental_local_results(results)[0]
+            means = tf.reshape([logs[name] for name in _LOGS], [len(_LOGS)])
+        return count, means
 
     def _replica_step(self, features: Any, targets: Any) -> dict[str, tf.Tensor]:
         context = tf.distribute.get_replica_context()
@@ -180,7 +176,7 @@ class Trainer:
             batch = tf.nest.map_structure(
                 lambda x: x[context.replica_id_in_sync_group :: count], batch
             )
-        return self._step(batch)
+        return self._model.train_step(batch)
 
 
 def schedule(name: str, epochs: int, steps_per_epoch: int) -> np.ndarray:

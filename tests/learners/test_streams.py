@@ -1,0 +1,46 @@
+"""The batches and the validation of the training loop."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_pubn.data.store import FeatureStore, layout_of
+from keras_pubn.learners.neural import losses
+from keras_pubn.learners.neural.augmentation import augmenter
+from keras_pubn.learners.neural.streams import Replayable
+from keras_pubn.methods import Risk
+from keras_pubn.roles import Groups
+
+
+def test_blocks_end_with_their_epoch_and_replay_from_any_epoch():
+    features = {"vector": np.arange(1, 401, dtype="float32").reshape(50, 8)}
+    store = FeatureStore(layout_of(features), 50, memory_mb=1)
+    store.append(features)
+    stream = Replayable(store, augmenter("dropout", 0.5))
+
+    def blocks(epochs):
+        groups = {0: (np.arange(1), 2), 2: (np.arange(1, 50), 3)}
+        return [block["vector"].numpy() for block, _ in stream.start(groups, None, 7, epochs, 70)]
+
+    whole = blocks(range(2))
+    assert [len(block) for block in whole] == [64, 6, 64, 6]
+    np.testing.assert_array_equal(np.concatenate(whole[2:]), np.concatenate(blocks(range(1, 2))))
+    assert len(np.unique(whole[0][:, 0], axis=0)) > 40  # one row, dropped anew in each step
+
+
+@pytest.mark.parametrize(
+    ("criterion", "expected"),
+    [
+        ("error", 0.3 * (1 - 2 * 0.8) + 0.4),
+        ("squared", (0.2**2 + 0.6**2) / 2 - 2 * 0.3 * 0.8 - 2 * 0.2 * 0.1),
+        ("own", 0.3 * (1 - 0.8) + 0.7 * 0.1),
+    ],
+)
+def test_the_loop_and_evaluate_validate_alike(criterion, expected):
+    chances = Groups(np.float32([0.9, 0.7]), np.float32([0.1]), np.float32([0.2, 0.6]))
+    logits, risk = chances.map(lambda p: np.log(p / (1 - p))), Risk("pn", 0.3, 0.2)
+    assert losses.validation_risk(logits, risk, criterion) == pytest.approx(expected, abs=1e-6)
+    group = tf.constant([0, 0, 1, 2, 2])
+    rows = losses.validation_losses(tf.concat(list(logits), 0), group, risk, criterion)
+    sums = losses.group_sums(rows, group)
+    assert float(losses.group_means(sums, sums[:, -1])[0]) == pytest.approx(expected, abs=1e-6)
