@@ -19,7 +19,7 @@ _SCRATCH = ".partial-"
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that replaces `path` on success."""
-    target = path.resolve()  # A link stays, and what it points to is written.
+    target = real_path(path)  # A link stays, and what it points to is written.
     scratch = target.with_name(f"{_SCRATCH}{os.getpid()}-{target.name}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +38,11 @@ def atomic(path: Path) -> Iterator[Path]:
         raise could_not_write(path, error) from error
     finally:
         _remove(scratch)
+
+
+def real_path(path: Path) -> Path:
+    """`Path.resolve`, which before Python 3.13 raises RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def could_not_write(path: Path, error: OSError) -> PUbNError:

@@ -7,6 +7,7 @@ from typing import Any
 from keras_pubn.cli.flags import Flags, json_or_text, pairs
 from keras_pubn.config import RECIPE_KEYS, Config, Data, make_config, read_config
 from keras_pubn.errors import PUbNError
+from keras_pubn.files import real_path
 from keras_pubn.findings import Findings, notice
 from keras_pubn.runs.folder import Run
 
@@ -45,7 +46,7 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
         _assign(values, key.split("."), value)
     given = values.get("search") or {}
     values["search"] = {**given, **search} if searches and isinstance(given, dict) else None
-    stem = Path(data or name or earlier or "").resolve().name.partition(".")[0]
+    stem = real_path(Path(data or name or earlier or "")).name.partition(".")[0]
     return Configured(make_config(values, name or "config"), stem or "run", findings)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import could_not_write, is_scratch
+from keras_pubn.files import could_not_write, is_scratch, real_path
 from keras_pubn.runs.folder import Run
 
 _LOCK = ".training"
@@ -26,7 +26,7 @@ def claim(out: str | None, name: str, resume: bool) -> Iterator[Run]:
             run = _new_run(name)
             missing.insert(0, run.folder)
         check_usable(run, resume)
-        run.folder.resolve().mkdir(parents=True, exist_ok=True)
+        real_path(run.folder).mkdir(parents=True, exist_ok=True)
         lock = FileLock(run.folder / _LOCK)
         lock.acquire(blocking=False)
     except Timeout:

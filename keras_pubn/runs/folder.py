@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_pubn.config import Config, check_format_version, make_config
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import read_json, write_json
+from keras_pubn.files import read_json, real_path, write_json
 
 PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir", "answers"}
 # What `pubn` itself keeps in a run folder. No --out may name one of these.
@@ -91,7 +91,7 @@ def _holds(path: Path, keys: set[str]) -> bool:
 
 def refuse_overwriting(out: Path, inputs: list[Path]) -> None:
     """Stop before `out` replaces a folder, a part of any run, or one of `inputs`."""
-    target = out.resolve()
+    target = real_path(out)
     if target.is_dir():
         raise PUbNError(f"--out {out} is a folder. Name a file, such as {out / 'new_scores.csv'}.")
     for path in (target, *target.parents):
@@ -107,4 +107,4 @@ def refuse_overwriting(out: Path, inputs: list[Path]) -> None:
 
 def _is_example_in(folder: Path, file: Path) -> bool:
     # Readers of folders pass over tables of scores, so an earlier one may be replaced.
-    return folder.resolve() in file.parents and file.suffix.lower() not in (".csv", ".xlsx")
+    return real_path(folder) in file.parents and file.suffix.lower() not in (".csv", ".xlsx")
