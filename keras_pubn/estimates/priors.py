@@ -12,8 +12,9 @@ _BINS = 14
 _SEPARATIONS = np.geomspace(0.4, 6, 20)
 # Above 0, the other kind reaches further into the top scores than equal spreads would have it.
 _TILTS = np.linspace(-0.45, 0.55, 11)
-_TRUST = 0.6
-_OVERLAP = 2.3  # the separation at an AUC of 0.95
+_TRUST = 0.8
+_OVERLAP = 2.0  # the separation at an AUC of 0.92
+_RARE = 0.01
 _MOST_EVIDENCE = 400
 # π + ρ stays this far below 1, so that some of U is left to learn the unlabeled negatives from.
 _MARGIN = 0.02
@@ -79,20 +80,25 @@ def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = AL
         expected = np.diff(_interpolated(kept, reached, recall), prepend=0, append=1)
         return np.log(expected.clip(0) + 1e-4) @ counts / len(labeled)
 
-    fits = np.array([fit(share) for share in (edges[:-1] + edges[1:]) / 2])
+    shares = (edges[:-1] + edges[1:]) / 2
+    fits = np.array([fit(share) for share in shares])
     # The evidence is lessened and capped, since even many shapes are only a model.
     posterior = np.exp(min(_TRUST * rows, _MOST_EVIDENCE) * (fits - fits.max())) * belief
+    posterior /= np.sqrt(shares[:, None] + _RARE)  # Small shares are the commoner ones.
     posterior /= posterior.sum()
     below = np.append(0, posterior.sum(axis=1).cumsum())
     low, value, high = np.interp([0.05, 0.5, 0.95], below, edges).tolist()
-    return Share(value, low, high, upper_bound_only=bool(posterior.sum(0) @ separation < _OVERLAP))
+    # No shape makes it surer than a plain count is at the cut that keeps three quarters.
+    luck = 1.645 * value / np.sqrt(3 * len(labeled) * worth.positive)
+    low, high = max(min(low, value - luck), 0.0), min(max(high, value + luck), 1.0)
+    return Share(value, float(low), float(high), upper_bound_only=bool(posterior.sum(0) @ separation < _OVERLAP))
 
 
 def _shapes() -> tuple[np.ndarray, ...]:
     """Binormal ROC curves on a common grid of recall, the belief in each, and its separation."""
     separation, tilt = (grid.reshape(-1, 1) for grid in np.meshgrid(_SEPARATIONS, _TILTS))
     z = np.concatenate([[-40], np.linspace(-4, 4, 80), [40]])
-    belief = np.exp(-((np.log(separation / 2) / 0.7) ** 2) / 2 - ((tilt - 0.15) / 0.2) ** 2 / 2)
+    belief = np.exp(-((np.log(separation / 1.7) / 0.45) ** 2) / 2 - ((tilt - 0.2) / 0.4) ** 2 / 2)
     return ndtr(z), ndtr((1 - tilt) * z - separation), belief.ravel(), separation.ravel()
 
 
