@@ -3,12 +3,25 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from keras_pubn.estimates.metrics import DRAWS, Interval
 from keras_pubn.estimates.priors import Share
-from keras_pubn.roles import Worth
+from keras_pubn.estimates.shapes import Shapes, recall_at
 
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
+_SHARES = 40
+_SUREST = 500  # A longer list's precision is known no better than that of so many rows.
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The scores of the rows that came without a label."""
+
+    blank: np.ndarray
+    chances: np.ndarray  # of the blank rows
+    answered: np.ndarray  # in a review
+    found: np.ndarray  # those of the answered rows that are positive
 
 
 @dataclass(frozen=True)
@@ -43,41 +56,46 @@ def less_found(hidden: Count, found: int, rows: int, is_audited: bool) -> Count:
     return Count(float(np.median(possible)), possible)
 
 
-def top(
-    blank: np.ndarray,
-    chances: np.ndarray,
-    positive: np.ndarray,
-    found: np.ndarray,
-    remaining: Count,
-    worth: Worth,
-) -> list[dict[str, float]]:
-    """The positives among the first 10, 20, 50, … blank rows.
+def positives_within(
+    kept: np.ndarray, shapes: Shapes, shares: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """Draws of the share of U that is both positive and within each top share `kept`.
 
-    `blank`, `positive` (held out) and `found` (in a review) are scores. A value is the sum of the
-    rows' chances. Its interval does not trust them, and rests on how much of P scores as high.
+    `shares` are draws of U's share of positives. Each gets ROC curves that fit it and the scores.
     """
-    generator = np.random.default_rng(0)
-    order = np.argsort(-blank, kind="stable")
-    depths = _DEPTHS[len(blank) > _DEPTHS]
-    cuts, values = blank[order[depths - 1]], np.cumsum(chances[order])[depths - 1]
-    above, found_above = ((s >= cuts[:, None]).sum(axis=1) for s in (positive, found))
-    # Rows that tie with the last one share its place.
-    ties = depths / (blank >= cuts[:, None]).sum(axis=1)
-    kept, lost = above * worth.positive + 0.5, (len(positive) - above) * worth.positive + 0.5
-    recall = generator.beta(kept, lost, (DRAWS, len(depths)))
-    left = remaining.draws[:, None]
-    precision = ((left + len(found)) * recall - found_above) * ties / depths
-    # Precision does not rise down the list, so a deeper cut bounds it from below.
-    least = np.quantile(precision.clip(0, 1), 0.05, axis=0)
-    least = np.maximum.accumulate(least[::-1])[::-1]
-    most = np.quantile(precision.clip(0, 1), 0.95, axis=0)
-    luck = np.sqrt(values * (1 - values / depths) / worth.unlabeled)
+    draws = []
+    for share in np.quantile(shares, (np.arange(_SHARES) + 0.5) / _SHARES).clip(1e-6, 0.999):
+        weights = softmax(shapes.log_weights(share))
+        chosen = generator.choice(len(weights), DRAWS // _SHARES, p=weights)
+        draws.append(share * recall_at(kept, share)[chosen])
+    return np.concatenate(draws)
+
+
+def top(ranking: Ranked, shapes: Shapes, remaining: Count, worth: float) -> list[dict[str, float]]:
+    """The positives among the first so many blank rows.
+
+    A value is the sum of the rows' chances. Its interval does not rest on them, but on `shapes`.
+    """
+    generator, order = np.random.default_rng(0), np.argsort(-ranking.blank, kind="stable")
+    depths = _DEPTHS[len(order) > _DEPTHS]
+    cuts, values = (
+        ranking.blank[order[depths - 1], None],
+        ranking.chances[order].cumsum()[depths - 1],
+    )
+    # The shapes describe all rows that came unlabeled, of which a review has taken some out.
+    size = len(order) + len(ranking.answered)
+    kept = (depths + (ranking.answered >= cuts).sum(axis=1)) / size
+    shares = (remaining.draws + len(ranking.found)) / size
+    hits = size * positives_within(kept, shapes, shares, generator)
+    precision = ((hits - (ranking.found >= cuts).sum(axis=1)) / depths).clip(0, 1)
+    rows = np.minimum(depths * worth, _SUREST)
+    luck = generator.beta(precision * rows + 0.5, (1 - precision) * rows + 0.5)
+    low, high = np.quantile(luck * depths, [0.05, 0.95], axis=0)
     whole = remaining.as_interval()
-    low = np.minimum(least * depths, values - 1.645 * luck).clip(0)
-    high = np.maximum(most * depths, values + 1.645 * luck)
-    high = np.minimum(high, np.minimum(depths, whole["high"]))
-    rows = zip(depths.tolist(), values.tolist(), np.floor(low), np.ceil(high), strict=True)
+    low = np.floor(np.minimum(low, np.minimum(values, whole["low"])))
+    high = np.ceil(np.maximum(np.minimum(high, whole["high"]), values))
+    sizes = zip(depths.tolist(), values.tolist(), low.tolist(), high.tolist(), strict=True)
     return [
-        *({"rows": k, "value": v, "low": float(lo), "high": float(hi)} for k, v, lo, hi in rows),
-        {"rows": len(blank), **whole},
+        *({"rows": k, "value": value, "low": lo, "high": hi} for k, value, lo, hi in sizes),
+        {"rows": len(order), **whole},
     ]

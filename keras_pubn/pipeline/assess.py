@@ -11,6 +11,7 @@ from keras_pubn.estimates import counts, metrics
 from keras_pubn.estimates.calibration import Calibration, choose_threshold, fit_calibration
 from keras_pubn.estimates.chances import chances_adding_up, fit_chances
 from keras_pubn.estimates.priors import Share
+from keras_pubn.estimates.shapes import Shapes
 from keras_pubn.findings import Findings, merged
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import compare
@@ -51,7 +52,9 @@ def assess(plan: Plan, models: Models) -> Outcome:
     curve = fit_chances(holdout.positive, others, task.hidden_share(prior.value) * len(others))
     remaining = plan.remaining
     chances = chances_adding_up(curve.logits(blank), remaining.value)
-    found = blended.unseen[task.found]
+    answered = np.setdiff1d(task.without_labeled(task.groups.unlabeled), task.blank)
+    ranked = counts.Ranked(blank, chances, blended.unseen[answered], blended.unseen[task.found])
+    shapes = Shapes(holdout.positive, others, worth)
     result = Result(
         method=config.method,
         recipe=config.recipe,
@@ -67,7 +70,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
         flagged=int(calibration.flags(blank).sum()),
         validation_risk=metrics.sigmoid_risk(validation, prior.value),
         remaining=remaining.as_interval(),
-        top=counts.top(blank, chances, holdout.positive, found, remaining, worth),
+        top=counts.top(ranked, shapes, remaining, worth.unlabeled),
         measured_on="folds",
         estimated=estimated,
         estimated_blank=metrics.estimate_rates(
