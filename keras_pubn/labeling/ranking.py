@@ -1,13 +1,11 @@
 """Ranking again in about a second: trees for tables and images, a linear model for text."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import LinearSVC
+from sklearn.linear_model import Ridge
 
 from keras_pubn.labeling.pool import Matrices, Pool
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
@@ -15,7 +13,8 @@ from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 _MOST_PER_ROLE = 2500
 _CHUNK_ROWS = 1 << 16
 _BLANK_WEIGHT = 0.1
-_HALF_LIFE = 50  # answers, after which the run's own ranking counts half
+_HALF_LIFE = 10  # answers, after which the run's own ranking counts half
+_MOST_LEAN = 0.4
 _FOLDS = 5
 
 
@@ -41,7 +40,7 @@ def likeness(pool: Pool, features: Matrices) -> np.ndarray:
     scores = np.zeros(len(folds), "float32")
     for fold in range(_FOLDS):
         train, rows = seen[folds[seen] != fold], np.flatnonzero(folds == fold)
-        roles = pool.roles[train]
+        roles = np.where(pool.roles[train] == POSITIVE, POSITIVE, NEGATIVE)
         if len(rows) and 0 < (roles == POSITIVE).sum() < len(roles):
             scores[rows] = _scores(features, train, roles, roles == POSITIVE, rows, fold, 25)
     return scores
@@ -76,13 +75,14 @@ def _scores(
 def _by_words(
     terms: sparse.csr_array, seen: np.ndarray, roles: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    # The positives outweigh the rest: a rare kind of positive is worth many near misses.
-    totals = {POSITIVE: 30.0, NEGATIVE: 3.0, UNLABELED: 0.3}
-    weights = np.array([*totals.values()])[roles] / np.bincount(roles)[roles]
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LinearSVC(tol=0.01, dual=True, random_state=0)
-        model.fit(terms[seen], roles == POSITIVE, weights)
-    return (terms @ model.coef_[0].astype("float32"))[rows]
+    """Ridge regression. Blank rows stand in for negatives until there are some."""
+    blank = 10 / max((roles == UNLABELED).sum(), 1) / (1 + (roles == NEGATIVE).sum() / 20)
+    weights = np.array([2, 0.7, blank])[roles]
+    model = Ridge(solver="sparse_cg", tol=0.01).fit(terms[seen], roles == POSITIVE, weights)
+    # Where the known positives are typical of the collection, so are the last ones to be found.
+    typical = _standardised(terms @ terms.mean(axis=0))
+    lean = np.clip(typical[seen[roles == POSITIVE]].mean(), 0, _MOST_LEAN)
+    return _standardised((terms @ model.coef_)[rows]) + lean * typical[rows]
 
 
 def _forest(

@@ -66,17 +66,15 @@ class ReviewFolder:
         return Pool(ids, **columns, remaining=about["remaining"], seed=about["seed"])
 
     def features(self) -> Matrices:
-        table = pa.ipc.open_file(pa.memory_map(str(self.path("features.arrow")))).read_all()
-
-        def joined(name: str) -> np.ndarray:
-            return np.concatenate([chunk.flatten().to_numpy() for chunk in table[name].chunks])
-
-        vectors = joined("vector").reshape(len(table), -1)
-        if "terms" not in table.column_names:
+        table = _mapped(self.path("vectors.arrow"))
+        vectors = _joined(table["vector"], "float16").reshape(len(table), -1)
+        if not self.path("terms.arrow").exists():
             return Matrices(vectors)
+        table = _mapped(self.path("terms.arrow"))
         lengths = np.concatenate([chunk.value_lengths() for chunk in table["terms"].chunks])
-        starts = np.append(0, np.cumsum(lengths)).astype("int32")
-        terms = sparse.csr_array((joined("weights").astype("float32"), joined("terms"), starts))
+        starts, columns = np.append(0, np.cumsum(lengths)), _joined(table["terms"], "int32")
+        parts = _joined(table["weights"], "float32"), columns, starts.astype("int32")
+        terms = sparse.csr_array(parts, (len(table), columns.max(initial=0) + 1))
         return Matrices(vectors, terms, self.about()["is_text"])
 
     def cells(self, positions: np.ndarray) -> pd.DataFrame:
@@ -142,6 +140,14 @@ class ReviewFolder:
                     "and go on there. If you pasted decisions into it, mark those rows with "
                     "--asked COL, or they break the estimates."
                 )
+
+
+def _mapped(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+
+
+def _joined(lists: pa.ChunkedArray, kind: str) -> np.ndarray:
+    return np.concatenate([chunk.flatten().to_numpy() for chunk in lists.chunks], dtype=kind)
 
 
 def digest_of(path: Path) -> int:

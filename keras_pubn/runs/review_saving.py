@@ -1,5 +1,7 @@
 """Writing RUN/review/ after a fit, so that a review needs neither TensorFlow nor the source."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -10,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+from scipy import sparse
 
 from keras_pubn.config import Config
 from keras_pubn.data.fingerprint import Fingerprint
@@ -35,7 +38,7 @@ def save(run: Run, outcome: "Outcome", answers: Ledger | None = None) -> None:
     folder, plan = ReviewFolder(run), outcome.plan
     config, schema = plan.config, plan.task.schema
     _save_rows(folder.path("rows.parquet"), outcome)
-    _save_features(folder.path("features.arrow"), outcome)
+    _save_features(folder, outcome)
     _save_cells(folder.path("cells.parquet"), outcome)
     record = replace(answers or Ledger(), data=of_values(plan.rows.fingerprint))
     ledger.write(folder.answers, record)
@@ -84,27 +87,36 @@ def _save_rows(path: Path, outcome: "Outcome") -> None:
         pq.write_table(pa.table(rows), scratch, compression="zstd")
 
 
-def _save_features(path: Path, outcome: "Outcome") -> None:
-    chunks = outcome.plan.rows.store.chunks(np.arange(outcome.plan.task.size))
-    batches = map(_packed, chunks)
+def _save_features(folder: ReviewFolder, outcome: "Outcome") -> None:
+    from keras_pubn.features.terms import weighted_terms
+
+    task = outcome.plan.task
+    chunks = outcome.plan.rows.store.chunks(np.arange(task.size))
+    _write_arrow(folder.path("vectors.arrow"), map(_packed_vectors, chunks))
+    if any(column.type == "text" for column in task.schema.columns):
+        terms = weighted_terms(task.schema, task.source, task.size)
+        _write_arrow(folder.path("terms.arrow"), map(_packed_terms, terms))
+
+
+def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     first = next(batches)
     with atomic(path) as scratch, pa.ipc.new_file(str(scratch), first.schema) as writer:
-        writer.write_batch(first)
-        for batch in batches:
+        for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
 
 
-def _packed(features: Features) -> pa.RecordBatch:
+def _packed_vectors(features: Features) -> pa.RecordBatch:
     from keras_pubn.pipeline.probe import _describe
 
     vectors = np.nan_to_num(_describe(features)["vector"]).clip(-6e4, 6e4).astype("float16")
-    columns = {"vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
-    if "terms" in features:
-        used = features["weights"] != 0
-        starts = np.append(0, used.sum(axis=1).cumsum()).astype("int32")
-        for name, kind in (("terms", "int32"), ("weights", "float16")):
-            columns[name] = pa.ListArray.from_arrays(starts, features[name][used].astype(kind))
-    return pa.record_batch(columns)
+    lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    return pa.record_batch({"vector": lists})
+
+
+def _packed_terms(terms: sparse.csr_array) -> pa.RecordBatch:
+    starts = terms.indptr.astype("int32")
+    parts = {"terms": terms.indices.astype("int32"), "weights": terms.data.astype("float16")}
+    return pa.record_batch({name: pa.ListArray.from_arrays(starts, v) for name, v in parts.items()})
 
 
 def _save_cells(path: Path, outcome: "Outcome") -> None:
