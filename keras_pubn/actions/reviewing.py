@@ -3,6 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from keras_pubn.labeling.history import History
 from keras_pubn.labeling.ledger import Decision, How, Ledger
 from keras_pubn.labeling.pool import Matrices
 from keras_pubn.labeling.status import Status
+from keras_pubn.report.page import show_review
 from keras_pubn.roles import UNLABELED
 from keras_pubn.runs.folder import Run, refuse_overwriting
 from keras_pubn.runs.review import ReviewFolder
@@ -168,7 +170,10 @@ class Desk:
 
     def report(self) -> Status:
         """The status, which then also stands at the top of the run's report."""
-        return self.status()
+        current = self.status()
+        with suppress(PUbNError):  # A report that cannot be written is no reason to fail.
+            show_review(self.run.folder / "report.html", current.as_json())
+        return current
 
     def export(self, out: Path) -> int:
         self._refuse_overwriting(out)

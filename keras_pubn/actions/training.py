@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_pubn.actions import answers
+from keras_pubn.actions.reviewing import Desk
 from keras_pubn.actions.scoring import measure
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task, TestSet
@@ -92,6 +93,8 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     outcome = answers.prepare_review(run, outcome, answered.ledger)
     result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
     write_run(run, outcome, result)
+    if answered.ledger:
+        Desk(run).report()
     return Trained(saving.finish(run, result, started), outcome.result.findings)
 
 

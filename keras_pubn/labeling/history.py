@@ -67,14 +67,14 @@ class History:
 
 
 def _come_to(ledger: Ledger) -> list[str]:
-    """Each round's rows down to the last one answered.
+    """Each round's rows down to the last one answered. An audit is not read from the top.
 
     The order is that of asking, so neither sorting a sheet nor filling in the positives first
     can fake a long run of negatives.
     """
     standing = ledger.decisions()
     answered = {(e.round, e.id) for e in ledger.events if e.decision and e.id in standing}
-    asked = [event for event in ledger.events if not event.decision]
+    asked = [event for event in ledger.events if not event.decision and event.how != "audit"]
     reached = {e.round: at for at, e in enumerate(asked) if (e.round, e.id) in answered}
     return list(dict.fromkeys(e.id for at, e in enumerate(asked) if at <= reached.get(e.round, -1)))
 

@@ -6,7 +6,8 @@ from keras_pubn.labeling.history import History
 from keras_pubn.labeling.ledger import How
 from keras_pubn.roles import UNLABELED
 
-_EVERY = 4  # Every fourth row is there for variety.
+_EVERY = 3  # Every third row is there for variety.
+_LEAST_CHANCE = 0.1  # of such a row, so that the search for the last positives loses nothing
 _MOST_COMPARED = 2000
 
 
@@ -23,8 +24,7 @@ def choose(
     ranked, chances, count = ranked[fresh], chances[fresh], min(count, fresh.sum())
     turns = (history.answered.sum() + np.arange(1, count + 1)) % _EVERY == 0
     likely = count - turns.sum()
-    # As far down as there should be positives, and a little further.
-    depth = max(count, round(1.5 * chances.sum()))
+    depth = max(count, (chances >= _LEAST_CHANCE).sum())
     varied = _unlike(ranked[likely:depth], vectors, history.known, turns.sum())
     rows = np.empty(count, int)
     rows[~turns], rows[turns] = ranked[:likely], varied

@@ -47,7 +47,7 @@ def save(run: Run, outcome: "Outcome", answers: Ledger | None = None) -> None:
     about = {
         "format_version": FORMAT_VERSION,
         "seed": config.seed,
-        "remaining": _remaining(outcome),
+        "remaining": outcome.result.remaining,
         "is_text": schema.is_text and not config.encoder,
         "images": schema.kind == "images",
         "sources": {str(path.absolute()): digest_of(path) for path in config.paths()},
@@ -60,19 +60,10 @@ def of_values(fingerprint: Fingerprint) -> Fingerprint:
     return {k: v for k, v in fingerprint.items() if "values" in k and "'labels'" not in k}
 
 
-def _remaining(outcome: "Outcome") -> dict[str, float]:
-    task, prior = outcome.plan.task, outcome.plan.shares.prior
-    known = len(task.groups.positive) * task.pooled
-    return {
-        end: max(getattr(prior, end) * len(task.groups.unlabeled) - known, 0)
-        for end in ("value", "low", "high")
-    }
-
-
 def _save_rows(path: Path, outcome: "Outcome") -> None:
     task, calibration = outcome.plan.task, outcome.scorer.calibration
     chances, flagged = np.zeros(task.size), np.zeros(task.size, bool)
-    chances[task.blank] = calibration.probabilities(outcome.blank_logits)
+    chances[task.blank] = outcome.chances
     flagged[task.blank] = calibration.flags(outcome.blank_logits)
     no_answers = np.full(task.size, UNLABELED, "int8")
     rows = {
