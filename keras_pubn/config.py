@@ -61,7 +61,12 @@ class Spellings(Strict):
         return value if isinstance(value, list) else [value]
 
 
-class Data(Reading, Spellings):
+class Procedure(Strict):
+    # 1 makes features, trains and estimates as format 1 did, so that its runs can be repeated.
+    procedure: Literal[1, 2] = 2
+
+
+class Data(Reading, Spellings, Procedure):
     """Where the rows come from."""
 
     input: str | None = None
@@ -97,13 +102,11 @@ class Data(Reading, Spellings):
         return [Path(name).expanduser() for name in named if name]
 
 
-class Encoding(Strict):
+class Encoding(Procedure):
     """What features are made with."""
 
     encoder: str | None = None
     image_size: Annotated[int, Field(ge=8, le=518)] | None = None
-    # 1 makes features, trains and estimates as format 1 did, so that its runs can be repeated.
-    procedure: Literal[1, 2] = 2
 
 
 class Machine(Strict):

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from keras_pubn.data import neighbours
 from keras_pubn.data.neighbours import Neighbours
@@ -144,7 +143,7 @@ def _united(ones: np.ndarray, others: np.ndarray, count: int, most: int) -> np.n
 
 def _components(ones: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
     graph = sparse.coo_array((np.ones(len(ones), bool), (ones, others)), (count, count))
-    return connected_components(graph, directed=False)[1]
+    return sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def joined(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:

@@ -23,6 +23,7 @@ TIME = (
     r"(?:[t ,]+(\d{1,2}):(\d\d)(?::\d\d(?:[.,]\d+)?)? ?(am|pm)?"
     r" ?(?:z|utc|gmt)?(?:([-+])(\d\d?):?(\d\d)?)?)?$"
 )
+KEPT_SIZE, TAIL_ROOT = 1e30, 60  # of `on_log_scale`
 
 _NO_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 
@@ -44,8 +45,10 @@ def needs_log_scale(numbers: np.ndarray) -> np.ndarray:
 
 
 def on_log_scale(numbers: np.ndarray) -> np.ndarray:
-    """Any float64, in its order and within float32. The least positive one is 5e-324."""
-    return np.sign(numbers) * (324 + np.log10(np.abs(numbers).clip(5e-324, 1e308)))
+    """Any float64, in its order and within float32. Sizes from 1e-30 to 1e30 stay as they are."""
+    sizes = np.abs(numbers)
+    kept = sizes.clip(1 / KEPT_SIZE, KEPT_SIZE)
+    return np.sign(numbers) * kept * (sizes / kept) ** (1 / TAIL_ROOT)
 
 
 def flag(name: str, value: str) -> str:

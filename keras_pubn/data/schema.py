@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import ColumnType, Strict
+from keras_pubn.config import ColumnType, Procedure, Strict
 from keras_pubn.findings import Findings
 from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
@@ -19,6 +19,11 @@ CHUNK_CHARACTERS = 4 << 20
 IMAGE_CHUNK_ROWS = 64
 # Version 2 made equal text and equal instants equal, and stores each column's format.
 SCHEMA_VERSION = 2
+
+
+def version_for(config: Procedure) -> int:
+    """A config of the first release must repeat its run."""
+    return SCHEMA_VERSION if config.procedure > 1 else 1
 
 
 class Column(Strict):
@@ -59,7 +64,9 @@ class Column(Strict):
             example = {"h:mm": ": 5:30 is 5.5", "m:ss": ": 1:30:00 is 1.5", None: ""}[self.clock]
             facts.append(f"in {self.unit}{example}")
         if self.log_scale:
-            facts.append("as sign(x) * (324 + log10|x|), and 0 for 0")
+            facts.append(
+                "to serving_default, a size x beyond b = 1e-30 or 1e30 as b * (x / b) ** (1 / 60)"
+            )
         return ", ".join(facts)
 
 

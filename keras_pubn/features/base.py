@@ -1,5 +1,6 @@
 """What every preprocessor has in common."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -174,6 +175,21 @@ def look_up(known: tf.Tensor, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def lowered(strings: tf.Tensor, version: int) -> tf.Tensor:
-    """`version` is the schema's."""
-    strings = tf.strings.lower(tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8"), "utf-8")
-    return tf.strings.regex_replace(strings, f"[{INVISIBLE}]", "") if version > 1 else strings
+    """In small letters, and from the schema's version 2 in one form of each character."""
+    strings = tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8")
+    if version > 1:
+        rare = tf.strings.regex_full_match(strings, f"(?s).*[{INVISIBLE}！-～ﬀ-ﬄ].*")
+        strings = tf.cond(tf.reduce_any(rare), lambda: _in_plain_forms(strings), lambda: strings)
+    return tf.strings.lower(strings, "utf-8")
+
+
+def _in_plain_forms(strings: tf.Tensor) -> tf.Tensor:
+    """Without invisible marks, a PDF's ligatures and full-width letters."""
+    plain = tf.strings.regex_replace(tf.reshape(strings, [-1]), f"[{INVISIBLE}]", "")
+    for ligature in "ﬀﬁﬂﬃﬄ":
+        plain = tf.strings.regex_replace(plain, ligature, unicodedata.normalize("NFKC", ligature))
+    points = tf.strings.unicode_decode(plain, "UTF-8")
+    wide = (points.values >= ord("！")) & (points.values <= ord("～"))
+    narrow = tf.where(wide, points.values - ord("！") + ord("!"), points.values)
+    plain = tf.strings.unicode_encode(points.with_values(narrow), "UTF-8")
+    return tf.ensure_shape(tf.reshape(plain, tf.shape(strings)), strings.shape)

@@ -143,6 +143,8 @@ def _tidied(values: tf.Tensor, column: Column, version: int) -> tf.Tensor:
     values = tf.strings.strip(tf.strings.regex_replace(lowered(values, version), r"[\s\pZ]+", " "))
     values = tf.strings.regex_replace(values, r"^(-?\d+)\.0$", r"\1")
     values = replace(notation.MISSING_WORDS, "")
+    if version > 1:
+        values = tf.strings.regex_replace(values, r"(\pL)\.$", r"\1")
     for length in range(1, column.digits or 0):
         values = tf.strings.regex_replace(values, rf"^(\d{{{length}}})$", r"0\1")
     if column.type == "boolean":

@@ -40,16 +40,16 @@ def describe_inputs(task: Task) -> tuple[list[str], Findings]:
         return [f"Input: {schema.kind}{shape}"], findings
     width = max(len(column.heading) for column in columns)
     lengths = Counter(column.list_name for column in schema.columns)
-    lines = [f"Encoding: {schema.encoding}"] if schema.encoding else []
-    lines.append("Columns (change one with --type COLUMN=TYPE):")
+    lines = ["Columns (change one with --type COLUMN=TYPE):"]
     for column in columns:
         facts = []
         if column.list_name:
             facts.append(f"lists of {lengths[column.list_name]:,}")
+        elif column.log_scale:
+            facts.append("very small or very large, and kept in their order")
         elif seen := ends[column.name]:
             unit = {"%": " (1 is 100%)", "": "", None: ""}.get(column.unit, f" {column.unit}")
-            scale = " on a log scale" if column.log_scale else unit
-            facts.append(f"{_shown(min(seen))} to {_shown(max(seen))}{scale}")
+            facts.append(f"{_shown(min(seen))} to {_shown(max(seen))}{unit}")
         facts += [f"{missing[column.name]:,} missing"] if missing[column.name] else []
         start = f"  {column.heading:<{width}}  {column.type:<8}  "
         told = [", ".join(part) for part in (facts, examples[column.name]) if part]
@@ -63,7 +63,9 @@ def _shown(value: Any) -> str:
 
 def _examples(batch: Batch, column: Column) -> list[str]:
     """A few cells beside what they became, where that took a guess."""
-    if batch.cells is None or column.name not in batch.cells or column.type == "boolean":
+    if batch.cells is None or column.name not in batch.cells:
+        return []
+    if column.type == "boolean" or column.log_scale:
         return []
     written = batch.cells[column.name].array[:_ROWS_FOR_EXAMPLES].tolist()
     values = batch.inputs[column.name][:_ROWS_FOR_EXAMPLES].tolist()

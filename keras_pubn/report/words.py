@@ -34,7 +34,8 @@ UNCHECKED = (
 
 def describe_task(task: Task) -> list[str]:
     counts = ", ".join(f"{count:,} {role}" for role, count in task.counts.items())
-    return [f"Rows: {counts}", f"Sampling: {task.sampling} ({SAMPLING[task.sampling]})"]
+    lines = [f"Rows: {counts}", f"Sampling: {task.sampling} ({SAMPLING[task.sampling]})"]
+    return lines + ([f"Encoding: {task.schema.encoding}"] if task.schema.encoding else [])
 
 
 def describe_priors(prior: "Share", rho: "Share") -> str:

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_pubn.data.notation import MISSING_WORDS
+from keras_pubn.data.notation import KEPT_SIZE, MISSING_WORDS, TAIL_ROOT
 from keras_pubn.data.schema import Column
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import Tensors, lowered
@@ -97,4 +97,8 @@ def _numbers(cells: tf.Tensor, column: Column | None) -> tf.Tensor:
         bare = tf.strings.regex_replace(cells, " ?%$", "")
         divisor = tf.where(bare == cells, 1.0, 100.0)
     valid = tf.strings.regex_full_match(bare, _NUMBER)
-    return tf.where(valid, tf.strings.to_number(tf.where(valid, bare, "0")) / divisor, math.nan)
+    numbers = tf.strings.to_number(tf.where(valid, bare, "0"), tf.float64)
+    if column and column.log_scale:
+        kept = tf.clip_by_value(tf.abs(numbers), 1 / KEPT_SIZE, KEPT_SIZE)
+        numbers = tf.sign(numbers) * kept * (tf.abs(numbers) / kept) ** (1 / TAIL_ROOT)
+    return tf.where(valid, tf.cast(numbers, "float32") / divisor, math.nan)

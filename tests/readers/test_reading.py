@@ -18,7 +18,7 @@ from keras_pubn.findings import merged
 from keras_pubn.readers import limits
 from keras_pubn.readers.open import load_task
 from keras_pubn.readers.table.numbers import read_numbers
-from keras_pubn.runs.scores import as_plain_text
+from keras_pubn.runs.tables import as_plain_text
 
 TABLE = leads(200).drop(columns="truth")
 CSV = TABLE.to_csv(index=False)
@@ -208,5 +208,4 @@ def test_garbage_gets_a_message_and_no_crash(tmp_path, content, name):
 
 @pytest.mark.parametrize("text", ["=1+1", "+49 30", "@SUM(A1)", "-2+3", " =x", "\t=x"])
 def test_formulas_stay_text(text):
-    assert as_plain_text(text) == "'" + text
-    assert as_plain_text("-12") == "-12"
+    assert as_plain_text(pd.Series([text, "-12"])).tolist() == ["'" + text, "-12"]

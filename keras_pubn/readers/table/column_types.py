@@ -76,6 +76,12 @@ def infer_columns(
         else:
             digits = _code_width(found) if kind == "category" else None
             columns.append(Column(name=name, type=kind, digits=digits))
+            if name not in types and kind == "number" and _may_be_serials(found):
+                message = (
+                    f"Column {name!r} is read as numbers. If they are dates as a spreadsheet "
+                    f"counts them, use {flag('--type', f'{name}=date')}"
+                )
+                log.note("date_serials", message, name)
     if not columns:
         raise PUbNError(
             "No column is left to learn from: each is the label, ignored, constant or an ID. "
@@ -223,12 +229,18 @@ def _useless(found: _Sample, kind: ColumnType, share: float) -> str | None:
     return None
 
 
+def _may_be_serials(found: _Sample) -> bool:
+    first, last = _RECENT_SERIALS
+    many = found.is_whole and len(found.counts) >= 20
+    return many and all(first <= int(cell) <= last for cell in found.counts)
+
+
 def _numbers_rows(found: _Sample) -> bool:
     if _ID_NAME.search(found.name):
         return True
-    values = np.array(found.present, float)
-    if _RECENT_SERIALS[0] <= values.min() and values.max() <= _RECENT_SERIALS[1]:
+    if _may_be_serials(found):
         return False
+    values = np.array(found.present, float)
     if np.median(np.diff(np.unique(values))) == 1:
         return True
     # In a sample of a long table, a counter rises by as much as the row's number does.

@@ -1,5 +1,6 @@
 """CSV and its kin. No line may vanish into a cell because of a stray quote."""
 
+import contextlib
 import csv
 import statistics
 from collections.abc import Collection, Iterator
@@ -90,19 +91,19 @@ def delimited_table(file: TextFile, reading: Reading, names: Collection[str], lo
 
 
 def _head(dialect: _Dialect) -> list[Row]:
-    try:
-        return head_of(dialect.rows(strict=False))
-    except _StrayQuote:
-        return head_of(replace(dialect, quoted=False).rows())
+    """The first rows, as far as they can be read. A fault is reported when all rows are read."""
+
+    def readable() -> Iterator[Row]:
+        with contextlib.suppress(PUbNError):
+            yield from dialect.rows(strict=False)
+
+    return head_of(readable())
 
 
 def _fit(
     dialect: _Dialect, header_row: int | None, names: Collection[str]
 ) -> tuple[int, bool, float, int]:
-    try:
-        head = _head(dialect)
-    except PUbNError:  # With the wrong delimiter, a long row is one cell over the limit.
-        return -1, False, 0, 0
+    head = _head(dialect)
     if not head:
         return 0, False, 0, 0
     at = header_position(head, header_row, names)
@@ -161,5 +162,6 @@ def _check_quotes(dialect: _Dialect, width: int, log: Log) -> None:
     )
     if telling and len(suspects) > prose:
         raise _StrayQuote(message)
-    if len(suspects) > prose or (count - 1) * (width - 1) >= 3 * _TELLING_DELIMITERS:
+    wide_or_long = width > _TELLING_DELIMITERS + 1 or count > 2 * _TELLING_DELIMITERS
+    if len(suspects) > prose or wide_or_long:
         log.warn("quoted_lines", message, str(dialect.file.path))

@@ -1,0 +1,168 @@
+"""Every row of every format comes back, or the message says why not."""
+
+import csv
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_pubn import PUbNError
+from keras_pubn.config import Reading, make_config
+from keras_pubn.readers import limits
+from keras_pubn.readers.log import Log
+from keras_pubn.readers.open import load_task, open_rows
+from keras_pubn.readers.table import cells
+from keras_pubn.readers.table.formats import open_table
+
+HEADER = ["id", "size", "note", "kind", "status"]
+ROWS = [
+    [f"r{n}", str(n * 7 % 40), f"note {n % 9}", "ab"[n % 2], ["include", "Exclude", ""][n % 3]]
+    for n in range(60)
+]
+FRAME = pd.DataFrame(ROWS, columns=HEADER)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows_of(path, **reading):
+    table = open_table(path, Reading(**reading), ["id", "status"], Log())
+    return [table.columns, *pd.concat(table.frames()).apply(cells.texts).values.tolist()]
+
+
+def write(path, rows, delimiter=",", end="\n"):
+    path.write_text("".join(delimiter.join(row) + end for row in rows), "utf-8", newline="")
+    return path
+
+
+def with_notes(notes):
+    return [HEADER, *([*row[:2], notes.get(n, row[2]), *row[3:]] for n, row in enumerate(ROWS))]
+
+
+def load(path, **settings):
+    return load_task(make_config({"input": str(path), "label": "status", "id": "id", **settings}))
+
+
+@given(
+    notes=st.lists(st.text("ab ,;\t|\"\n'é\\", max_size=8).map(str.strip), min_size=1, max_size=8),
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    end=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_a_table_in_any_dialect_comes_back_whole(
+    tmp_path, notes, delimiter, quoting, end, encoding
+):
+    rows = with_notes(dict(enumerate(notes)))
+    with (path := tmp_path / "a.csv").open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=end).writerows(rows)
+    assert rows_of(path) == rows
+
+
+@given(
+    notes=st.lists(st.sampled_from(['"Big" data', '5" disk', '"open', 'shut"', "x"]), max_size=6)
+)
+def test_tabs_need_not_follow_the_rules_for_quotes(tmp_path, notes):
+    rows = with_notes(dict(enumerate(['"Big" data', *notes])))
+    assert rows_of(write(tmp_path / "a.txt", rows, "\t")) == rows
+
+
+@pytest.mark.parametrize("notes", [{4: '"open'}, {4: '"open', 30: '5"'}, {4: '"open', 5: '5"'}])
+def test_a_stray_quote_swallows_no_row(tmp_path, notes):
+    rows = with_notes(notes)
+    with pytest.raises(PUbNError, match="line 6: .*--quoting none"):
+        rows_of(write(tmp_path / "a.csv", rows))
+    assert rows_of(tmp_path / "a.csv", quoting="none") == rows
+    assert rows_of(write(tmp_path / "a.tsv", rows, "\t")) == rows
+
+
+def test_a_tab_after_each_row_but_the_header_is_no_column(tmp_path):
+    path = write(tmp_path / "savedrecs.txt", [HEADER, *([*row, ""] for row in ROWS)], "\t", "\r\n")
+    assert rows_of(path) == [HEADER, *ROWS]
+
+
+@pytest.mark.parametrize("cell", ["x" * 200, '"' + "x\n" * 100 + '"'])
+def test_an_overlong_cell_is_called_that(tmp_path, monkeypatch, cell):
+    monkeypatch.setattr(limits, "MAX_CELL_CHARACTERS", 100)
+    with pytest.raises(PUbNError, match="line 6: a cell is over the limit"):
+        rows_of(write(tmp_path / "a.csv", with_notes({4: cell})))
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"count": 60, "data": rows}])
+def test_a_json_array_is_a_table(tmp_path, wrap):
+    (path := tmp_path / "a.json").write_text(json.dumps(wrap(FRAME.to_dict("records")), indent=1))
+    assert rows_of(path) == [HEADER, *ROWS]
+    assert load(path).counts == {"positive": 20, "negative": 20, "unlabeled": 20}
+
+
+def test_partitions_become_columns(tmp_path):
+    FRAME.to_parquet(tmp_path / "parts", partition_cols=["kind"])
+    header, *rows = rows_of(tmp_path / "parts")
+    assert sorted(pd.DataFrame(rows, columns=header)[HEADER].values.tolist()) == sorted(ROWS)
+
+
+def test_hidden_sheets_are_skipped(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx", engine="openpyxl") as book:
+        FRAME.to_excel(book, sheet_name="new", index=False)
+        FRAME[:5].to_excel(book, sheet_name="old", index=False)
+        book.sheets["old"].sheet_state = "hidden"
+    assert (len(rows_of(path)), len(rows_of(path, sheet="old"))) == (61, 6)
+
+
+def test_repeated_names_and_names_that_differ_in_case_stay_apart(tmp_path):
+    rows = [[*HEADER, "kind", "ID", "Size"], *([*row, row[2], row[3], row[3]] for row in ROWS)]
+    task = load(write(tmp_path / "a.csv", rows))
+    first = next(task.source(None)).inputs
+    assert list(first) == ["size", "note", "kind", "kind_2", "ID", "Size"]
+    assert [values[1] for values in first.values()] == [7, "note 1", "b", "note 1", "b", "b"]
+    with pytest.raises(PUbNError, match="lacks the column.*'Size'"):
+        open_rows(write(tmp_path / "b.csv", [r[:-1] for r in rows]), task.schema, make_config({}))
+
+
+@pytest.mark.parametrize(("title", "abstract"), [("TI", "AB"), ("T1", "N2")])
+def test_references_are_rows_of_title_abstract_and_keywords(tmp_path, title, abstract):
+    def record(n):
+        return (
+            f"TY  - JOUR\r\n{title}  - Trial {n}\r\nAU  - Author {n}\r\n{abstract}  - Start {n}\r\n"
+            f"and end\r\nKW  - a\r\nKW  - b{n}\r\nER  - \r\n\r\n"
+        )
+
+    (tmp_path / "p.ris").write_text("".join(map(record, range(12))), "utf-8-sig", newline="")
+    unended = "".join(map(record, range(20, 50))).removesuffix("ER  - \r\n\r\n")
+    (tmp_path / "u.txt").write_text(unended, newline="")
+    task = load_task(make_config({"positives": "p.ris", "unlabeled_data": "u.txt"}))
+    assert (task.counts["positive"], task.counts["unlabeled"]) == (12, 30)
+    last = {name: values[-1] for name, values in list(task.source(None))[-1].inputs.items()}
+    assert last == {"title": "Trial 49", "abstract": "Start 49 and end", "keywords": "a; b49"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "called"),
+    [
+        ("a.bib", b"", "BibTeX"),
+        ("a.txt", b"@article{key,\n title = {x}}", "BibTeX"),
+        ("a.txt", b"PMID- 123\nTI  - x", "MEDLINE"),
+        ("a.xml", b"<rows/>", "XML"),
+        ("a.sav", b"$FL2@", "SPSS"),
+        ("a.csv", b"PK\x03\x04", "zip archive"),
+    ],
+)
+def test_other_formats_are_refused_by_name(tmp_path, name, content, called):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(PUbNError, match=f"{called}.*not read as a table"):
+        rows_of(tmp_path / name)
+
+
+def test_the_encoding_applies_to_a_folder_of_texts(tmp_path):
+    for n in range(24):
+        (folder := tmp_path / "mail" / ["positive", "unlabeled"][n % 2]).mkdir(0o777, True, True)
+        (folder / f"{n}.txt").write_text(f"满意 {n}", "gbk")
+    task = load("mail", label=None, id=None, encoding="gbk")
+    assert next(task.source(None)).inputs["text"][0] == "满意 0"
+    assert "read as cp1252" in next(load("mail").source(None)).findings[0].message
+    with pytest.raises(PUbNError, match="not text in utf-8"):
+        load("mail", encoding="utf-8")
