@@ -16,7 +16,7 @@ _STRATA, _LEAST_PER_STRATUM = 8, 12
 _FLOOR = 0.1  # of a row's weight, so that positives unlike the known ones can be found too
 # Rows of each kind that a stratum is credited with before any is read: for the low end of an
 # interval, its middle and its high end.
-_PRIORS = np.array([[0.1, 0.4], [0.1, 0.1], [0.4, 0.1]])
+_PRIORS = np.array([[0.1, 0.25], [0.1, 0.1], [0.25, 0.1]])
 _DRAWS = 4000
 
 

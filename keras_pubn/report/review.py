@@ -44,12 +44,19 @@ def verdict(status: Mapping[str, Any]) -> str:
     if not status["undecided"]:
         return "You can stop: every row has a decision."
     if status["stop"]:
-        return f"You can stop: recall is at least {target}, with 95% confidence."
+        doubt = (
+            status["remaining"]["source"] == "audit" and status["recall"]["low"] < status["target"]
+        )
+        return (
+            f"You can stop: your reading shows a recall of at least {target}, with 95% confidence."
+            + (" The audit is too coarse to confirm or deny that." if doubt else "")
+        )
     if status["recall_at_least"] >= status["target"]:
-        return f"Keep going: the audit says that recall is still below {target}."
-    return (
-        f"Keep going: your reading so far proves a recall of {least}, and the target is {target}."
-    )
+        return (
+            f"Keep going: the audit says that recall is still below {target}. If you find no "
+            "more, a new audit will tell."
+        )
+    return f"Keep going: your reading shows a recall of at least {least}. The target is {target}."
 
 
 def audit_outlook(margin: float) -> str:

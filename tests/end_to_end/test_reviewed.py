@@ -1,0 +1,79 @@
+"""Reviews of freshly trained runs, and training again with their answers."""
+
+import shutil
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from samples import KNOWN_SHARES, codes_of, leads, pooled, result_of, scores_of, write_photos
+
+from keras_pubn import Review
+from keras_pubn.actions.reviewing import Desk
+from keras_pubn.runs.folder import Run
+from keras_pubn.web.screening import Screening
+from keras_pubn.web.server import make_app
+
+
+def test_an_audit_mends_a_run_whose_positives_were_the_obvious_ones(pubn):
+    table = leads(1500)
+    truth = table.set_index("id")["truth"]
+    modest = table["Spend (€)"] < table["Spend (€)"][table["truth"] == 1].median()
+    table.loc[modest & (table["status"] == "positive"), "status"] = ""
+    table.drop(columns="truth").to_csv("leads.csv", index=False)
+    pubn(
+        "train",
+        "leads.csv",
+        "--label",
+        "status",
+        "--id",
+        "id",
+        "--learner",
+        "linear",
+        "--out",
+        "one",
+    )
+    review = Review("one")
+    for audit in (False, True):
+        status = review.answer(dict(truth[review.next(200 if audit else 60, audit)["id"]]))
+    assert "positives_biased" in [warning["code"] for warning in status["warnings"]]
+    assert "Verified by an audit" in Path("one/report.html").read_text("utf-8")
+
+    pubn("train", "--from", "one", "--out", "two")
+    before, after = result_of("one"), result_of("two")
+    assert after["prior"]["source"] == "audit"
+    assert before["prior"]["value"] < after["prior"]["low"] < truth.mean() < after["prior"]["high"]
+    assert after["counts"]["positive"] == before["counts"]["positive"]
+    assert "positives_biased" in codes_of("two")
+    assert not review.decisions()["id"].isin(scores_of("two").index).any()
+
+    shutil.rmtree("one")
+    assert Review("two").status()["remaining"] == status["remaining"]
+    assert (
+        "finished" in pubn("train", "--config", "two/config.json", "--out", "two", "--resume").out
+    )
+    pasted = table["id"].isin(Review("two").decisions()["id"][:3])
+    table.loc[pasted, "status"] = "positive"
+    table.drop(columns="truth").to_csv("leads.csv", index=False)
+    assert "--asked" in pubn("train", "--from", "two", "--out", "three", status=2).err
+
+
+@pytest.mark.parametrize("source", ["photos", "pixels.npz"])
+def test_images_are_shown_on_sheets_and_on_the_page(pubn, source):
+    write_photos(Path("photos"), 120)
+    pixels = np.random.default_rng(0).integers(0, 255, (120, 8, 8), "uint8")
+    np.savez("pixels.npz", x=pixels, y=np.array(["negative", "positive", ""])[pooled(120)[1]])
+    small = ["network=shallow", "image_size=8", "epochs=1", "steps_per_epoch=2", "refine_rounds=0"]
+    pubn("train", source, "--method", "nnpu", "--out", "run", *KNOWN_SHARES, *small)
+    pubn("next", "run", "--count", 4)
+    batch = pd.read_csv("batch.csv", dtype=str).assign(decision="yes")
+    assert Review("run").answer(batch)["found"] == 4
+    with closing(Screening(Desk(Run.finished("run")))) as screening:
+        served = (
+            make_app(screening).test_client().get("/image", query_string={"id": batch["id"][0]})
+        )
+        with served, Image.open(batch["file"][0]) as named:
+            assert Image.open(BytesIO(served.data)).tobytes() == named.tobytes()

@@ -1,0 +1,112 @@
+"""Audits, the stop test and the choice of rows, on plain arrays."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from scipy.stats import hypergeom
+
+from keras_pubn.labeling import audit, fairness, queries, status, stopping
+from keras_pubn.labeling.ledger import Ledger
+from keras_pubn.labeling.pool import Pool
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+
+SIZE = 3000
+ROWS = np.arange(SIZE)
+CHANCES = expit(np.linspace(4, -14, SIZE))
+BLANK = np.full(SIZE, UNLABELED, "int8")
+
+
+def answered(truth, *rows):
+    return np.where(np.isin(ROWS, np.concatenate(rows)), np.where(truth, POSITIVE, NEGATIVE), BLANK)
+
+
+def pool_with(positives=0, expected=50):
+    roles = np.where(ROWS[::-1] < positives, POSITIVE, BLANK)
+    remaining = {"value": expected, "low": 0.8 * expected, "high": 1.2 * expected}
+    return Pool(pd.Index(ROWS.astype(str)), roles, BLANK, CHANCES, CHANCES > 0.5, ROWS, remaining)
+
+
+def status_after(pool, words, order=slice(None)):
+    ids = pool.ids[: len(words)]
+    said = {i: word for i, word in list(zip(ids, words, strict=True))[order] if word}
+    ledger = Ledger().with_round(ids, ["likely"] * len(ids)).with_decisions(said)
+    return status.assess(pool, pool.history(ledger), 0.95, None)
+
+
+@pytest.mark.parametrize("real", [CHANCES, CHANCES[::-1] / 2], ids=["good ranking", "backwards"])
+@pytest.mark.parametrize("read_since", [0, 500])
+def test_an_audit_covers_the_truth_whatever_the_model_believes(real, read_since):
+    generator, covered = np.random.default_rng(0), []
+    for _ in range(60):
+        truth = generator.random(SIZE) < real
+        drawn = audit.draw(ROWS, CHANCES, SIZE, 200, generator)
+        known = answered(truth, drawn.drawn, ROWS[:read_since])
+        left = audit.remaining([drawn], known)
+        covered.append(left["low"] <= truth[known == UNLABELED].sum() <= left["high"])
+        assert left["high"] - left["low"] < 0.12 * SIZE
+    assert np.mean(covered) >= 0.8
+
+
+def test_an_audit_gives_every_row_the_chance_that_it_records():
+    generator = np.random.default_rng(0)
+    weights = [audit.draw(ROWS, CHANCES, SIZE, 200, generator).weights() for _ in range(300)]
+    assert np.mean(weights, axis=0).reshape(10, -1).mean(axis=1) == pytest.approx(1, abs=0.06)
+
+
+def test_an_audit_measures_the_flags():
+    generator = np.random.default_rng(0)
+    truth, flagged = generator.random(SIZE) < CHANCES * 0.7 + 0.05, CHANCES > 0.5
+    drawn = audit.draw(ROWS, CHANCES, SIZE, 1000, generator)
+    found = audit.quality([drawn], answered(truth, drawn.drawn), ROWS >= 0, flagged)
+    assert found["precision"]["value"] == pytest.approx(truth[flagged].mean(), abs=0.05)
+    assert found["recall"]["value"] == pytest.approx(flagged[truth].mean(), abs=0.07)
+
+
+@pytest.mark.parametrize(
+    ("labeling", "least", "most"), [(0.2, 0, 0.15), (0.5 * CHANCES**8, 0.9, 1)]
+)
+def test_an_audit_tells_obvious_positives_from_fair_ones(labeling, least, most):
+    generator, fired = np.random.default_rng(0), []
+    for _ in range(60):
+        truth = generator.random(SIZE) < CHANCES
+        roles = np.where(truth & (generator.random(SIZE) < labeling), POSITIVE, BLANK)
+        blank = ROWS[roles == UNLABELED]
+        drawn = audit.draw(blank, CHANCES[blank], SIZE, 200, generator)
+        known = answered(truth, drawn.drawn, ROWS[roles == POSITIVE])
+        fired.append(fairness.contradicted([drawn], roles, known, CHANCES))
+    assert least <= np.mean(fired) <= most
+
+
+def test_the_stop_test_is_the_hypergeometric_one():
+    most = stopping.most_left(np.arange(400) < 100, 1000)
+    assert hypergeom.pmf(0, 1300, most, 300) >= 0.05 > hypergeom.pmf(0, 1300, most + 1, 300)
+    assert stopping.most_left(np.empty(0, bool), 1000) == 1000
+    assert [stopping.allowed_left(known, 0.95) for known in (18, 19, 95)] == [0, 1, 5]
+
+
+def test_filling_in_the_positives_first_fakes_no_dry_run():
+    pool, words = pool_with(), ["negative"] * 1800 + ["positive"] * 200
+    assert status_after(pool, words[::-1]).stop
+    assert not status_after(pool, words, order=slice(None, None, -1)).stop
+
+
+def test_skipped_rows_may_be_positives():
+    now = status_after(pool_with(), ["positive"] * 200 + ["skip", ""] * 6 + ["negative"] * 1800)
+    assert not now.stop
+    assert "rows_skipped" in [finding.code for finding in now.findings]
+
+
+def test_an_estimate_that_is_used_up_does_not_say_that_none_are_left():
+    now = status_after(pool_with(20, expected=50), ["positive", "negative"] * 100)
+    assert [finding.code for finding in now.findings] == ["estimate_exceeded"]
+    assert now.remaining["value"] >= 25 and not now.stop
+
+
+def test_variety_reaches_a_kind_that_the_top_lacks():
+    vectors = np.random.default_rng(0).normal(size=(SIZE, 2))
+    vectors[500:520] += 20
+    history = pool_with(20).history(Ledger())
+    chosen = queries.choose(ROWS[:-20], CHANCES[:-20], vectors, history, 9)
+    assert [row for row, how in chosen.items() if how == "likely"] == [0, 1, 2, 3, 4, 5]
+    assert sum(500 <= row < 520 for row in chosen) == 1
