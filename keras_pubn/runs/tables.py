@@ -138,7 +138,9 @@ def _write_workbook(path: Path, frames: Iterator[pd.DataFrame], choices: Choices
 
 def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices: Choices) -> None:
     sheet = book.add_worksheet("Rows")
-    text, fraction = (book.add_format({"num_format": shown}) for shown in ("@", "0.000"))
+    text, fraction, whole = (
+        book.add_format({"num_format": shown, "align": "left"}) for shown in ("@", "0.000", "0")
+    )
     heading = book.add_format({"bold": True, "bg_color": "#EEF5FB", "bottom": 1})
 
     def write_text(row: int, at: int, cell: str, style: Any = text) -> None:
@@ -150,7 +152,7 @@ def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices:
             sheet.write_string(row, at, cell, style)
 
     for at, (name, column) in enumerate(first.items()):
-        style = {"f": fraction, "i": None, "u": None}.get(column.dtype.kind, text)
+        style = {"f": fraction, "i": whole, "u": whole}.get(column.dtype.kind, text)
         sheet.set_column(at, at, _width(name, column, choices.get(name, ())), style)
         write_text(0, at, name, heading)
     writers = [sheet.write_number if _is_number(c) else write_text for _, c in first.items()]
@@ -172,5 +174,5 @@ def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices:
 def _width(name: str, column: pd.Series, choices: Sequence[str]) -> float:
     """Room for the name and its filter button, and for all but the longest cells."""
     lengths = [8] if _is_number(column) else [*column.astype("str").str.len().fillna(0)] or [0]
-    usual = max([np.quantile(lengths, 0.95), *map(len, choices)])
+    usual = max([np.quantile(lengths, 0.95), min(max(lengths), _WIDEST / 2), *map(len, choices)])
     return min(max(len(name) + 5, usual + 2), _WIDEST)
