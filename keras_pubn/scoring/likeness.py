@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,12 +28,11 @@ def _view(scorer: "Scorer") -> Callable[[Batch], np.ndarray]:
         inner = up_to_last(last.layer)
         return lambda features: inner(before(features))
 
+    inside = cache(lambda: up_to_last(scorer.networks[0]))
+
     def view(batch: Batch) -> np.ndarray:
         features = scorer.preprocessor.features(batch)
-        if "vector" in features or not scorer.networks:
-            vectors = features.get("vector", features.get("pixels"))
-        else:
-            vectors = up_to_last(scorer.networks[0])(features)
+        vectors = features["vector"] if "vector" in features else inside()(features)
         return np.asarray(vectors, "float32").reshape(len(batch), -1)
 
     return view
