@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from keras_pubn.data.schema import Batch
 from keras_pubn.report.exhibits import gather, odd_rows
 from keras_pubn.report.page import render_report
 from keras_pubn.runs import saving, scores
@@ -54,7 +55,15 @@ def _study(outcome: "Outcome") -> Study:
 
 
 def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> str:
-    return render_report(result, gather(outcome, study, _order(outcome), outcome.chances), name)
+    return render_report(result, gather(outcome, study, _order(outcome)), name)
+
+
+def _blank_rows(outcome: "Outcome") -> Iterator[Batch]:
+    """Images and arrays have no cells, so they are not read again."""
+    task = outcome.plan.task
+    if task.schema.kind == "table":
+        return task.source(task.blank)
+    return iter([Batch(outcome.plan.rows.ids.take(task.blank).to_numpy(), {})])
 
 
 def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
@@ -64,7 +73,7 @@ def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
 
     def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:
         at = slice(0, 0)
-        for batch in task.source(task.blank):
+        for batch in _blank_rows(outcome):
             at = slice(at.stop, at.stop + len(batch))
             reasons = [study.reasons.get(row, []) for row in task.blank[at].tolist()]
             own = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}

@@ -24,7 +24,7 @@ _ABOUT_LABELS = {
         "the two apart.",
     ),
     "conflicting_labels": Advice(
-        "One row has both labels", "Correct or clear the wrong label, and train again."
+        "Equal rows have opposite labels", "Correct or clear the wrong label, and train again."
     ),
     "labels_in_one_period": Advice(
         "The labels come from one stretch of time",

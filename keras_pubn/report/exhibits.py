@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
 
 _TOP_ROWS, _ODD_ROWS = 20, 8
-_SHOWN_COLUMNS, _SHOWN_VALUES = 10, 8
+_SHOWN_COLUMNS, _SHOWN_VALUES = 10, 20
 _THUMBNAIL = 96
 
 
@@ -44,6 +44,7 @@ class Reliance:
 @dataclass(frozen=True)
 class Exhibits:
     holdout: Groups  # probabilities
+    found: list[dict[str, float]]  # as result.json's `top`, at many more depths
     top: list[Example]
     odd: list[Example]  # least like anything labeled
     reliance: list[Reliance]
@@ -61,14 +62,14 @@ def odd_rows(outcome: "Outcome") -> np.ndarray:
     return np.argsort(sum(sigmas), kind="stable")[:_ODD_ROWS] if sigmas else blank[:0]
 
 
-def gather(outcome: "Outcome", study: Study, order: np.ndarray, chances: np.ndarray) -> Exhibits:
+def gather(outcome: "Outcome", study: Study, order: np.ndarray) -> Exhibits:
     """`order` holds positions among the blank rows, likeliest first."""
     top, odd, blank = order[:_TOP_ROWS], odd_rows(outcome), outcome.plan.task.blank
     images, positions = outcome.plan.task.schema.kind == "images", np.union1d(top, odd)
     shown, examples = _shown(study, blank[positions], images, outcome.plan.config.id), {}
     for at, (name, cells, thumbnail) in zip(positions, shown, strict=True):
         reasons = study.reasons.get(blank[at], []) if at in top else []
-        examples[at] = Example(name, float(chances[at]), cells, thumbnail, reasons)
+        examples[at] = Example(name, float(outcome.chances[at]), cells, thumbnail, reasons)
     named = {reason.value for at in top for reason in examples[at].reasons} if images else set()
     alike = _shown(study, np.array(sorted(study.examples[name] for name in named), int), images)
     first = next((member for member in outcome.members if member.sigma is not None), None)
@@ -76,6 +77,7 @@ def gather(outcome: "Outcome", study: Study, order: np.ndarray, chances: np.ndar
     likely = list(study.reasons.values())[: max(outcome.result.flagged, 50)]
     return Exhibits(
         holdout=outcome.holdout,
+        found=at_many_depths(outcome.result.top, outcome.chances[order]),
         top=[examples[at] for at in top],
         odd=[examples[at] for at in odd],
         reliance=[] if images else reliance(likely, _numeric(study)),
@@ -88,6 +90,20 @@ def gather(outcome: "Outcome", study: Study, order: np.ndarray, chances: np.ndar
             for member in outcome.members
             if member.learner == "network"
         ],
+    )
+
+
+def at_many_depths(top: list[dict[str, float]], chances: np.ndarray) -> list[dict[str, float]]:
+    """`chances` are in the list's order. Between two depths of `top`, a margin is interpolated."""
+    depths = np.outer(10 ** np.arange(8), np.arange(10, 100)).ravel()
+    depths = np.append(depths[depths < len(chances)], len(chances))
+    known, values = pd.DataFrame(top), chances.cumsum()[depths - 1]
+    low, high = (
+        (values + np.interp(values, known["value"], known[end] - known["value"])).clip(0, depths)
+        for end in ("low", "high")
+    )
+    return pd.DataFrame({"rows": depths, "value": values, "low": low, "high": high}).to_dict(
+        "records"
     )
 
 
@@ -105,18 +121,20 @@ def reliance(rows: list[list[Reason]], numeric: set[str]) -> list[Reliance]:
         Reliance(name, effect / sum(effects.values()), _summary(values[name], name in numeric))
         for name, effect in effects.items()
     ]
-    return sorted(found, key=lambda one: -one.share)[:_SHOWN_COLUMNS]
+    largest = sorted(found, key=lambda one: -one.share)[:_SHOWN_COLUMNS]
+    return [one for one in largest if one.share >= 0.01]
 
 
 def _summary(values: Counter[str], is_numeric: bool) -> list[str]:
     common = [value for value, _ in values.most_common(_SHOWN_VALUES)]
     if not is_numeric or len(values) <= 3:
         return common
-    numbers = pd.to_numeric(pd.Series(list(values), list(values)), errors="coerce").dropna()
-    if len(numbers) < 0.9 * len(values):
+    cells = list(values.elements())
+    numbers = pd.to_numeric(pd.Series(cells, cells), errors="coerce").dropna()
+    if len(numbers) < 0.9 * len(cells):
         return [*common[:3], "and others"]
     ordered, tail = numbers.sort_values().index, len(numbers) // 10
-    return [f"mostly {ordered[tail]} to {ordered[-1 - tail]}"]
+    return ["mostly " + " to ".join(dict.fromkeys([ordered[tail], ordered[-1 - tail]]))]
 
 
 def _shown(

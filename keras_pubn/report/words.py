@@ -58,16 +58,16 @@ def describe_learners(result: dict[str, Any]) -> str:
     return f"a blend of {', '.join(first)} and {last}"
 
 
-def top_hundred(result: dict[str, Any]) -> dict[str, float]:
+def top_hundred(top: list[dict[str, float]]) -> dict[str, float]:
     """Or all blank rows, if they are fewer."""
-    return next((size for size in result["top"] if size["rows"] >= 100), result["top"][-1])
+    return next((size for size in top if size["rows"] >= 100), top[-1])
 
 
-def milestones(result: dict[str, Any]) -> list[dict[str, float]]:
+def milestones(top: list[dict[str, float]]) -> list[dict[str, float]]:
     """The top hundred, and the shortest lists that hold a half, 80% and 95% of what is left."""
-    top, left = result["top"], result["top"][-1]["value"]
+    left = top[-1]["value"]
     sizes = [next(s for s in top if s["value"] >= share * left) for share in (0.5, 0.8, 0.95)]
-    by_rows = {size["rows"]: size for size in (top_hundred(result), *sizes)}
+    by_rows = {size["rows"]: size for size in (top_hundred(top), *sizes)}
     return [{**by_rows[n], "share": by_rows[n]["value"] / (left or 1)} for n in sorted(by_rows)]
 
 
@@ -80,7 +80,7 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     def span(figure: dict[str, float], style: str) -> str:
         return f"{figure['value']:{style}} ({figure['low']:{style}} to {figure['high']:{style}})"
 
-    top, blank = top_hundred(result), result["estimated_blank"]
+    top, blank = top_hundred(result["top"]), result["estimated_blank"]
     figures = {
         "positives left": span(result["remaining"], ",.0f"),
         f"positives in the top {top['rows']:,}": span(top, ",.0f"),
