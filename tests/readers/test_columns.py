@@ -65,6 +65,8 @@ NUMBERS = {
     "spaces": (each("{}\xa0000,25 kr", WHOLE // 2), WHOLE // 2 * 1000 + 0.25),
     "sign": (each("R$ {},25"), WHOLE + 0.25),
     "thousands": (each("${}k"), WHOLE * 1000),
+    "debts": (each("({:,}.50)"), -WHOLE - 0.5),
+    "millions": (each("{}.000.000,5", WHOLE // 2), WHOLE // 2 * 1e6 + 0.5),
     "percent": (each("{} %"), WHOLE / 100),
     "sorted": (np.sort(WHOLE) * 7, np.sort(WHOLE) * 7),
     "serials": (45000 + np.arange(SIZE), 45000 + np.arange(SIZE)),
@@ -87,6 +89,8 @@ def test_amounts_and_times_are_numbers(kind):
 DATES = {
     **{form: (DAYS.strftime(form), DAYS) for form in ("%d.%m.%y", "%Y%m%d", "%b %d, %Y")},
     **{form: (DAYS.strftime(form), DAYS.to_period("M").start_time) for form in ("%Y-%m", "%b %Y")},
+    "named zone": ((DAYS + pd.Timedelta("9h")).strftime("%Y-%m-%d %H:%M JST"), DAYS),
+    **{form: (DAYS.strftime(form), DAYS) for form in ("%a %b %d %X +0000 %Y", "%Y%m%dT%H%M%SZ")},
     "births": (BIRTHS.strftime("%m/%d/%y"), BIRTHS),
     "zones": (DAYS.tz_localize("UTC").tz_convert("America/Lima"), DAYS),
     "serials": ((DAYS - pd.Timestamp("1899-12-30")).days, DAYS),
@@ -132,7 +136,9 @@ def test_a_sample_of_a_long_table_tells_repeating_levels_from_ids(monkeypatch):
     assert [column.name for column in task.schema.columns] == ["shop"]
 
 
-@pytest.mark.parametrize("written", [list, lambda row: str(row.tolist()), str])
+@pytest.mark.parametrize(
+    "written", [list, str, lambda row: str(tuple(row.tolist())), lambda r: ";".join(map(str, r))]
+)
 def test_lists_of_floats_are_numbers(written):
     matrix = RANDOM.normal(size=(SIZE, 3)).round(4)
     task = task_of([written(row) for row in matrix])

@@ -140,6 +140,14 @@ def test_references_are_rows_of_title_abstract_and_keywords(tmp_path, title, abs
     assert last == {"title": "Trial 49", "abstract": "Start 49 and end", "keywords": "a; b49"}
 
 
+def test_web_of_sciences_plain_text_may_have_any_tags(tmp_path):
+    record = "PT J\nAU Ada\n   Bo\nTI A long\n   title\nQQ new\nAB Words\nER\n\n"
+    (path := tmp_path / "savedrecs.txt").write_text(f"FN Web of Science\nVR 1.0\n{record * 3}EF")
+    header, *rows = rows_of(path)
+    assert [row[:4] for row in rows] == [["A long title", "Words", "", "Ada; Bo"]] * 3
+    assert rows[0][header.index("QQ")] == "new"
+
+
 @pytest.mark.parametrize(
     ("name", "content", "called"),
     [

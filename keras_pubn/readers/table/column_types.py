@@ -91,7 +91,7 @@ def infer_columns(
 
 
 def _list_length(found: _Sample, sample: pd.DataFrame) -> int:
-    if cells.is_typed_number(found.raw) or not any(cell[0] == "[" for cell in found.counts):
+    if cells.is_typed_number(found.raw) or not any(map(lists.may_be_list, found.counts)):
         return 0
     length = lists.list_length(found.raw)
     if length > limits.MAX_COLUMNS:
@@ -177,7 +177,7 @@ def _are_tags(found: _Sample) -> bool:
     """Many combinations of few parts, such as red;large;sale."""
     if len(found.counts) <= 20:
         return False
-    split = [re.split(r"[;,|]", cell[:500]) for cell in found.counts]
+    split = [re.split(r"[;,|]| (?=#)", cell[:500]) for cell in found.counts]
     parts = {part.strip(" []{}()'\"") for cell in split for part in cell}
     several = sum(len(cell) > 1 for cell in split) > len(split) / 2
     fixed = len(set(map(len, split))) == 1 and not _is_varied(found)  # such as "Bonn, Germany"

@@ -4,7 +4,7 @@ import datetime
 import functools
 import re
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,14 @@ _FORMS = [
         (rf"(\d{{4}})[ -]{_MONTH}()", "ymd"),
     ]
 ]
+_ZONES = {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONES |= {"cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9, "aest": 10, "aedt": 11}
+# 20240317T093000, Sun Mar 17 09:30:00 +0000 2024, and zones by a name that only one of them has.
+_RESPELLED: list[tuple[re.Pattern[str], Any]] = [
+    (re.compile(r"^(\d{8})t(\d\d)(\d\d)(?:\d\d)?"), r"\1t\2:\3"),
+    (re.compile(r"^([a-z]{3} [a-z]{3} \d\d?) (\d\d:.*) (\d{4})$"), r"\1 \3 \2"),
+    (re.compile(rf" ({'|'.join(_ZONES)})$"), lambda name: f"{_ZONES[name[1]]:+03}"),
+]
 _PLAIN = r"^$|^[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?$"
 _SPREADSHEET_ZERO = datetime.datetime(1899, 12, 30)
 _SERIALS = (10_000, 73_050)  # 1927 to 2099
@@ -58,6 +66,8 @@ def written_in(cell: str) -> Written | None:
     if len(cell) > _LONGEST:
         return None
     text = tidy(unicodedata.normalize("NFKC", cell)).lower().removeprefix("'")
+    for pattern, usual in _RESPELLED:
+        text = pattern.sub(usual, text)
     for form, order in _FORMS:
         if found := form.match(text):
             *fields, hour, minute, half, sign, zone_hours, zone_minutes = found.groups("")

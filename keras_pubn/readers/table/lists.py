@@ -1,6 +1,7 @@
 """Cells that hold a list of numbers, such as an embedding."""
 
 import contextlib
+import re
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,22 @@ from keras_pubn.readers.table import cells
 from keras_pubn.readers.table.remarks import Remark
 
 
+def may_be_list(text: str) -> bool:
+    """(1,234) is a debt, and without brackets only decimals tell a list from 1,234,567."""
+    ends = text[:1] + text[-1:]
+    return ends in ("[]", "{}") or (ends == "()" and ", " in text) or text.count(".") > 1
+
+
 def numbers_in(cell: Any) -> np.ndarray | None:
     """From a typed list, or from text such as [0.1, 0.2]. None if it is no list of numbers."""
     if isinstance(cell, str):
         text = cell.strip()
-        if not (text.startswith("[") and text.endswith("]")):
+        if not may_be_list(text):
             return None
-        cell = text[1:-1].replace("null", "nan").replace(",", " ").split()
+        inside = text[1:-1] if text[0] in "[({" else text
+        cell = re.sub("[,;|]", " ", inside.replace("null", "nan")).split()
+        if text[0] not in "[{" and len(cell) < 2:
+            return None
     elif not isinstance(cell, list | tuple | np.ndarray) or any(type(v) is str for v in cell[:1]):
         return None
     with contextlib.suppress(ValueError, TypeError, OverflowError):

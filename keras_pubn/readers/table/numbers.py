@@ -26,7 +26,7 @@ _AMOUNT = re.compile(
 _PLAIN = r"(?:\d+{0}?\d*|{0}\d+)(?:[eE][-+]?\d+)?"
 _WITH_POINT = re.compile(_PLAIN.format(r"\.") + r"|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+(?:\.\d*)?")
 _WITH_COMMA = re.compile(_PLAIN.format(",") + r"|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?")
-_CLOCK = re.compile(r"(-?)(\d{1,4})(?::([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?(?: ?([ap])\.?m\.?)?")
+_CLOCK = re.compile(r"(-?)(\d{1,4})(?:[:h]([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?(?: ?([ap])\.?m\.?)?")
 # 1h 30m, 2 days 03:04:05 and PT1H30M, which pandas reads.
 _DURATION = re.compile(
     r"(?:\d+ ?(?:d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?),? ?){2,4}"

@@ -37,7 +37,8 @@ def references_table(file: TextFile, start: str) -> Table:
     is_wos = bool(_WOS_HEADER.match(start))
     kind = rispy.WokParser if is_wos else rispy.RisParser
     # With every tag a list, none of a tag's repeats is lost.
-    parser = kind(list_tags=list(kind.DEFAULT_MAPPING), ignore=["UK", "FN", "VR", "EF"])
+    tags = {**kind.DEFAULT_MAPPING, "UK": "unknown_tag"}
+    parser = kind(mapping=tags, list_tags=list(tags), ignore=["UK", "FN", "VR", "EF"])
 
     def records() -> Iterator[Record]:
         for number, lines in enumerate(_split(file, _WOS_START if is_wos else _RIS_START), 1):
