@@ -1,9 +1,11 @@
 """What a column is taken for, and how its stored format reads new rows."""
 
 import datetime
+import json
 import re
 import shlex
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from keras_pubn import PUbNError
 from keras_pubn.actions.inspecting import inspect
 from keras_pubn.config import Reading, make_config
+from keras_pubn.data.schema import Schema
 from keras_pubn.readers.open import open_rows, python_rows, python_task
 from keras_pubn.readers.table import scan
 
@@ -189,6 +192,14 @@ def test_the_stored_decimal_mark_decides_and_a_contradiction_is_warned_of():
     assert new_rows(TRAINED["commas"], ["1,234"]) == (pytest.approx([1.234]), "")
     values, said = new_rows(TRAINED["commas"], ["1,234", "1.5"])
     assert values == pytest.approx([1.234, 1.5]) and "mixed_notation" in said
+
+
+def test_a_saved_schema_reads_as_it_did():
+    saved = json.loads((Path(__file__).parents[1] / "data" / "schema_2.json").read_text("utf-8"))
+    schema, cells = Schema.model_validate(saved["schema"]), pd.DataFrame([saved["cells"]])
+    inputs = next(python_rows(cells, schema, Reading())(None)).inputs
+    found = {name: values.tolist()[0] for name, values in inputs.items()}
+    assert found == pytest.approx(saved["inputs"], rel=1e-6, abs=0)
 
 
 def test_a_new_file_may_prove_its_own_notation(tmp_path):
