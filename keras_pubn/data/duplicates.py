@@ -10,16 +10,19 @@ from keras_pubn.data.neighbours import Neighbours
 from keras_pubn.data.sketch import Likeness, sketch_of
 from keras_pubn.data.store import FeatureStore, Origin
 from keras_pubn.findings import Findings, notice, warning
-from keras_pubn.roles import NEGATIVE, POSITIVE
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _MOST_NEAR_COPIES = 20
 # A row's near-copies end where the next neighbour is this much farther, and chance is this small.
 _GAP, _GAP_CHANCE = 1.5, 0.003
 _SOME_ROWS = 0.02
 _MANY_SURPLUS_ROWS = 0.2
+_MOSTLY_DISTINCT = 0.7
 
 
-def find_copies(store: FeatureStore, origins: list[Origin], seed: int) -> np.ndarray | None:
+def find_copies(
+    store: FeatureStore, origins: list[Origin], roles: np.ndarray, seed: int
+) -> np.ndarray | None:
     """A cluster number for every row, or None if no rows are more alike than chance explains."""
     likeness = Likeness(store, origins, seed)
     sketch = sketch_of(store, likeness, seed)
@@ -30,8 +33,24 @@ def find_copies(store: FeatureStore, origins: list[Origin], seed: int) -> np.nda
     eligible = (copied | (sizes == 1))[equal]
     del equal
     roots = _near_copies(likeness, sketch.points, np.sort(firsts), eligible, seed)
-    numbers, clusters = np.unique_inverse(clusters if roots is None else roots[clusters])
+    distinct = np.unique(clusters)
+    if roots is not None and not _are_only_neighbours(roots[distinct], roles[distinct]):
+        clusters = roots[clusters]
+    numbers, clusters = np.unique_inverse(clusters)
     return clusters if len(numbers) < store.rows else None
+
+
+def _are_only_neighbours(clusters: np.ndarray, roles: np.ndarray) -> bool:
+    """Whether near-copies are the exception, and clearly got their labels one by one.
+
+    A held-out positive then has labeled likes as often as a hidden one has, so they flatter no
+    estimate of the list, and keeping them together would only make that list worse.
+    """
+    _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    labeled = np.bincount(cluster, roles != UNLABELED)
+    mates, labeled_mates = labeled @ (sizes - 1), labeled @ (labeled - 1)
+    one_by_one = labeled_mates + 2 * np.sqrt(mates) < 0.6 * mates
+    return bool(one_by_one and len(sizes) > _MOSTLY_DISTINCT * len(clusters))
 
 
 def _largest_cluster(rows: int) -> int:

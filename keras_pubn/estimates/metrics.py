@@ -114,6 +114,10 @@ def estimate_rates(
     both = (scores.positive, scores.unlabeled)
     recall, flagged = (share_at_least(s, threshold) for s in both)
     point = figures(recall, flagged, prior.value)
+    if any(labeled):
+        # The blank positives are only so many, and their recall varies by chance as that of P does.
+        hidden = max(prior.value - labeled[0], 0.1 * labeled[0])
+        worth = worth._replace(positive=worth.positive * hidden / (hidden + labeled[0]))
     recall, flagged = (
         _share_draws(s, threshold, w, generator) for s, w in zip(both, worth, strict=True)
     )

@@ -166,7 +166,7 @@ def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findi
         return task, ()
     if config.procedure == 1:
         return task, (_OLD_PROCEDURE,)
-    copies = find_copies(rows.store, rows.preprocessor.origins(), config.seed)
+    copies = find_copies(rows.store, rows.preprocessor.origins(), task.roles, config.seed)
     together = joined(task.clusters, copies)
     found = copy_findings(copies, task.roles, rows.ids)
     if task.clusters is not None and together is not None:

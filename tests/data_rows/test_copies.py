@@ -16,11 +16,12 @@ def random():
     return np.random.default_rng(0)
 
 
-def copies(origins=(), memory_mb=64, **features):
+def copies(origins=(), memory_mb=64, roles=None, **features):
     features = {k: v.astype("float32") if v.dtype == float else v for k, v in features.items()}
     store = FeatureStore(layout_of(features), len(next(iter(features.values()))), memory_mb)
     store.append(features)
-    return find_copies(store, list(origins), 0)
+    roles = np.full(store.rows, UNLABELED) if roles is None else roles
+    return find_copies(store, list(origins), roles, 0)
 
 
 def copies_of_levels(codes, levels):
@@ -115,3 +116,12 @@ def test_findings_grow_with_the_share_and_name_conflicts():
     many, conflict = copy_findings(np.arange(100) % 50, roles, ids)
     assert many.is_warning and conflict.code == "conflicting_labels"
     assert "'r3' against 'r53'" in conflict.message
+
+
+@pytest.mark.parametrize("labeled_together", [True, False])
+def test_some_close_pairs_are_copies_only_if_they_share_their_labels(random, labeled_together):
+    records = np.append(np.arange(2000), np.arange(500))
+    x = random.normal(size=(2000, 12))[records] + random.normal(0, 0.01, (len(records), 12))
+    lots = random.random(len(records))
+    roles = np.where((lots[records] if labeled_together else lots) < 0.15, POSITIVE, UNLABELED)
+    assert (copies(roles=roles, vector=x) is not None) == labeled_together
