@@ -66,41 +66,41 @@ def estimates(outcome, truth):
     }
 
 
-def measure(folder, name, seed):
+def measure(folder, name, seed, ablates):
     table, roles, truth = half_labeled(folder, name, seed)
-    blank = roles == UNLABELED
+    blank, labeled = roles == UNLABELED, roles == POSITIVE
     plan, models = train(table, roles, seed)
     outcome = assess(plan, models)
+    others = (
+        peers.on_text(table, labeled, truth)
+        if peers.is_text(table)
+        else peers.on_table(table, labeled, truth, seed)
+    )
+    scores = {"ours": outcome.blank_logits, **{peer: own[blank] for peer, own in others.items()}}
+    parts = {"all": outcome.blank_logits, **ablation(table, plan, models)} if ablates else {}
+    return {
+        "ranking": {name: precision_of(own, truth[blank]) for name, own in scores.items()},
+        "ablation": {name: precision_of(own, truth[blank]) for name, own in parts.items()},
+        **estimates(outcome, truth),
+    }
 
+
+def ablation(table, plan, models):
     def with_only(*learners):
         quick = (models.rankings, models.baselines)
         rankings, baselines = ([r for r in some if r.learner in learners] for some in quick)
         members = models.members if "network" in learners else []
         some = replace(models, members=members, rankings=rankings, baselines=baselines)
-        return precision_of(assess(plan, some).blank_logits, truth[blank])
+        return assess(plan, some).blank_logits
 
-    # The rows that were labeled negative are blank here, and are left out of the comparison.
+    roles = plan.task.roles
     cleared = np.where(roles == NEGATIVE, UNLABELED, roles)
-    without = assess(*train(table, cleared, seed)).blank_logits[blank[cleared == UNLABELED]]
-    others = (
-        peers.on_text(table, roles == POSITIVE, truth)
-        if peers.is_text(table)
-        else peers.on_table(table, roles == POSITIVE, truth, seed)
-    )
+    without = assess(*train(table, cleared, plan.config.seed)).blank_logits
     return {
-        "ranking": {
-            "ours": precision_of(outcome.blank_logits, truth[blank]),
-            **{peer: precision_of(scores[blank], truth[blank]) for peer, scores in others.items()},
-        },
-        "ablation": {
-            "all": precision_of(outcome.blank_logits, truth[blank]),
-            "no negatives": precision_of(without, truth[blank]),
-            "no trees": with_only("linear", "network"),
-            "no linear": with_only("trees", "network"),
-            "no network": with_only("trees", "linear"),
-            **{f"{learner} alone": with_only(learner) for learner in plan.learners},
-        },
-        **estimates(outcome, truth),
+        # The rows that were labeled negative are blank here, and are left out of the comparison.
+        "no negatives": without[roles[cleared == UNLABELED] == UNLABELED],
+        **{f"no {one}": with_only(*{*plan.learners} - {one}) for one in plan.learners},
+        **{f"{one} alone": with_only(one) for one in plan.learners},
     }
 
 
@@ -119,7 +119,7 @@ def measure_copies(folder, name, seed, grouped):
 
 
 def print_means(runs, part):
-    figures = pd.DataFrame([{"Table": name, **run[part]} for name, run in runs])
+    figures = pd.DataFrame([{"Table": name, **run[part]} for name, run in runs if run[part]])
     texts = [name for name, run in runs if "logistic regression" in run["ranking"]]
     for _, rows in figures.groupby(figures.Table.isin(texts)):
         means = rows.groupby("Table").mean().dropna(axis=1)
@@ -151,9 +151,10 @@ def main() -> None:
     parser.add_argument("--copies", choices=["named", "unnamed"], help="whether --group is given")
     options, runs = parser.parse_args(), []
     for seed in options.seeds:
+        ablates = seed == options.seeds[0]
         for path in sorted(options.tables_dir.glob("*.csv.gz")):
             name = path.name.removesuffix(".csv.gz")
-            work = functools.partial(measure, options.tables_dir, name, seed)
+            work = functools.partial(measure, options.tables_dir, name, seed, ablates)
             if options.copies:
                 grouped = options.copies == "named"
                 work = functools.partial(measure_copies, options.tables_dir, name, seed, grouped)

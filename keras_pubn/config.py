@@ -130,7 +130,7 @@ class Training(Strict):
     reversal_rate: Annotated[float, Field(ge=0)] = 1.0
 
     network: Literal[
-        "mlp", "shallow", "compact", "paper_convnet", "paper_resnet18", "paper_mlp"
+        "mlp", "table", "shallow", "compact", "paper_convnet", "paper_resnet18", "paper_mlp"
     ] = "mlp"
     width: Count = 64
     augmentation: Literal["auto", "none", "dropout", "photo", "warp"] = "none"

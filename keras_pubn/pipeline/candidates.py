@@ -44,7 +44,8 @@ def learner_names(config: Config, pixels: bool, own_network: bool) -> tuple[str,
         )
     if config.learner != "auto":
         return (config.learner,)
-    return ("network",) if obstacle or config.network != "mlp" else ("trees", "linear", "network")
+    asks_for_a_network = config.network not in ("mlp", "table")
+    return ("network",) if obstacle or asks_for_a_network else ("trees", "linear", "network")
 
 
 def quick_learners(

@@ -60,7 +60,7 @@ def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[
     """The settings that a short trial should try against the resolved ones, if any."""
     open_settings = Training.model_fields.keys() - given.given().keys()
     plain = [name for name, _ in layout] == ["vector"] and not given.encoder
-    if plain and resolved.network == "mlp" and "sparsity" in open_settings:
+    if plain and resolved.network in ("mlp", "table") and "sparsity" in open_settings:
         return {key: value for key, value in _SPARSE.items() if key in open_settings}
     return {}
 
@@ -128,7 +128,7 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
     else:
         settings = {"augmentation": "dropout", "dropout": 0.3}
         if config.procedure > 1:
-            settings |= {"dropout": 0.02, "width": 128}
+            settings |= {"network": "table", "dropout": 0.1, "width": 128}
         passes, least, most = 15, 300, 4000
     chosen = config.with_defaults(**settings)
     steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)

@@ -52,6 +52,23 @@ class TermSum(keras.Layer):
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
+class Ramps(keras.Layer):
+    """Adds five soft steps along each of some columns, from which a sharp bend is easy to learn."""
+
+    def __init__(self, columns: list[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.columns = tuple(columns)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        ranks = tf.gather(x, self.columns, axis=1)
+        steps = [0.7 * tf.clip_by_value(2 * ranks - at, -1, 1) for at in (-3, -1.5, 0, 1.5, 3)]
+        return tf.concat([x, *steps], axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "columns": list(self.columns)}
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
 class MirrorAverage(layers.Wrapper):
     """Outside training, the mean of a network's logits on an image and on its mirror image."""
 

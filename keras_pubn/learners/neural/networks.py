@@ -14,12 +14,14 @@ from keras_pubn.learners.neural.layers import (
     GroupLasso,
     MirrorAverage,
     PooledConvolutions,
+    Ramps,
     TermSum,
     pytorch_uniform,
 )
 
 # A user's network: a model to copy, or a function from one row's shape to a new model.
 OwnNetwork: TypeAlias = keras.Model | Callable[[tuple[int, ...]], keras.Model]
+_MOST_RAMPED_COLUMNS = 100
 
 
 def _norm() -> BatchNorm:
@@ -101,7 +103,7 @@ def paper_resnet18(x: Any, config: Training) -> Any:
     return _dense(layers.GlobalAveragePooling2D()(x), 1, dtype="float32")
 
 
-_ON_VECTORS = {"mlp": mlp, "paper_mlp": paper_mlp}
+_ON_VECTORS = {"mlp": mlp, "table": mlp, "paper_mlp": paper_mlp}
 _ON_IMAGES = {
     "shallow": shallow,
     "compact": compact,
@@ -118,6 +120,9 @@ def build_network(
     x = preprocessor.network_input(inputs)
     if own is not None:
         return keras.Model(inputs, _checked(own, tuple(x.shape[1:]))(x))
+    ranks = [at for at, origin in enumerate(preprocessor.origins()) if origin.kind == "rank"]
+    if config.network == "table" and 0 < len(ranks) <= _MOST_RAMPED_COLUMNS:
+        x = Ramps(ranks)(x)
     if config.network in _ON_VECTORS:
         logits = _ON_VECTORS[config.network](layers.Flatten()(x), config)
     elif "pixels" not in inputs:
@@ -128,7 +133,7 @@ def build_network(
         logits = MirrorAverage(body, dtype="float32")(x)
     else:
         logits = _ON_IMAGES[config.network](x, config)
-    if "terms" in inputs and config.network == "mlp":
+    if "terms" in inputs and config.network in ("mlp", "table"):
         logits += TermSum(preprocessor.term_count, dtype="float32")(
             inputs["terms"], inputs["weights"]
         )
