@@ -13,7 +13,7 @@ from keras_pubn.data import fingerprint
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.priors import Share
-from keras_pubn.findings import Findings, merged, notice
+from keras_pubn.findings import Findings, merged, notice, warning
 from keras_pubn.labeling import audit, ledger
 from keras_pubn.labeling.history import History
 from keras_pubn.labeling.ledger import Ledger
@@ -53,8 +53,14 @@ def take_in(task: Task, config: Config) -> Answered:
     history = History.of(record, ids, task.roles, task.answers)
     if len(history.undecided) == 0:
         raise PUbNError("Every row has a decision, so an ordinary classifier is the better tool.")
-    task = replace(task, findings=merged(task.findings, _about(record, ids, task, history)))
-    prior = _prior(task, history) if config.prior is None else None
+    prior, about = _prior(task, history), _about(record, ids, task, history)
+    if prior and config.prior and not prior.low <= config.prior <= prior.high:
+        message = (
+            f"The run takes π as {config.prior:g}, as given, but the audit found {prior.low:.3f} "
+            f"to {prior.high:.3f}. To go by the audit, add --set prior=null."
+        )
+        about += (warning("prior_contradicted", message, "audit"),)
+    task = replace(task, findings=merged(task.findings, about))
     return Answered(task.with_answers(history.answers), record, prior)
 
 

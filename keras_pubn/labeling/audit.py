@@ -87,7 +87,9 @@ def quality(
 
 
 def _interval(draws: np.ndarray) -> Interval:
-    ends = [float(np.quantile(d, q)) for d, q in zip(draws, (0.05, 0.5, 0.95), strict=True)]
+    ends = [
+        round(float(np.quantile(d, q)), 6) for d, q in zip(draws, (0.05, 0.5, 0.95), strict=True)
+    ]
     low, value, high = sorted(ends)
     return {"value": value, "low": low, "high": high}
 
@@ -114,6 +116,7 @@ def _left_by(
     counts = np.zeros((_STRATA, 2, 3), int)
     np.add.at(counts, (audit.strata[inside], drawn[inside].astype(int), known[inside]), 1)
     total = np.zeros((3, _DRAWS))
+    total[2] = (known[among & ~inside] == UNLABELED).sum()  # It could not draw these.
     for others, (positive, negative, skipped) in counts:
         seen = np.array([[0, skipped], [0, 0], [skipped, 0]]) + [positive, negative] + _PRIORS
         shares = generator.beta(seen[:, :1], seen[:, 1:], total.shape)

@@ -10,6 +10,7 @@ from keras_pubn.labeling.ledger import Ledger
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _ROLES = {"positive": POSITIVE, "negative": NEGATIVE}
+_MOST_OUTSIDE = 20  # rows that were added, or whose decision was taken back, since an audit
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ class History:
 
     @property
     def audits_back(self) -> list[Audit]:
-        """Those that are at least half answered, and could have drawn any undecided row."""
-        undecided = self.undecided
-        return [a for a in self.audits if self.is_back(a) and (a.strata[undecided] >= 0).all()]
+        """Those that are at least half answered, and could have drawn the undecided rows."""
+        undecided, back = self.undecided, filter(self.is_back, self.audits)
+        return [audit for audit in back if (audit.strata[undecided] < 0).sum() <= _MOST_OUTSIDE]
 
 
 def _come_to(ledger: Ledger) -> list[str]:

@@ -96,9 +96,9 @@ def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval, Findin
     found = int((history.known[was_blank] == POSITIVE).sum())
     low, value, high = (max(pool.remaining[end] - found, 0) for end in ("low", "value", "high"))
     about: Findings = ()
-    if found > pool.remaining["value"]:
-        # The estimate is used up, and saying that none are left would be a guess.
-        value, high = max(pool.chances[history.undecided].sum(), _recent_hits(history)), most
+    if (recent := _recent_hits(history)) >= value:
+        # The estimate is used up, or positives still come faster than it allows.
+        value, high = max(pool.chances[history.undecided].sum(), recent, value), most
     if found > pool.remaining["high"]:
         message = (
             f"You have found {found:,} positives, and the run expected at most "

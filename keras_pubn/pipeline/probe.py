@@ -77,7 +77,7 @@ class Probe:
         self._views = self.views(self.rows)
 
     def views(self, rows: np.ndarray) -> list[Any]:
-        return self._views_of([_describe(chunk) for chunk in self._store.chunks(rows)])
+        return self._views_of([with_flat_vectors(chunk) for chunk in self._store.chunks(rows)])
 
     def _views_of(self, chunks: list[Features]) -> list[Any]:
         parts = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
@@ -146,7 +146,10 @@ class Probe:
                 chunks = self._store.chunks(rows)
                 return classifier.score(
                     self._views_of(
-                        [_describe({"pixels": c["pixels"][:, :, ::direction]}) for c in chunks]
+                        [
+                            with_flat_vectors({"pixels": c["pixels"][:, :, ::direction]})
+                            for c in chunks
+                        ]
                     )
                 )
 
@@ -156,7 +159,7 @@ class Probe:
         return gap(-1) > 0.75 * gap(1) - 0.01
 
 
-def _describe(features: Features) -> Features:
+def with_flat_vectors(features: Features) -> Features:
     if "pixels" in features:
         return {"vector": _edges_and_colors(features["pixels"])}
     return {**features, "vector": features["vector"].reshape(len(features["vector"]), -1)}

@@ -97,9 +97,9 @@ def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
 
 
 def _packed_vectors(features: Features) -> pa.RecordBatch:
-    from keras_pubn.pipeline.probe import _describe
+    from keras_pubn.pipeline.probe import with_flat_vectors
 
-    vectors = np.nan_to_num(_describe(features)["vector"]).clip(-6e4, 6e4).astype("float16")
+    vectors = np.nan_to_num(with_flat_vectors(features)["vector"]).clip(-6e4, 6e4).astype("float16")
     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     return pa.record_batch({"vector": lists})
 

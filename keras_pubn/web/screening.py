@@ -36,12 +36,14 @@ class Screening:
         """`how` is given if the page chose this row, and not an audit or the reviewer."""
         self._row_of(name)
         self.desk.decide({name: decision}, {name: how} if how else {})
-        self.catch_up()
+        self._catch_up()
 
-    def catch_up(self) -> None:
+    def _catch_up(self) -> None:
         if self._catching_up:
             self._catching_up.cancel()  # only if it has not begun
         self._catching_up = self._worker.submit(self._rank_again)
+        # A failure is logged by this, and would otherwise pass unseen.
+        self._catching_up.add_done_callback(lambda done: done.cancelled() or done.result())
 
     def _rank_again(self) -> None:
         self._ranked = self.desk.ranked(self.desk.history().known)

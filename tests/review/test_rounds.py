@@ -17,9 +17,14 @@ from hypothesis import strategies as st
 from samples import leads
 
 from keras_pubn import PUbNError, Review
+from keras_pubn.actions.answers import take_in
+from keras_pubn.actions.reviewing import Desk
+from keras_pubn.cli.configuring import configure
 from keras_pubn.config import Spellings
 from keras_pubn.labeling import decisions
 from keras_pubn.labeling.ledger import Ledger
+from keras_pubn.readers.open import load_task
+from keras_pubn.runs.folder import Run
 
 TRUTH = leads(400).set_index("id")["truth"].map({1: "positive", 0: "negative"})
 
@@ -214,3 +219,22 @@ def test_only_rows_from_the_top_count_toward_a_stop(record):
 )
 def test_mistakes_are_named(pubn, record, command, named):
     assert named in pubn(*command.split(), status=2).err
+
+
+def test_a_decision_taken_back_after_an_audit_widens_it(record):
+    review = Review("run")
+    review.answer(first := filled(review.next(5)))
+    before = review.answer(filled(review.next(100, audit=True)))["remaining"]
+    Desk(Run.finished("run")).decide(dict.fromkeys(first["id"], "undo"), {})
+    assert review.status()["remaining"] == before | {"high": before["high"] + 5}
+
+
+def test_training_again_says_when_the_audit_contradicts_a_given_prior(stored):
+    for settings, warned in (
+        ({"prior": 0.6}, True),
+        ({"prior": 0.6, "set": ["prior=null"]}, False),
+    ):
+        config = configure({"from": "run", **settings}).config
+        answered = take_in(load_task(config), config)
+        assert ("prior_contradicted" in [f.code for f in answered.task.findings]) == warned
+        assert answered.prior.value == pytest.approx((TRUTH == "positive").mean(), abs=0.08)
