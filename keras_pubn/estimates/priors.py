@@ -9,7 +9,7 @@ from scipy.special import softmax
 from keras_pubn.estimates.shapes import SEPARATION, Shapes
 from keras_pubn.roles import ALL_ROWS, Worth
 
-_OVERLAP = 2.0  # the separation at an AUC of 0.92
+_OVERLAP = 2.2  # the separation at an AUC of 0.94
 _RARE = 0.01
 # π + ρ stays this far below 1, so that some of U is left to learn the unlabeled negatives from.
 _MARGIN = 0.02
@@ -60,7 +60,8 @@ def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = AL
     # Beforehand, a small share is likelier than a large one.
     posterior = softmax([shapes.log_weights(s) - np.log(s + _RARE) / 2 for s in shares])
     below = np.append(0, posterior.sum(axis=1).cumsum())
-    low, value, high = np.interp([0.05, 0.5, 0.95], below, edges).tolist()
+    # The upper end is set wide: to say that too few are left would end a review too soon.
+    low, value, high = np.interp([0.06, 0.5, 0.98], below, edges).tolist()
     # No shape makes it surer than a plain count is at the cut that keeps three quarters.
     luck = 1.645 * value / (3 * len(labeled) * worth.positive) ** 0.5
     low, high = max(min(low, value - luck), 0.0), min(max(high, value + luck), 1.0)

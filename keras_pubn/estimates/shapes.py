@@ -16,9 +16,11 @@ SEPARATION, _TILT = (
 )
 _Z = np.concatenate([[-40], np.linspace(-4, 4, 80), [40]])
 _RECALL, _FALSE_ALARMS = ndtr(_Z), ndtr(np.outer(1 - _TILT, _Z) - SEPARATION[:, None])
-_LOG_BELIEF = -((np.log(SEPARATION / 2.0) / 0.42) ** 2) / 2 - ((_TILT - 0.2) / 0.4) ** 2 / 2
+# Most real curves are of a middling separation, and some tasks are all but separable.
+_BELIEF = np.exp(-((np.log(SEPARATION / 2.0) / 0.33) ** 2) / 2) + 0.5 * (SEPARATION > 3.5)
+_LOG_BELIEF = np.log(_BELIEF) - ((_TILT - 0.1) / 0.2) ** 2 / 2
 # The evidence is lessened and capped, since even many shapes are only a model.
-_TRUST, _MOST_EVIDENCE = 0.9, 400
+_TRUST, _MOST_EVIDENCE = 0.6, 400
 
 
 class Shapes:
