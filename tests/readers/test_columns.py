@@ -198,8 +198,8 @@ def test_a_saved_schema_reads_as_it_did():
     saved = json.loads((Path(__file__).parents[1] / "data" / "schema_2.json").read_text("utf-8"))
     schema, cells = Schema.model_validate(saved["schema"]), pd.DataFrame([saved["cells"]])
     inputs = next(python_rows(cells, schema, Reading())(None)).inputs
-    found = {name: values.tolist()[0] for name, values in inputs.items()}
-    assert found == pytest.approx(saved["inputs"], rel=1e-6, abs=0)
+    for name, meant in saved["inputs"].items():
+        assert inputs[name][0] == (meant if isinstance(meant, str) else np.float32(meant))
 
 
 def test_a_new_file_may_prove_its_own_notation(tmp_path):
