@@ -100,7 +100,7 @@ def _differs(before: float, rows_before: float, now: float, rows_now: float) -> 
     """Whether two shares are further apart than chance allows, by Fisher's exact test."""
     rows = [round(rows_before), round(rows_now)]
     hits = [round(before * rows[0]), round(now * rows[1])]
-    if abs(now - before) < _FEW / 3 or not all(rows):
+    if not all(rows):
         return False
     draw = (sum(rows), sum(hits), rows[1])
     tail = (
@@ -115,14 +115,14 @@ def check_flagged(profile: Profile, threshold: float, flagged: int, rows: int) -
     """New rows may be like the whole population, like its blank rows, or in between."""
     if not rows or not profile.probabilities:
         return
-    shares = [float(np.mean(np.array(q) >= threshold)) for q in profile.probabilities]
+    shares = [profiles.flagged_share(q, threshold) for q in profile.probabilities]
     share = flagged / rows
     expected = float(np.clip(share, min(shares), max(shares)))
     far = not expected / 2 <= share <= 2 * expected or abs(share - expected) > 0.2
     if far and _differs(expected, profile.rows, share, rows):
         yield warning(
             "flagged_share",
-            f"{share:.1%} of these rows are flagged, where about {expected:.1%} were in training. "
+            f"{share:.2%} of these rows are flagged, where about {expected:.2%} were in training. "
             "Unless they were picked to be different, check that the file is written as the "
             "training data was. The run's estimates do not describe these rows.",
         )

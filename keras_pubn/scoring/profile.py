@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Literal, Self
 
 import numpy as np
+from scipy.special import expit
 
 from keras_pubn.config import ColumnType, Strict
 from keras_pubn.data.schema import Schema
@@ -11,6 +12,8 @@ from keras_pubn.scoring.cells import WORD, Columns, as_levels, as_numbers, colum
 
 _KNOTS, _LEVELS, _WORDS = 21, 200, 500
 COMPARED_CHARACTERS = 1000  # of each text
+# Shares that crowd at both ends, since as few as one row in 100,000 may be flagged.
+_TAILS = expit(np.linspace(-12, 12, 241))
 
 
 class ColumnProfile(Strict):
@@ -66,7 +69,7 @@ class Examples(Strict):
 class Profile(Strict):
     version: Literal[1] = 1
     columns: dict[str, ColumnProfile]
-    # Evenly spaced quantiles of the probability, for the population and for the blank rows.
+    # The probability's quantiles at `_TAILS`, for the population and for the blank rows.
     probabilities: list[list[float]] = []
     rows: int = 0  # in the population
     examples: Examples | None = None
@@ -82,7 +85,11 @@ def profile_columns(sample: Columns, schema: Schema) -> dict[str, ColumnProfile]
 
 
 def probability_quantiles(probabilities: np.ndarray) -> list[float]:
-    return np.quantile(probabilities, np.linspace(0, 1, 201)).round(6).tolist()
+    return np.quantile(probabilities, _TAILS).round(6).tolist()
+
+
+def flagged_share(quantiles: list[float], threshold: float) -> float:
+    return float(1 - np.append(_TAILS, 1)[np.searchsorted(quantiles, threshold)])
 
 
 def cumulative_shares(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ ESTIMATOR = Relabeled(
 )
 
 
-@pytest.mark.filterwarnings("ignore:(few_positives|no_signal|one_class|prior_contradicted)")
+@pytest.mark.filterwarnings("ignore:(few_positives|no_signal|one_class|prior_|repeated|drift_)")
 @parametrize_with_checks([ESTIMATOR])
 def test_check(estimator, check):
     check(estimator)

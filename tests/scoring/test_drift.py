@@ -63,3 +63,10 @@ def test_new_rows_may_be_like_the_population_or_like_its_blank_rows(flagged, war
     sides = [probability_quantiles(np.arange(100) / 100 + shift) for shift in (-0.2, -0.4)]
     profile = Profile(columns={}, probabilities=sides, rows=5000)
     assert len(list(check_flagged(profile, 0.5, flagged, 1000))) == warned
+
+
+@pytest.mark.parametrize(("flagged", "warned"), [(0, 1), (50, 0), (400, 1)])
+def test_a_rare_flag_has_its_own_expected_share(flagged, warned):
+    quantiles = probability_quantiles((np.arange(200_000) < 100) * 0.9)
+    profile = Profile(columns={}, probabilities=[quantiles], rows=200_000)
+    assert len(list(check_flagged(profile, 0.5, flagged, 100_000))) == warned
