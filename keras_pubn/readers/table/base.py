@@ -43,14 +43,11 @@ class Table:
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """A table of one chunk is read only once."""
-        if self._only_frame is not None:
-            yield self._only_frame
-            return
         names, count = pd.Index(self.columns), 0
-        for raw in self.raw_frames():
-            if len(raw):
-                frame, count = raw.set_axis(names, axis=1), count + 1
-                yield frame
+        for frame in self.raw_frames() if self._only_frame is None else [self._only_frame]:
+            count += 1
+            if len(frame):
+                yield frame.set_axis(names, axis=1)
         self._only_frame = frame if count == 1 else None
 
     def find(self, name: str) -> str | None:

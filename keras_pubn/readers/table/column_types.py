@@ -91,7 +91,7 @@ def infer_columns(
 
 
 def _list_length(found: _Sample, sample: pd.DataFrame) -> int:
-    if cells.is_typed_number(found.raw) or not any(map(lists.may_be_list, found.counts)):
+    if cells.is_typed_number(found.raw) or not any(map(lists.may_be_list, found.present[:20])):
         return 0
     length = lists.list_length(found.raw)
     if length > limits.MAX_COLUMNS:

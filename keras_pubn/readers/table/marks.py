@@ -70,7 +70,7 @@ class _Settler:
             if own and mark and mark != own and len(evidence.doubtful):
                 message = (
                     f"{self._place(column, evidence)} is read with {self.key} {mark!r}, as other "
-                    f"cells of this file show. To read it as in training: "
+                    "cells of this file show. To read it as in training: "
                     + mend_for(column, self.table, own)
                 )
                 self.log.note("own_notation", message, self.table.name)
