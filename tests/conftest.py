@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
     os.environ.setdefault(name, "1")
 os.environ["NO_GCE_CHECK"] = "true"
 load_tensorflow()
+gc.set_threshold(20_000)  # as the command does
 
 import tensorflow as tf  # noqa: E402
 from samples import QUICK, leads  # noqa: E402

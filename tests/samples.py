@@ -18,6 +18,7 @@ SETTINGS = {
 QUICK = ["--set", *(f"{key}={value}" for key, value in SETTINGS.items())]
 # For `pooled` data, where estimating the shares is not what a test is about.
 KNOWN_SHARES = ["--prior", 0.3, "--rho", 0.3, *QUICK, "baselines=false"]
+NETWORK = [*KNOWN_SHARES, "learner=network"]
 _CENTERS = np.array([[2.0, 0.0], [-2.0, 0.0], [1.0, 4.0]])
 SHARES = np.array([0.3, 0.3, 0.4])
 

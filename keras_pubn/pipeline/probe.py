@@ -42,7 +42,9 @@ class _Classifier:
 
     @classmethod
     def fit(cls, views: list[Any], target: np.ndarray, seed: int) -> "_Classifier":
-        linear = LogisticRegression(C=3.0, max_iter=100, tol=1e-3, class_weight="balanced")
+        # scikit-learn 1.10 deprecates C for its inverse, and Python 3.11 stops at 1.9.
+        penalty = {"alpha": 1 / 3} if "alpha" in LogisticRegression().get_params() else {"C": 3.0}
+        linear = LogisticRegression(**penalty, max_iter=100, tol=1e-3, class_weight="balanced")
         trees = HistGradientBoostingClassifier(
             learning_rate=0.1,
             max_iter=60,

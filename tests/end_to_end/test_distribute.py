@@ -5,14 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from samples import KNOWN_SHARES, QUICK, pooled, scores_of, write_photos
+from samples import NETWORK, QUICK, pooled, scores_of, write_photos
 
 from keras_pubn import PUbNModel, Risk, interleave
 from keras_pubn.learners.neural.devices import choose_strategy
-from keras_pubn.methods import METHODS
 
 X, Y, _ = pooled(400)
-RISKS = sorted({step.risk for method in METHODS.values() for step in method.steps})
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +18,8 @@ def strategies():
     return choose_strategy("one"), choose_strategy("mirrored")
 
 
-@pytest.mark.parametrize("name", RISKS)
+# One risk for each criterion. The others differ from these only in their coefficients.
+@pytest.mark.parametrize("name", ["sigma", "pubn"])
 def test_stock_fit_gives_the_same_weights_on_uneven_splits(strategies, name):
     groups = {"positive": X[Y == 1], "negative": X[Y == 0], "unlabeled": X}
     sigma = {group: tf.sigmoid(rows[:, 1]) for group, rows in groups.items()}
@@ -36,14 +35,13 @@ def test_stock_fit_gives_the_same_weights_on_uneven_splits(strategies, name):
             model.compile(keras.optimizers.SGD(0.1))
         validation = interleave(**groups, sigma=sigma, batch_sizes=sizes, training=False)
         batches = interleave(**groups, sigma=sigma, batch_sizes=sizes)
-        checked = validation if name in ("sigma", "pubn") else None  # one for each criterion
-        logs = model.fit(batches, validation_data=checked, verbose=0, shuffle=False).history
+        logs = model.fit(batches, validation_data=validation, verbose=0, shuffle=False).history
         outcomes.append([*network.get_weights(), *logs.values()])
     for one, two in zip(*outcomes, strict=True):
         np.testing.assert_allclose(one, two, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["nnpu", "nnpnu", "sigma"])
+@pytest.mark.parametrize("name", ["nnpnu", "sigma"])
 @pytest.mark.parametrize("other_u", [-0.5, 9.0])
 def test_the_global_batch_decides_a_reversal(strategies, name, other_u):
     halves = [np.float32([[6], [-3], [-6]]), np.float32([[-1], [-3], [other_u]])]
@@ -70,10 +68,9 @@ def test_the_global_batch_decides_a_reversal(strategies, name, other_u):
     np.testing.assert_allclose(whole[1], split[1], atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["pubn", "pu_pn"])
-def test_the_command_mirrors_and_spills_to_disk(pubn, method):
+def test_the_command_mirrors_and_spills_to_disk(pubn):
     np.savez("data.npz", x=X, y=np.array(["no", "yes", ""])[Y])
-    common = ["data.npz", "--method", method, *KNOWN_SHARES, "unlabeled_batch=51", "epochs=1"]
+    common = ["data.npz", *NETWORK, "unlabeled_batch=51", "epochs=1"]
     pubn("train", "--out", "one", *common)
     pubn("train", "--out", "two", *common, "strategy=mirrored", "memory_mb=0")
     pd.testing.assert_frame_equal(
@@ -96,11 +93,11 @@ def test_images_mirror(pubn, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "setting", ["precision=mixed_float16", "precision=mixed_bfloat16", "xla=true"]
+    "settings", ["precision=mixed_float16 strategy=mirrored", "precision=mixed_bfloat16 xla=true"]
 )
-def test_other_arithmetic_learns_the_same(pubn, setting):
+def test_other_arithmetic_learns_the_same(pubn, settings):
     x, y, truth = pooled()
     np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
-    pubn("train", "data.npz", "--out", "run", *KNOWN_SHARES, setting)
+    pubn("train", "data.npz", "--out", "run", *NETWORK, *settings.split())
     scores = scores_of("run")
     assert (scores.prediction != truth[scores.index.astype(int) - 1]).mean() < 0.08

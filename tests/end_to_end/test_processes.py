@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import QUICK, leads, scores_of
+from samples import KNOWN_SHARES, leads, scores_of
 
 pytestmark = pytest.mark.slow
 
 TRAIN = [sys.executable, Path(__file__).parents[2] / "train.py"]
-RUN = ["leads.csv", "--label", "status", "--id", "id", *QUICK, "checkpoint_seconds=0"]
-LONG = [*RUN, "epochs=30", "refine_rounds=1"]
+RUN = ["leads.csv", "--label", "status", "--id", "id", *KNOWN_SHARES, "checkpoint_seconds=0"]
 
 
 @pytest.fixture
@@ -62,50 +61,46 @@ def cluster(start, *arguments):
     return [start(*TRAIN, *arguments, TF_CONFIG=json.dumps(setup)) for setup in setups]
 
 
-def test_two_workers_match_one_process(pubn, start):
-    chief, worker = cluster(start, *RUN, "--out", "two")
-    assert "Done in" in finish(chief)[0]
+def test_two_workers_survive_a_death_and_match_one_process(pubn, start):
+    run = [*RUN, "epochs=20", "steps_per_epoch=10"]
+    chief, worker = cluster(start, *run, "--out", "two")
+    wait_for(chief, "two/checkpoint/pubn-*.npz")
+    worker.kill()
+    assert "A worker stopped answering" in finish(chief, 2)[1]
+    chief, worker = cluster(start, *run, "--out", "two", "--resume")
+    said = finish(chief)[0]
+    assert "2 replicas" in said and "from checkpoint" in said and "Done in" in said
     assert finish(worker)[0] == ""
-    pubn("train", *RUN, "--out", "one")
+    pubn("train", *run, "--out", "one")
     np.testing.assert_allclose(
         scores_of("two").sort_index(), scores_of("one").sort_index(), atol=1e-4
     )
 
 
-def test_a_dead_worker_is_reported_and_the_run_resumes(start):
-    chief, worker = cluster(start, *RUN, "epochs=10", "--out", "run")
-    wait_for(chief, "run/checkpoint/pubn-*.npz")
-    worker.kill()
-    assert "A worker stopped answering" in finish(chief, 2)[1]
-    chief, worker = cluster(start, *RUN, "epochs=10", "--out", "run", "--resume")
-    assert "from checkpoint" in finish(chief)[0]
-    finish(worker)
-
-
-def test_killed_in_each_step_it_ends_as_if_never_stopped(start):
-    whole = start(*TRAIN, *LONG, "--out", "whole")
-    for step in ("sigma", "pubn", "refine"):
-        process = start(*TRAIN, *LONG, "--out", "run", "--resume")
-        wait_for(process, f"run/checkpoint/{step}*.npz")
-        process.kill()
-        finish(process, -signal.SIGKILL)
-    finish(start(*TRAIN, *LONG, "--out", "run", "--resume"))
-    assert finish(whole)[1] == ""
-    assert scores_of("run").equals(scores_of("whole"))
-
-
-def test_ctrl_c_prints_the_way_on(start):
-    process = start(*TRAIN, *LONG, "--out", "run")
+def test_interrupted_and_killed_it_ends_as_if_never_stopped(pubn, start):
+    run = [*RUN, "epochs=30", "learner=network"]
+    process = start(*TRAIN, *run, "--out", "run")
     wait_for(process, "run/checkpoint/sigma*.npz")
     process.send_signal(signal.SIGINT)
     err = finish(process, 130)[1]
     assert err.endswith("--out run --resume\n") and "Traceback" not in err
 
+    process = start(*TRAIN, *run, "--out", "run", "--resume")
+    wait_for(process, "run/checkpoint/pubn*.npz")
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    # What docs/scale.md advises for a GPU must not refuse any of our operations.
+    last = start(*TRAIN, *run, "--out", "run", "--resume", TF_DETERMINISTIC_OPS="1")
+    assert finish(last)[1] == ""
+    pubn("train", *run, "--out", "whole")
+    assert scores_of("run").equals(scores_of("whole"))
+    assert not list(Path("run").rglob(".*"))
+
 
 def test_a_parallel_search_shares_its_trials(start):
     oracle = {"KERASTUNER_ORACLE_IP": "127.0.0.1", "KERASTUNER_ORACLE_PORT": str(free_port())}
     command = [sys.executable, "-m", "keras_pubn", "tune", *RUN, "--out", "run"]
-    command += ["--set", "search.space.learning_rate=[0.003,0.01]"]
+    command += ["--set", "learner=network", "search.space.learning_rate=[0.003,0.01]"]
     names = ["chief", "tuner0", "tuner1"]
     processes = [start(*command, **oracle, KERASTUNER_TUNER_ID=name) for name in names]
     trials = [finish(process)[0].count("Trial ") for process in processes]

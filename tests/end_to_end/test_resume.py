@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import KNOWN_SHARES, codes_of, pooled, result_of, scores_of
+from samples import NETWORK, codes_of, pooled, result_of, scores_of
 
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 
-RUN = ["data.npz", *KNOWN_SHARES, "checkpoint_seconds=0"]
+RUN = ["data.npz", *NETWORK, "checkpoint_seconds=0"]
 SPACE = {"tau": [0.5, 0.9], "learning_rate": [0.001, 0.01], "sigma_learning_rate": [0.003, 0.01]}
 
 
@@ -34,6 +34,12 @@ def epochs(pubn, monkeypatch):
     return counts
 
 
+def change_one_value():
+    data = dict(np.load("data.npz"))
+    data["x"][17, 0] += 1
+    np.savez("data.npz", **data)
+
+
 def space(**changes):
     return f"search.space={json.dumps(SPACE | changes)}"
 
@@ -50,6 +56,8 @@ def test_resuming_in_each_step_changes_nothing(pubn, epochs):
     assert epochs.total() == 12
     assert scores_of("runs/data").equals(scores_of("whole"))
     assert "already finished" in pubn(*again).out
+    change_one_value()
+    assert "the values of 'x' changed" in pubn(*again, status=2).err
 
 
 def test_changes_are_refused_with_the_difference(pubn, epochs):
@@ -58,9 +66,7 @@ def test_changes_are_refused_with_the_difference(pubn, epochs):
     assert "--resume" in pubn("train", *RUN, "--out", "run", status=2).err
     resume = ["--out", "run", "--resume"]
     assert "tau was 0.7 and is now 0.5" in pubn("train", *RUN, "tau=0.5", *resume, status=2).err
-    data = dict(np.load("data.npz"))
-    data["x"][17, 0] += 1
-    np.savez("data.npz", **data)
+    change_one_value()
     assert "the values of 'x' changed" in pubn("train", *RUN, *resume, status=2).err
 
 

@@ -38,10 +38,10 @@ class Relabeled(PUbNClassifier):
 pytestmark = pytest.mark.slow
 
 ESTIMATOR = Relabeled(
-    "pn",
     prior=0.5,
+    learner="linear",  # The checks are about the interface, which every learner shares.
     sampling="separate",
-    settings={"epochs": 1, "steps_per_epoch": 60, "folds": 1, "baselines": False, "sparsity": 0.0},
+    settings={"folds": 2, "baselines": False},
     random_state=0,
 )
 

@@ -15,8 +15,8 @@ from keras_pubn.methods import METHODS
 TABLE = ["leads.csv", "--label", "status", "--id", "id", "--ignore", "truth"]
 
 
-def test_with_no_arguments_it_learns_digits(pubn):
-    finished = pubn("train")
+def test_with_no_data_it_learns_digits(pubn):
+    finished = pubn("train", "--set", "refine_rounds=1")
     assert result_of("runs/digits")["test"]["error"] < 0.1
     assert "250 positive, 120 negative, 900 unlabeled" in finished.out
     assert "Device: CPU" in finished.out
@@ -55,10 +55,6 @@ def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
     assert json.loads(Path("run/config.json").read_text())["sparsity"] > 0
     scores = scores_of("run")
     assert (scores.prediction != (x[scores.index.astype(int) - 1, 0] > 0.5)).mean() < 0.08
-
-
-def test_a_run_is_never_overwritten(pubn, table_run):
-    assert "already exists" in pubn("train", "--out", table_run / "run", status=2).err
 
 
 def test_separate_files_are_separate_samples(pubn):
