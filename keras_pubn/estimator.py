@@ -144,6 +144,8 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     def save(self, run: str | Path) -> None:
         """Write a new run folder. After `load` or a pickle it has no work list and no report."""
         check_is_fitted(self)
+        if self._outcome and len(ids := self._outcome.plan.rows.ids) > len(ids.unique()):
+            raise PUbNError("The IDs repeat. Fit again with an id column that is unique, or none.")
         with TURN, claiming.claim(str(run), "", resume=False) as new:
             if self._outcome:
                 answers.prepare_review(new, self._outcome, None)

@@ -85,3 +85,12 @@ assert (first == second).all()
 def test_two_first_fits_in_threads_agree():
     command = [sys.executable, "-c", THREADS.format(options=QUICK)]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True, timeout=200)
+
+
+def test_repeated_ids_are_not_saved(tmp_path):
+    table = leads().assign(id=lambda t: t.id.str[:-1])
+    model = PUbNClassifier(
+        **QUICK | {"settings": QUICK["settings"] | {"id": "id"}}, learner="linear"
+    )
+    with pytest.raises(PUbNError, match="IDs repeat"):
+        model.fit(table.drop(columns=["status", "truth"]), table.status).save(tmp_path / "run")

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
-from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, scores_of, write_photos
+from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, result_of, scores_of, write_photos
 
 from keras_pubn.data.schema import Batch
 from keras_pubn.methods import METHODS
@@ -68,6 +68,29 @@ def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
     new.to_csv("new.csv", index=False)
     named = new.rename(columns=INPUT_NAMES)
     assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
+
+
+def test_every_learner_and_their_blend_are_served(pubn):
+    def table(count, seed):
+        rows = leads(count, seed).drop(columns=["id", "truth"])
+        shop = np.random.default_rng(seed).integers(0, 250, count)
+        return rows.assign(shop=[f"s{n}" for n in shop], note=messages(count, seed + 1)[0])
+
+    table(1000, 0).to_csv("rows.csv", index=False)
+    new = table(40, 5).drop(columns="status")
+    new.loc[0] = [np.nan, np.nan, "Atlantis", "", "", "unseen", ""]
+    new.to_csv("new.csv", index=False)
+    instances, cases = new.rename(columns=INPUT_NAMES).to_dict("records"), []
+    for learner in ("auto", "network", "trees", "linear"):
+        flags = ["--label", "status", "--type", "note=text", "--learner", learner]
+        pubn("train", "rows.csv", "--out", learner, *flags, *KNOWN_SHARES)
+        weights, scorer = result_of(learner)["learners"], load_scorer(Path(learner, "model.keras"))
+        assert sum(weights.values()) == pytest.approx(1, abs=1e-3)
+        assert sum(w > 0 for w in weights.values()) > 1 or list(weights) == [learner]
+        assert bool(scorer.networks) == (learner in ("auto", "network"))
+        assert scorer.preprocessor.level_count > 200
+        cases.append((learner, "new.csv", instances))
+    assert_served_alike(pubn, *cases)
 
 
 def test_every_method_trains_and_is_served(pubn):

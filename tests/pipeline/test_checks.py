@@ -1,0 +1,96 @@
+"""Warnings and the choice of learners, from plain values."""
+
+import numpy as np
+import pytest
+
+from keras_pubn import PUbNError
+from keras_pubn.config import make_config
+from keras_pubn.estimates import metrics
+from keras_pubn.estimates.calibration import Calibration
+from keras_pubn.estimates.priors import Share
+from keras_pubn.pipeline import checks
+from keras_pubn.pipeline.baselines import Baselines, compare
+from keras_pubn.pipeline.candidates import learner_names
+from keras_pubn.roles import ALL_ROWS, Groups, Worth
+
+ESTIMATE = Share(0.3, 0.25, 0.35)
+
+
+def codes(findings):
+    return {finding.code for finding in findings}
+
+
+def scores(gap, positives=400, seed=0):
+    generator = np.random.default_rng(seed)
+    population = generator.normal(gap * (np.arange(3000) < 900))
+    return Groups(generator.normal(gap, 1, positives), generator.normal(0, 1, 200), population)
+
+
+@pytest.mark.parametrize(
+    ("prior", "labeled", "expected"),
+    [
+        (Share.given(0.3), 0.1, set()),
+        (Share.given(0.6), 0.1, {"prior_contradicted"}),
+        (Share.given(0.1), 0.05, {"prior_contradicted"}),
+        (Share.given(0.25), 0.28, {"prior_contradicted"}),
+        (Share(0.6, 0.5, 0.7, "audit"), 0.1, set()),
+        (Share(0.3, 0.1, 0.4, upper_bound_only=True), 0.1, {"prior_upper_bound"}),
+    ],
+)
+def test_a_prior_is_checked_against_the_data(prior, labeled, expected):
+    assert codes(checks.check_prior(prior, ESTIMATE, labeled)) == expected
+
+
+def test_only_too_high_a_rho_is_questioned():
+    found = [codes(checks.check_rho(ESTIMATE, Share.given(rho), ESTIMATE)) for rho in (0.05, 0.6)]
+    assert found == [set(), {"rho_too_high"}]
+
+
+@pytest.mark.parametrize(
+    ("held_out", "prior", "worth", "expected"),
+    [
+        (scores(3), 0.3, ALL_ROWS, set()),
+        (scores(3, positives=40), 0.3, ALL_ROWS, {"few_positives"}),
+        (scores(3), 0.3, Worth(0.1, 0.1), {"few_positives"}),
+        (scores(3), 0.7, ALL_ROWS, {"prior_contradicted"}),
+        (scores(0), 0.3, ALL_ROWS, {"no_signal"}),
+    ],
+)
+def test_held_out_scores_are_checked(held_out, prior, worth, expected):
+    estimated = metrics.estimate(held_out, 1.5, Share.given(prior), worth)
+    flags = held_out.map(lambda s: s > 1.5)
+    assert codes(checks.check_scores(flags, Share.given(prior), estimated, worth)) == expected
+
+
+@pytest.mark.parametrize("pooled", [True, False])
+@pytest.mark.parametrize("marked", [0, 0.4, 1])
+def test_positives_without_their_likes_among_the_blank_rows_are_a_leak(marked, pooled):
+    positive, _, blank = scores(3)
+    positive[: int(marked * len(positive))] += 10
+    assert bool(codes(checks.check_separation(positive, blank, pooled))) == bool(marked)
+
+
+def test_negatives_and_predictions_are_checked():
+    assert codes(checks.check_negatives(scores(0.3))) == {"negatives_like_positives"}
+    assert not codes(checks.check_negatives(scores(2)))
+    assert codes(checks.check_predictions(np.zeros(9, bool), 0.3, 0.5)) == {"one_class"}
+
+
+def test_baselines_are_judged_by_their_ranking_and_not_at_a_cut():
+    rows = Groups(np.arange(400), np.arange(400, 600), np.arange(600, 3600))
+    ours = scores(2)
+    others = {"shifted": ours.map(lambda s: s - 9), "weak": scores(1), "strong": scores(4)}
+    found = compare(
+        Baselines(rows, others), np.concatenate(ours), Calibration(), ESTIMATE, ALL_ROWS
+    )
+    assert [one["verdict"] for one in found.values()] == ["unclear", "better", "worse"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "pixels", "own"),
+    [({"recipe": "paper"}, 0, 0), ({"method": "nnpu"}, 0, 0), ({}, 1, 0), ({}, 0, 1)],
+)
+def test_what_only_a_network_can_train_keeps_the_network(settings, pixels, own):
+    assert learner_names(make_config(settings), pixels, own) == ("network",)
+    with pytest.raises(PUbNError, match="Leave --learner out"):
+        learner_names(make_config({**settings, "learner": "trees"}), pixels, own)
