@@ -16,7 +16,7 @@ PUBN = [sys.executable, "-m", "keras_pubn"]
 def arguments(purpose: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=purpose)
     parser.add_argument("--data-dir", type=Path, help="as for pubn train")
-    parser.add_argument("--tasks-dir", type=Path, help="holds adult/ and banking77/")
+    parser.add_argument("--tasks-dir", type=Path, help="holds a folder for each task")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     return parser
 
@@ -30,7 +30,8 @@ def timed(command: Sequence[Any]) -> dict[str, Any]:
     if status:
         raise SystemExit(f"Failed: {command}")
     seconds = round(time.monotonic() - started, 1)
-    return {"seconds": seconds, "megabytes": usage.ru_maxrss >> 10, "output": output}
+    cost = {"seconds": seconds, "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1)}
+    return cost | {"megabytes": usage.ru_maxrss >> 10, "output": output}
 
 
 def remembered(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -1,50 +1,34 @@
-"""The command on half-labeled tables, with the true prior and with none."""
+"""The command's test error on tasks that come half-labeled, with no prior given."""
 
-import numpy as np
 import pandas as pd
 from common import PUBN, arguments, markdown, timed, train
-from tasks import READY, read_ready
+
+
+def measure(task, run, seed):
+    result = train(run, task / "train.csv.gz", "--label", "label", "--id", "id", "--seed", seed)
+    if not (scores := run / "test.csv").exists():
+        timed([*PUBN, "predict", run, task / "test.csv.gz", "--out", scores])
+    truth = pd.read_csv(task / "truth.csv.gz", index_col="id").y == 1
+    flagged = pd.read_csv(scores, index_col="id").prediction
+    return {
+        "π": truth.drop(flagged.index).mean(),
+        "Estimated π": result["prior"]["value"],
+        "Test error": 100 * (flagged != truth[flagged.index]).mean(),
+        "Estimated error": 100 * result["estimated"]["error"]["value"],
+    }
 
 
 def main() -> None:
-    options, rows = arguments(__doc__).parse_args(), []
-    for name in READY:
-        table, test = read_ready(options.tasks_dir / name)
-        files = [options.tasks_dir / name / f"{split}.csv.gz" for split in ("train", "test")]
-        variants = {"true π": ["--prior", round((table.y == 1).mean(), 3)], "no prior": []}
-        if name == "banking77":
-            variants["true π, encoder"] = [*variants["true π"], "--encoder", "all-MiniLM-L6-v2"]
-        for number, (variant, flags) in enumerate(variants.items()):
-            runs = []
-            for seed in range(3):
-                run = options.out / f"{name}-{number}-{seed}"
-                result = train(
-                    run, files[0], "--label", "label", "--id", "id", "--seed", seed, *flags
-                )
-                if not (scores := run / "test.csv").exists():
-                    timed([*PUBN, "predict", run, files[1], "--out", scores])
-                flagged = pd.read_csv(scores, index_col="id").prediction[test.id].to_numpy()
-                error = 100 * (flagged != (test.y == 1)).mean()
-                runs.append(
-                    [
-                        error,
-                        100 * result["estimated"]["error"]["value"],
-                        result["prior"]["value"],
-                        result["seconds"],
-                    ]
-                )
-            error, estimated, prior, seconds = np.mean(runs, axis=0)
-            rows.append(
-                {
-                    "Task": name,
-                    "Given": variant,
-                    "π in use": f"{prior:.3f}",
-                    "Test error": f"{error:.2f} ± {np.std(runs, axis=0, ddof=1)[0]:.2f}",
-                    "Estimated error": f"{estimated:.1f}",
-                    "Seconds": f"{seconds:.0f}",
-                }
-            )
-    print(markdown(rows))
+    parser = arguments(__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    options = parser.parse_args()
+    runs = pd.DataFrame(
+        {"Task": task.name, **measure(task, options.out / f"{task.name}-{seed}", seed)}
+        for seed in options.seeds
+        for task in sorted(path.parent for path in options.tasks_dir.glob("*/truth.csv.gz"))
+    ).groupby("Task")
+    means = runs.mean().round(3).assign(sd=runs["Test error"].std().round(2))
+    print(markdown(means.reset_index().to_dict("records")))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The paper's MNIST recipe as a plain PyTorch loop."""
+"""The paper's MNIST recipe as a plain PyTorch loop, which does not skip rows of zero weight."""
 
 import copy
 import json
@@ -18,9 +18,11 @@ def draw(x: torch.Tensor, y: np.ndarray, pool: np.ndarray, size: int) -> list[to
 
 
 def network() -> nn.Module:
-    layers = [nn.Conv2d(1, 5, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(5, 10, 5), nn.ReLU()]
-    layers += [nn.MaxPool2d(2), nn.Flatten(), nn.Linear(160, 40), nn.ReLU(), nn.Dropout(0.5)]
-    return nn.Sequential(*layers, nn.Linear(40, 1), nn.Flatten(0))
+    """Pooling before the ReLU and channels last give the same model in half the time."""
+    layers = [nn.Conv2d(1, 5, 5), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(5, 10, 5), nn.MaxPool2d(2)]
+    layers += [nn.ReLU(), nn.Flatten(), nn.Linear(160, 40), nn.ReLU(), nn.Dropout(0.5)]
+    model = nn.Sequential(*layers, nn.Linear(40, 1), nn.Flatten(0))
+    return model.to(memory_format=torch.channels_last)
 
 
 @torch.no_grad()
@@ -30,7 +32,9 @@ def probabilities(model: nn.Module, groups: list[torch.Tensor]) -> list[torch.Te
 
 def fit(train: list[torch.Tensor], validation: list[torch.Tensor], loss, criterion) -> nn.Module:
     model, best = network(), (np.inf, None)
-    optimizer = torch.optim.Adam(model.parameters(), RATE, weight_decay=1e-4, amsgrad=True)
+    optimizer = torch.optim.Adam(
+        model.parameters(), RATE, weight_decay=1e-4, amsgrad=True, fused=True
+    )
     for _ in range(EPOCHS):
         model.train()
         for rows in zip(*(torch.randperm(len(x)).chunk(STEPS) for x in train), strict=True):
@@ -50,6 +54,7 @@ def sigma_loss(p: torch.Tensor, n: torch.Tensor, u: torch.Tensor, _: tuple) -> t
 
 
 def main(path: str, seed: int) -> None:
+    torch.set_flush_denormal(True)  # Weight decay makes them, and TensorFlow flushes them too.
     torch.manual_seed(seed)
     np.random.seed(seed)
     data = dict(np.load(path))

@@ -29,7 +29,7 @@ def start(pubn):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         # Under a background job SIGINT is ignored, and children inherit that unless it is handled.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        processes.append(subprocess.Popen(command, env=os.environ | variables, **pipes))
+        processes.append(subprocess.Popen(map(str, command), env=os.environ | variables, **pipes))
         return processes[-1]
 
     yield launch
