@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from keras_pubn.review import Review
     from keras_pubn.streams import interleave
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PUbNClassifier",

@@ -16,7 +16,7 @@ NOTES = np.array([f"call {n % 97} on day {n % 29}" for n in range(SIZE)], object
 
 def roles_with(labeled_share):
     others = np.where(~TRUTH & (LUCK < 0.1), NEGATIVE, UNLABELED)
-    return np.where(TRUTH & (LUCK < labeled_share), POSITIVE, others)
+    return np.where(TRUTH & (labeled_share > LUCK), POSITIVE, others)
 
 
 ROLES = roles_with(0.35)
