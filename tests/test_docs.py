@@ -1,5 +1,6 @@
 """The commands and configs in the docs. `.ci/wheel` runs the guide and every Python block."""
 
+import dataclasses
 import json
 import re
 import runpy
@@ -10,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from keras_pubn.cli import build_parser
-from keras_pubn.config import make_config, read_config
+from keras_pubn.config import RECIPE_KEYS, Config, make_config, read_config
+from keras_pubn.pipeline.result import Result
 from keras_pubn.pipeline.spaces import with_full_space
 
 CHECKOUT = Path(__file__).parents[1]
@@ -28,6 +30,53 @@ def test_every_command_parses():
     assert len(commands) > 10
     for command in commands:
         assert build_parser().parse_args(shlex.split(command, comments=True)).handler
+
+
+def reference(section):
+    """The names in the first cell of each row of a section's tables, each with its second cell."""
+    text = (CHECKOUT / "docs/reference.md").read_text("utf-8").split(f"# {section}\n")[1]
+    rows = re.findall(r"^\| (`.*?) \| (.*?) \|", text.split("\n## ")[0], re.MULTILINE)
+    return {name: cell for names, cell in rows for name in re.findall("`(.+?)`", names)}
+
+
+def test_the_reference_has_every_key_with_its_default():
+    said = reference("Config keys")
+    assert said.keys() == Config.model_fields.keys()
+    for key, field in Config.model_fields.items():
+        shown = json.dumps(field.default).strip('"')
+        default = "none" if field.default in (None, [], {}) else f"`{shown}`"
+        assert said[key] == default or (said[key] == "recipe" and key in RECIPE_KEYS), key
+
+
+def test_the_reference_has_every_command_and_flag(capsys):
+    def help_of(*command):
+        with pytest.raises(SystemExit):
+            build_parser().parse_args([*command, "--help"])
+        return capsys.readouterr().out
+
+    said = reference("Commands")
+    commands = re.findall(r"^    (\w+) ", help_of(), re.MULTILINE)
+    assert set(commands) == {name.split()[1] for name in said if name.startswith("pubn")}
+    flags = {flag for c in commands for flag in re.findall(r"^  (--[\w-]+)", help_of(c), re.M)}
+    keys = {"--" + key.replace("_", "-") for key in Config.model_fields}
+    assert flags - keys == {name for name in said if name.startswith("--")}
+
+
+def test_the_reference_has_every_field_of_a_result():
+    fields = {field.name for field in dataclasses.fields(Result)} - {"findings"}
+    assert fields < reference("result.json").keys()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)(.+?)\)", page.read_text("utf-8")):
+            name, _, anchor = target.partition("#")
+            path = page.parent / (name or page.name)
+            assert path.exists(), (page.name, target)
+            if anchor:
+                titles = re.findall(r"^#+ (.+)", path.read_text("utf-8").lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, target)
 
 
 def test_every_search_is_valid():
