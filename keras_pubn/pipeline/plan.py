@@ -171,7 +171,7 @@ def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findi
     found = copy_findings(copies, task.roles, rows.ids)
     if task.clusters is not None and together is not None:
         # Copies within the groups that the user named are no news.
-        named = len(np.unique(together)) >= 0.98 * len(np.unique(task.clusters))
+        named = len(np.unique(together)) >= 0.95 * len(np.unique(task.clusters))
         found = tuple(f for f in found if not (named and f.code == "repeated_rows"))
     return replace(task, clusters=together), found
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from samples import SETTINGS, leads, messages, pooled, scores_of
+from samples import SETTINGS, leads, messages, pooled
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -23,16 +23,14 @@ def quick(**options):
     return PUbNClassifier(settings=SETTINGS, random_state=0, **options)
 
 
-def test_it_is_the_commands_model(table_run):
+def test_it_is_the_commands_model(pubn, table_run):
     table = leads(1500)
     settings = SETTINGS | {"folds": 2, "epochs": 8}
     x = table.drop(columns=["id", "status", "truth"])
     model = PUbNClassifier(settings=settings, random_state=0).fit(x, table.status)
-    ranked = scores_of(table_run / "run")
+    pubn("predict", table_run / "run", table_run / "leads.csv", "--out", "scores.csv")
     probabilities = model.predict_proba(x[x.columns[::-1]])
-    np.testing.assert_allclose(
-        probabilities[ranked.index.astype(int), 1], ranked.probability, atol=1e-5
-    )
+    np.testing.assert_allclose(probabilities[:, 1], pd.read_csv("scores.csv").probability, 0, 1e-5)
     np.testing.assert_array_equal(model.predict(x), probabilities.argmax(axis=1))
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(x), probabilities)
     assert len(model.networks_) == len(model.sigma_networks_) == 2
