@@ -23,25 +23,30 @@ class Blend:
 
 
 def fit_blend(
-    positive: np.ndarray, unlabeled: np.ndarray, hidden: float, default: np.ndarray
+    positive: np.ndarray,
+    unlabeled: np.ndarray,
+    hidden: float,
+    default: np.ndarray,
+    worth: float = 1.0,
 ) -> Blend:
     """The sum of logits that best explains which rows are in P. Each column is a model's.
 
-    The blend's logits are those of an unlabeled row's chance, as in `chances`.
+    The blend's logits are those of an unlabeled row's chance, as in `chances`. `worth` is what a
+    positive counts for, which is less than 1 among copies.
     """
     hidden = float(np.clip(hidden, 0.01, 0.99 * len(unlabeled)))
     alone = [fit_chances(p, u, hidden) for p, u in zip(positive.T, unlabeled.T, strict=True)]
     slopes = np.array([chances.slope for chances in alone])
     center = unlabeled.mean(axis=0)
     on_p, on_u = ((scores - center) * slopes for scores in (positive, unlabeled))
-    default = default / default.sum()
+    default, firmness = default / default.sum(), _FIRMNESS / worth
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
         says, shift = values[1:], values[0]
         value, in_p, in_u = misfit(on_p @ says + shift, on_u @ says + shift, hidden)
         away = says - default
-        gradient = in_p @ on_p + in_u @ on_u + 2 * _FIRMNESS * away
-        return value + _FIRMNESS * away @ away, np.append(in_p.sum() + in_u.sum(), gradient)
+        gradient = in_p @ on_p + in_u @ on_u + 2 * firmness * away
+        return value + firmness * away @ away, np.append(in_p.sum() + in_u.sum(), gradient)
 
     start = np.append(shift_to_total(on_u @ default, hidden), default)
     bounds = [(None, None)] + [(0, None)] * len(default)

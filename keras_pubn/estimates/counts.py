@@ -12,6 +12,7 @@ from keras_pubn.estimates.shapes import Shapes, recall_at
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _SHARES = 40
 _SUREST = 500  # A longer list's precision is known no better than that of so many rows.
+_LOOKALIKES = 0.04  # No curve can show the negatives that look like the clearest positives.
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,15 @@ class Count:
         return {"value": self.value, "low": min(low, self.value), "high": max(high, self.value)}
 
 
-def hidden_positives(prior: Share, population: int, labeled: int, rows: int) -> Count:
+def hidden_positives(
+    prior: Share, population: int, labeled: int, rows: int, worth: float = 1.0
+) -> Count:
     """Among the `rows` of the `population` that have no label. `labeled` positives have one."""
     generator = np.random.default_rng(0)
     draws = prior.draws(generator, DRAWS) * population
     if prior.source == "given":  # It is a share of the kind of population, not of these very rows.
-        draws = generator.binomial(population, prior.value, DRAWS).astype(float)
+        independent = round(population * worth)
+        draws = generator.binomial(independent, prior.value, DRAWS) * population / independent
     value = float(np.clip(prior.value * population - labeled, 0, rows))
     return Count(value, np.clip(draws - labeled, 0, rows))
 
@@ -88,6 +92,7 @@ def top(ranking: Ranked, shapes: Shapes, remaining: Count, worth: float) -> list
     shares = (remaining.draws + len(ranking.found)) / size
     hits = size * positives_within(kept, shapes, shares, generator)
     precision = ((hits - (ranking.found >= cuts).sum(axis=1)) / depths).clip(0, 1)
+    precision *= np.exp(-generator.exponential(_LOOKALIKES, (len(precision), 1)))
     rows = np.minimum(depths * worth, _SUREST)
     luck = generator.beta(precision * rows + 0.5, (1 - precision) * rows + 0.5)
     low, high = np.quantile(luck * depths, [0.05, 0.95], axis=0)

@@ -55,13 +55,13 @@ class Share:
 def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = ALL_ROWS) -> Share:
     """The posterior over all shapes. Under overlap many shares fit, and the interval widens."""
     shapes = Shapes(labeled, unlabeled, worth)
-    edges = np.linspace(0, min((1.3 + 4 / shapes.rows**0.5) * shapes.ceiling, 1), 101)
+    edges = np.linspace(0, shapes.ceiling(5), 101)
     shares = (edges[:-1] + edges[1:]) / 2
     # Beforehand, a small share is likelier than a large one.
     posterior = softmax([shapes.log_weights(s) - np.log(s + _RARE) / 2 for s in shares])
     below = np.append(0, posterior.sum(axis=1).cumsum())
-    # The upper end is set wide: to say that too few are left would end a review too soon.
-    low, value, high = np.interp([0.06, 0.5, 0.98], below, edges).tolist()
+    # The interval leans up: to say that too few are left would end a review too soon.
+    low, value, high = np.interp([0.06, 0.5, 0.96], below, edges).tolist()
     # No shape makes it surer than a plain count is at the cut that keeps three quarters.
     luck = 1.645 * value / (3 * len(labeled) * worth.positive) ** 0.5
     low, high = max(min(low, value - luck), 0.0), min(max(high, value + luck), 1.0)

@@ -84,11 +84,11 @@ def blend(
     choosing = choosing_rows(folds)
     groups = [_thinned(choosing.positive), _thinned(task.without_labeled(choosing.unlabeled))]
     scores = [np.stack([c.logits(group) for c in candidates], axis=1) for group in groups]
-    share = task.hidden_share(prior)
+    share, worth = task.hidden_share(prior), task.worth(*groups).positive
 
     def chosen(without: np.ndarray) -> Blend:
         positive, others = (s[~np.isin(g, without)] for s, g in zip(scores, groups, strict=True))
-        return fit_blend(positive, others, share * len(others), np.array(default))
+        return fit_blend(positive, others, share * len(others), np.array(default), worth)
 
     shipped = chosen(rows[:0])
     parts = [(rows, shipped)]

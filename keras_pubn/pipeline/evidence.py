@@ -65,7 +65,7 @@ class FromQuickLearners:
         labeled, others = sampled[group], self.task.without_labeled(sampled.unlabeled)
         worth = self.task.worth(labeled, others)
         rough = estimate_share(survey.scores(labeled), survey.scores(others), worth)
-        share = estimate_share(*survey.blended(labeled, others, rough.value), worth)
+        share = estimate_share(*survey.blended(labeled, others, rough.value, worth.positive), worth)
         known = self.task.labeled_shares()
         return share.times((1 - sum(known)) / (1 - known[group]))
 

@@ -12,7 +12,7 @@ from keras_pubn.config import Config, Encoding, Machine, Training
 from keras_pubn.data import fingerprint
 from keras_pubn.data.duplicates import copy_findings, find_copies, joined
 from keras_pubn.data.schema import Batch
-from keras_pubn.data.splits import Fold
+from keras_pubn.data.splits import Fold, worth_of
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
@@ -84,7 +84,10 @@ class Plan:
         task, prior = self.task, self.shares.prior
         population = task.groups.unlabeled
         labeled, unlabeled = len(task.groups.positive), len(task.without_labeled(population))
-        hidden = counts.hidden_positives(prior, len(population), labeled * task.pooled, unlabeled)
+        worth = worth_of(population, task.clusters)
+        hidden = counts.hidden_positives(
+            prior, len(population), labeled * task.pooled, unlabeled, worth
+        )
         return counts.less_found(hidden, len(task.found), len(task.blank), prior.source == "audit")
 
     @property
@@ -104,7 +107,8 @@ class Plan:
         task = replace(self.task, times=None)
         evidence = _from_quick_learners(task, self.config, self.rows, [fold], progress)
         survey = self.survey and _survey(task, evidence)
-        shares = replace(self.shares, baselines=evidence.baselines() if survey else Baselines())
+        compares = survey and "blank_as_negative" in self.shares.baselines.scores
+        shares = replace(self.shares, baselines=evidence.baselines() if compares else Baselines())
         return replace(self, task=task, folds=[fold], shares=shares, survey=survey)
 
     def network_learner(self, checkpoints: Checkpoints, strategy: str = "") -> NetworkLearner:

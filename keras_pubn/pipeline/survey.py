@@ -41,9 +41,9 @@ class Survey:
         return self._columns(rows) @ (self._says / spreads)
 
     def blended(
-        self, labeled: np.ndarray, others: np.ndarray, share: float
+        self, labeled: np.ndarray, others: np.ndarray, share: float, worth: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Sharper scores for both, given roughly the `share` of the others that are of the kind."""
         on_labeled, on_others = self._columns(labeled), self._columns(others)
-        blend = fit_blend(on_labeled, on_others, share * len(others), self._says)
+        blend = fit_blend(on_labeled, on_others, share * len(others), self._says, worth)
         return blend.logits(on_labeled), blend.logits(on_others)

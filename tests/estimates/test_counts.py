@@ -43,6 +43,14 @@ def test_intervals_cover_on_scores_of_other_shapes():
     assert (np.mean(covered, axis=0) >= 0.8).all()
 
 
+def test_a_few_lucky_positives_at_the_very_top_do_not_cap_the_share():
+    generator = np.random.default_rng(0)
+    positive = generator.normal(2, 1, 80)
+    blank = generator.normal(2 * (np.arange(500) < 100), 1)
+    positive[:6] = blank.max() + 1
+    assert estimate_share(positive, blank).high > 0.2
+
+
 def test_chances_are_calibrated_and_add_up():
     generator = np.random.default_rng(0)
     logits = generator.normal(-2, 2, 20_000)
@@ -85,3 +93,8 @@ def test_finding_positives_never_leaves_a_sure_zero():
     assert hidden.value == pytest.approx(100)
     assert counts.less_found(hidden, 30, 1700, False).value == pytest.approx(70, abs=3)
     assert counts.less_found(hidden, 200, 1500, False).as_interval()["high"] > 100
+
+
+def test_with_a_given_share_the_count_is_as_unsure_as_its_clusters_are_few():
+    tenfold = counts.hidden_positives(Share.given(0.3), 2000, 0, 2000, worth=0.1)
+    assert tenfold.draws.std() == pytest.approx(10 * (200 * 0.3 * 0.7) ** 0.5, rel=0.1)
