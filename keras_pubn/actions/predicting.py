@@ -1,5 +1,6 @@
 """`predict`: new rows as scores, or as a work list."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,16 @@ from typing import Any
 import pandas as pd
 
 from keras_pubn.actions.scoring import for_new_file, open_scorer
-from keras_pubn.config import Config
+from keras_pubn.config import Config, Reading
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.schema import Batch
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.findings import Findings, notice
 from keras_pubn.progress import Progress
-from keras_pubn.readers.open import column_names, existing, open_rows
+from keras_pubn.readers.log import Log
+from keras_pubn.readers.open import existing, open_rows
+from keras_pubn.readers.table.cells import texts
+from keras_pubn.readers.table.formats import open_table
 from keras_pubn.runs import scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
 from keras_pubn.runs.sorting import Ranking, reordered
@@ -112,9 +116,21 @@ def _kept(batch: Batch, wishes: Wishes, id_column: str | None, path: str) -> pd.
 
 
 def _refuse_a_labeled_table(out: Path, config: Config) -> None:
-    """The training table may have moved since, so its path alone does not protect it."""
-    names = column_names(out, [config.label]) if config.label and out.is_file() else set()
-    if config.label and name_key(config.label) in names and "probability" not in names:
+    """The training table may have moved since, and a work list may have been filled in."""
+    names = [config.label, "decision"] if config.label else ["decision"]
+    if out.is_file() and (name := _filled_column(out, names)):
         raise PUbNError(
-            f"--out {out} would overwrite a table with the labels {config.label!r}. Choose another."
+            f"--out {out} would overwrite a table with labels in its column {name!r}. Choose "
+            "another, or delete it."
         )
+
+
+def _filled_column(path: Path, names: list[str]) -> str | None:
+    with contextlib.suppress(PUbNError):  # It is no table.
+        table = open_table(path, Reading(), names[:1], Log())
+        present = list(filter(None, map(table.find, names)))
+        for frame in table.frames() if present else ():
+            for name in present:
+                if texts(frame[name]).str.strip().ne("").any():
+                    return name
+    return None

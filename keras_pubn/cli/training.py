@@ -3,9 +3,11 @@
 import argparse
 import shlex
 import sys
+from typing import get_args
 
 from keras_pubn.cli.configuring import configure
 from keras_pubn.cli.flags import AddCommand, Flags, add_data, json_or_text
+from keras_pubn.config import Config
 from keras_pubn.console import Console
 from keras_pubn.learners.neural.devices import is_chief
 from keras_pubn.methods import METHODS
@@ -53,7 +55,7 @@ def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     add("--method", choices=list(METHODS), help="default: pubn")
     add(
         "--learner",
-        choices=["auto", "network", "trees", "linear"],
+        choices=get_args(Config.model_fields["learner"].annotation),
         help="default: auto, a blend of those that suit the data",
     )
     add("--recipe", choices=["default", "paper"])

@@ -12,6 +12,7 @@ from keras_pubn.data.task import Task
 
 # Each key completes the sentence "... changed".
 Fingerprint = Mapping[str, int]
+IDS = "the IDs"  # Format 1 has no digest of them.
 
 
 def of_counts(counts: Mapping[str, int]) -> Fingerprint:
@@ -20,11 +21,17 @@ def of_counts(counts: Mapping[str, int]) -> Fingerprint:
 
 def of_labels(task: Task) -> Fingerprint:
     digest = zlib.crc32(np.concatenate(task.groups).tobytes())
-    return {**of_counts(task.counts), "the values of 'labels'": digest}
+    # These decide the folds. With other folds, a checkpoint would be measured on rows that it saw.
+    sides = {"the groups": task.clusters, "the times": task.times}
+    return {
+        **of_counts(task.counts),
+        "the values of 'labels'": digest,
+        **{key: zlib.crc32(rows.tobytes()) for key, rows in sides.items() if rows is not None},
+    }
 
 
 def extended(fingerprint: Fingerprint, batch: Batch) -> Fingerprint:
-    digests = dict(fingerprint)
+    digests = {**fingerprint, IDS: zlib.crc32(_as_bytes(batch.ids), fingerprint.get(IDS, 0))}
     for name, values in batch.inputs.items():
         key = f"the values of {name!r}"
         digests[key] = zlib.crc32(_as_bytes(values), digests.get(key, 0))

@@ -1,6 +1,7 @@
 """From trained models to the one that is saved, and to what can be said of it.
 
-Validation rows choose: checkpoints, weights, calibration, the threshold. Holdout rows measure.
+No row that measures has had a say in its own score. Only the calibration's two numbers and the
+threshold are shared between folds.
 """
 
 from dataclasses import dataclass, replace
@@ -55,6 +56,8 @@ def assess(plan: Plan, models: Models) -> Outcome:
     answered = np.setdiff1d(task.without_labeled(task.groups.unlabeled), task.blank)
     ranked = counts.Ranked(blank, chances, blended.unseen[answered], blended.unseen[task.found])
     shapes = Shapes(holdout.positive, others, worth)
+    flags = calibration.flags(blank)
+    expects_flags = task.answers is None or flags.any()  # A review may have found them all.
     result = Result(
         method=config.method,
         recipe=config.recipe,
@@ -67,7 +70,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
         eta=[member.eta for member in models.members if member.eta is not None],
         refined=models.members[0].refined if models.members else None,
         threshold=threshold,
-        flagged=int(calibration.flags(blank).sum()),
+        flagged=int(flags.sum()),
         validation_risk=metrics.sigmoid_risk(validation, prior.value),
         remaining=remaining.as_interval(),
         top=counts.top(ranked, shapes, remaining, worth.unlabeled),
@@ -82,7 +85,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
             about_threshold,
             checks.check_separation(holdout.positive, others, task.pooled, worth.positive),
             checks.check_scores(holdout.map(calibration.flags), prior, estimated, worth),
-            checks.check_predictions(calibration.flags(blank), prior.value, threshold),
+            checks.check_predictions(flags, prior.value, threshold) if expects_flags else (),
         ),
     )
     return Outcome(plan, models.members, scorer, probabilities, blank, chances, result)
@@ -94,12 +97,13 @@ def measured_later(outcome: Outcome, of_earlier_rows: Outcome) -> Outcome:
     held, threshold = plan.folds[0].holdout, of_earlier_rows.result.threshold
     prior, labeled = plan.shares.prior, (0.0, 0.0)
     worth = plan.task.worth(held.positive, held.unlabeled)
+    about_labels: Findings = ()
     if plan.task.pooled:
         size = len(held.unlabeled)
         labeled = (len(held.positive) / size, len(held.negative) / size)
-        prior = _scaled(prior, labeled[0] / plan.task.labeled_shares()[0]).within(
-            labeled[0], 0.99 - labeled[1]
-        )
+        change = labeled[0] / plan.task.labeled_shares()[0]
+        prior = _widened(prior, change).within(labeled[0], 0.99 - labeled[1])
+        about_labels = tuple(checks.check_latest_labels(change, len(held.positive)))
     estimated = metrics.estimate(late, threshold, prior, worth)
     stale = {"few_positives", "no_signal"}
     again = checks.check_scores(late.map(lambda p: p >= threshold), prior, estimated, worth)
@@ -108,19 +112,19 @@ def measured_later(outcome: Outcome, of_earlier_rows: Outcome) -> Outcome:
         measured_on="latest rows",
         estimated=estimated,
         estimated_blank=metrics.estimate_rates(late, threshold, prior, labeled, worth),
-        baselines=of_earlier_rows.result.baselines,
+        baselines={**outcome.result.baselines, **of_earlier_rows.result.baselines},
         findings=merged(
             [finding for finding in outcome.result.findings if finding.code not in stale],
             [finding for finding in again if finding.code in stale],
+            about_labels,
         ),
     )
     return replace(outcome, holdout=late, result=result)
 
 
-def _scaled(prior: Share, by: float) -> Share:
+def _widened(prior: Share, by: float) -> Share:
     """More or fewer labels may mean more or fewer positives, or only more or less labeling."""
-    low, high = prior.low * min(by, 1), prior.high * max(by, 1)
-    return replace(prior, value=prior.value * by, low=low, high=high)
+    return replace(prior, low=prior.low * min(by, 1), high=prior.high * max(by, 1))
 
 
 def _validation_logits(plan: Plan, models: Models, blended: Blended) -> Groups:

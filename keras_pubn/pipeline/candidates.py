@@ -40,7 +40,7 @@ def learner_names(config: Config, pixels: bool, own_network: bool) -> tuple[str,
     if config.learner in ("trees", "linear") and obstacle:
         raise PUbNError(
             f"--learner {config.learner} does not go with {obstacle}, which only a network can "
-            "train. Leave --learner out."
+            "train. Use --learner auto."
         )
     if config.learner != "auto":
         return (config.learner,)

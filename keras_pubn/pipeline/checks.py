@@ -8,7 +8,7 @@ from scipy import stats
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.metrics import Interval
 from keras_pubn.estimates.priors import Share
-from keras_pubn.findings import Finding, warning
+from keras_pubn.findings import Finding, notice, warning
 from keras_pubn.methods import METHODS
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
 
@@ -40,8 +40,7 @@ def check_prior(prior: Share, estimated: Share | None, least: float) -> Iterator
                 "prior_upper_bound",
                 "The classes overlap, so the data cannot pin the share of positives down: "
                 f"anything from {prior.low:.2f} to {prior.high:.2f} fits, and {prior.value:.2f} "
-                "may be too low or too high. If you know the share, pass --prior. An audit "
-                "measures it: pubn next RUN --audit.",
+                "may be too low or too high. Pass --prior if you know it, or let an audit count.",
             )
         return
     mend = "Check --prior, which is the share in the whole population, or leave it out."
@@ -102,12 +101,11 @@ def check_scores(
     """`flags` are the predictions on the holdout rows."""
     count = max(1, round(len(flags.positive) * worth.positive))
     if count < _FEW_POSITIVES:
-        recall = estimated["recall"]
         kind = "positives" if worth.positive == 1 else "independent positives"
         yield warning(
             "few_positives",
-            f"Only {count} {kind} stand behind the estimates, so they are rough: recall may be "
-            f"anywhere from {recall['low']:.0%} to {recall['high']:.0%}. More labels narrow them.",
+            f"Only {count} {kind} stand behind the estimates, so they are rough. Go by their "
+            "intervals, which more labels would narrow.",
         )
     recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
     noise = np.sqrt(
@@ -125,6 +123,17 @@ def check_scores(
             "no_signal",
             "The model ranks held-out positives no better than chance would. The features may "
             "say nothing about the label, or there are too few positives.",
+        )
+
+
+def check_latest_labels(change: float, positives: int) -> Iterator[Finding]:
+    """`change` is the latest rows' share of labeled positives, as a multiple of all rows'."""
+    if abs(np.log(change)) > max(np.log(1.3), 2 / np.sqrt(positives)):
+        yield notice(
+            "latest_labels",
+            f"Labeled positives are {change:.1f} times as common in the latest rows as in all. "
+            "Their figures assume that only the labeling has changed, and their intervals allow "
+            "that the share of positives has.",
         )
 
 

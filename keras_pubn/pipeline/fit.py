@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.pipeline.assess import Outcome, assess, measured_later
 from keras_pubn.pipeline.blend import Models
@@ -14,11 +15,20 @@ from keras_pubn.progress import Progress
 
 __all__ = ["Outcome", "fit", "train", "train_networks", "train_quick"]
 
+_TIME_UNUSED = warning(
+    "time_unused",
+    "No cut in time leaves enough labeled positives both before and after it. So quality was "
+    "measured on rows of all times, and may be lower on new ones.",
+)
+
 
 def fit(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Outcome:
     outcome = assess(plan, train(plan, checkpoints, progress))
-    if (earlier := plan.before_latest_rows(progress)) is None:
+    if plan.task.times is None:
         return outcome
+    if (earlier := plan.before_latest_rows(progress)) is None:
+        findings = merged(outcome.result.findings, [_TIME_UNUSED])
+        return replace(outcome, result=replace(outcome.result, findings=findings))
     progress.say("Training on the earlier rows alone, to measure on the latest ones.")
     apart = replace(checkpoints, folder=checkpoints.folder and checkpoints.folder / "earlier")
     return measured_later(outcome, fit(earlier, apart, progress.fleeting()))

@@ -62,6 +62,10 @@ _ABOUT_THE_MODEL = {
     "threshold_unreachable": Advice(
         "No threshold meets the target", "Lower the target, or label more rows and train again."
     ),
+    "time_unused": Advice(
+        "Quality was not measured on the latest rows",
+        "Label more positives, both early and late ones, and train again.",
+    ),
     "failed_trials": Advice(
         "Some trials of the search failed",
         "The model is the best of the others. See trials.csv, and narrow the search space.",

@@ -51,6 +51,8 @@ def show_review(path: Path, status: dict[str, Any]) -> None:
     page = _with_section(page, "review", section)
     if status["remaining"]["source"] == "audit":
         page = _with_section(page, "unchecked", "")
+    if status["stop"]:
+        page = _with_section(page, "next", "")
     write_text(path, page)
 
 

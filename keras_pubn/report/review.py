@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
+
 
 def describe(status: Mapping[str, Any]) -> list[str]:
     """`status` is what `pubn status --json` prints."""
@@ -49,7 +51,7 @@ def verdict(status: Mapping[str, Any]) -> str:
         )
         return (
             f"You can stop: your reading shows a recall of at least {target}, with 95% confidence."
-            + (" The audit is too coarse to confirm or deny that." if doubt else "")
+            + (_COARSE_AUDIT if doubt else "")
         )
     if status["recall_at_least"] >= status["target"]:
         return (
@@ -68,7 +70,10 @@ def audit_outlook(margin: float) -> str:
 
 
 def _span(figure: Mapping[str, float]) -> str:
-    return f"{_percent(figure['value'])} ({_percent(figure['low'])} to {_percent(figure['high'])})"
+    if figure["low"] == figure["high"]:
+        return _percent(figure["value"])
+    high = math.ceil(figure["high"] * 100 - 1e-9)
+    return f"{_percent(figure['value'])} ({_percent(figure['low'])} to {high}%)"
 
 
 def _percent(share: float) -> str:

@@ -28,7 +28,7 @@ LEARNERS = {
 }
 UNCHECKED = (
     "These estimates assume that your labeled positives are a fair sample. Biased ones mislead "
-    "about the share of positives π, precision and recall alike."
+    "about the number left, precision and recall alike."
 )
 
 
@@ -84,11 +84,12 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     figures = {
         "positives left": span(result["remaining"], ",.0f"),
         f"positives in the top {top['rows']:,}": span(top, ",.0f"),
-        "rows flagged": f"{result['flagged']:,} at the threshold {result['threshold']:.3g}",
+        "rows flagged": f"{result['flagged']:,} from the top (threshold {result['threshold']:.3g})",
     }
     if result["flagged"]:
-        figures["flagged rows that are positive"] = span(blank["precision"], ".0%")
-        figures["positives that are flagged"] = span(blank["recall"], ".0%")
+        where = ", on the latest rows" if result["measured_on"] == "latest rows" else ""
+        figures["flagged rows that are positive"] = span(blank["precision"], ".0%") + where
+        figures["positives that are flagged"] = span(blank["recall"], ".0%") + where
     lines = [
         "",
         f"Estimated for the {result['counts']['unlabeled']:,} unlabeled rows (90% interval):",

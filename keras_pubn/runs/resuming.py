@@ -62,7 +62,7 @@ def _refuse_changes(run: Run, what: str, before: Mapping[str, Any], now: Mapping
         if digests
         else f"{key} was {before.get(key)!r} and is now {now.get(key)!r}"
         for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        if before.get(key) != now.get(key) and (key in before or key != fingerprint.IDS)
     ]
     if changes:
         raise PUbNError(

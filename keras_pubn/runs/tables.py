@@ -164,6 +164,9 @@ def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices:
                 if cell != "" and not pd.isna(cell):
                     writers[at](last, at, cell)
     sheet.freeze_panes(1, 0)
+    sheet.set_landscape()
+    sheet.repeat_rows(0)
+    sheet.repeat_columns(0)
     sheet.autofilter(0, 0, last, len(writers) - 1)
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
     for name, values in choices.items():

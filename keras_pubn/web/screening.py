@@ -109,8 +109,10 @@ class Screening:
         }
 
     def _curve(self, rows: np.ndarray) -> list[list[int]]:
-        """Positives found against rows decided."""
-        known = self.desk.history().known[rows]
+        """Positives found against rows decided. An audit's rows would flatten it too soon."""
+        history = self.desk.history()
+        audited = [row for audit in history.audits for row in audit.drawn]
+        known = history.known[rows[~np.isin(rows, audited)]]
         found = np.append(0, np.cumsum(known[known != UNLABELED] == POSITIVE))
         steps = np.unique(np.linspace(0, len(found) - 1, _CURVE_POINTS).round().astype(int))
         return np.column_stack([steps, found[steps]]).tolist()

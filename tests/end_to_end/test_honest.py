@@ -60,6 +60,39 @@ def test_quality_is_measured_on_the_latest_rows(pubn):
     assert json.loads(pubn("evaluate", "run", "late.csv", "--label", "label").out)["auc"] > 0.75
 
 
+def test_labels_that_lag_do_not_pass_for_poor_precision(pubn):
+    table, truth = customers(3000)
+    table.loc[(table.index >= 2400) & (table.index % 3 > 0), "label"] = ""
+    table.assign(day=pd.date_range("2020-01-01", periods=3000)).to_csv("rows.csv", index=False)
+    said = pubn("train", "rows.csv", "--time", "day", "--prior", 0.3, "--out", "run", *FAST).out
+    assert "on the latest rows" in said and "as common in the latest rows" in said
+    flagged = pd.read_csv("run/scores.csv").query("prediction == 1").id - 1
+    precision = result_of("run")["estimated_blank"]["precision"]["value"]
+    assert precision == pytest.approx(truth[flagged].mean(), abs=0.2)
+
+
+def test_times_that_allow_no_cut_are_not_dropped_in_silence(pubn):
+    table, _ = customers(600)
+    table.loc[200:, "label"] = ""
+    table.assign(day=pd.date_range("2020-01-01", periods=600)).to_csv("rows.csv", index=False)
+    pubn("train", "rows.csv", "--time", "day", "--prior", 0.3, "--out", "run", *FAST)
+    assert "time_unused" in codes_of("run")
+
+
+def test_a_run_does_not_resume_with_other_groups_times_or_ids(pubn):
+    table = customers(600)[0].assign(customer=lambda t: t.index // 2, id=lambda t: t.index)
+    table["day"] = pd.date_range("2020-01-01", periods=600)
+    sides = ["--group", "customer", "--time", "day", "--id", "id"]
+    run = ["train", "rows.csv", *sides, "--prior", 0.3, "--out", "run", "--resume", *FAST]
+    table.to_csv("rows.csv", index=False)
+    pubn(*run)
+    assert "already finished" in pubn(*run).out
+    table.loc[0, ["customer", "day", "id"]] = [7, table.day[500], 1000]
+    table.to_csv("rows.csv", index=False)
+    refusal = pubn(*run, status=2).err
+    assert all(f"the {what} changed" in refusal for what in ("groups", "times", "IDs"))
+
+
 def test_a_leak_that_no_one_column_shows_is_caught_by_the_ranking(pubn):
     table, _ = customers(1200)
     table["x4"] = np.where(table.label != "", table.x4.abs() + 1, table.x4)

@@ -62,7 +62,8 @@ def cluster(start, *arguments):
 
 
 def test_two_workers_survive_a_death_and_match_one_process(pubn, start):
-    run = [*RUN, "epochs=20", "steps_per_epoch=10"]
+    # A sharper network, or a blend, would magnify the differences in rounding.
+    run = [*RUN, "epochs=20", "steps_per_epoch=10", "learner=network", "network=mlp", "width=64"]
     chief, worker = cluster(start, *run, "--out", "two")
     wait_for(chief, "two/checkpoint/pubn-*.npz")
     worker.kill()
@@ -104,5 +105,6 @@ def test_a_parallel_search_shares_its_trials(start):
     names = ["chief", "tuner0", "tuner1"]
     processes = [start(*command, **oracle, KERASTUNER_TUNER_ID=name) for name in names]
     trials = [finish(process)[0].count("Trial ") for process in processes]
-    assert trials[0] == 0 and sum(trials) == len(pd.read_csv("run/trials.csv")) == 6
+    assert trials[0] == 1  # The chief tries only the default.
+    assert sum(trials) == len(pd.read_csv("run/trials.csv")) == 7
     assert len(scores_of("run"))

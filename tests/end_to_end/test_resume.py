@@ -93,17 +93,17 @@ def test_a_resumed_grid_repeats_nothing_and_shares_sigma(pubn, epochs, monkeypat
     epochs.stops.append(8 + 2 * 4 + 1)
     before = pubn("tune", *RUN, space(), "--out", "run", status=130).out
     after = pubn("tune", *RUN, space(), "--out", "run", "--resume").out
-    assert (before.count("Trial "), after.count("Trial ")) == (2, 2)
-    assert Counter(key.split("-")[0] for key in epochs) == {"sigma": 2, "pubn": 4}
+    assert (before.count("Trial "), after.count("Trial ")) == (2, 3)  # with the default
+    assert Counter(key.split("-")[0] for key in epochs) == {"sigma": 2, "pubn": 5}
     assert set(epochs.values()) == {4}
 
     trials, config = pd.read_csv("run/trials.csv"), json.loads(Path("run/config.json").read_text())
-    assert trials.validation_risk.is_monotonic_increasing
+    assert trials.validation_auc.is_monotonic_decreasing and trials.is_default.sum() == 1
     assert all(config[name] == trials[name][0] for name in SPACE)
     assert result_of("run")["validation_risk"] == pytest.approx(trials.validation_risk[0])
     assert Path("run/trials.png").exists()
     logs = [path.read_bytes() for path in Path("run/logs").glob("trial-*/events.*")]
-    assert sum(b"_hparams_" in log for log in logs) == 4
+    assert sum(b"_hparams_" in log for log in logs) == 5
     pubn("train", "--config", "run/config.json", "--out", "again")
     assert scores_of("again").equals(scores_of("run"))
 
@@ -124,11 +124,9 @@ def test_failed_trials_are_reported(pubn, epochs):
     one = {"tau": [0.7], "sigma_learning_rate": [1e30, 0.01]}
     pubn("tune", *RUN, space(**one, learning_rate=[1e30, 0.01]), "--out", "run")
     assert "failed_trials" in codes_of("run")
-    assert "NaN" in pd.read_csv("run/trials.csv").failure[1]
-    assert (
-        "All 1 trials failed"
-        in pubn("tune", *RUN, space(**one, learning_rate=[1e30]), status=2).err
-    )
+    assert "NaN" in pd.read_csv("run/trials.csv").failure.iloc[-1]
+    hopeless = ["learning_rate=1e30", space(**one, learning_rate=[1e30])]
+    assert "All 2 trials failed" in pubn("tune", *RUN, *hopeless, status=2).err
 
 
 def test_the_prior_cannot_be_searched(pubn):

@@ -173,9 +173,10 @@ def test_predict_matches_columns_by_name(pubn, table_run):
         "new.csv", index=False, sep=";", decimal=","
     )
     pubn("predict", run, "new.csv")
-    predicted, ranked = scores_of("scores.csv"), scores_of(run)
+    pubn("predict", run, table_run / "leads.csv", "--out", "plain.csv")
+    predicted, plain = scores_of("scores.csv"), scores_of("plain.csv")
     assert predicted.index.tolist() == table.id.tolist()
-    np.testing.assert_allclose(predicted.probability[ranked.index], ranked.probability, atol=1e-5)
+    np.testing.assert_allclose(predicted.probability, plain.probability, atol=1e-5)
     table.drop(columns="city").to_csv("new.csv", index=False)
     assert "lacks the column(s) 'city'" in pubn("predict", run, "new.csv", status=2).err
     assert scores_of("scores.csv").equals(predicted)

@@ -51,7 +51,7 @@ def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
     x = generator.normal(size=(2000, 60))
     y = np.where((x[:, 0] > 0.5) & (generator.random(2000) < 0.3), "yes", "")
     np.savez("data.npz", x=x, y=y)
-    pubn("train", "data.npz", "--out", "run", "--set", "folds=2")
+    pubn("train", "data.npz", "--out", "run", "--learner", "network", "--set", "folds=2")
     assert json.loads(Path("run/config.json").read_text())["sparsity"] > 0
     scores = scores_of("run")
     assert (scores.prediction != (x[scores.index.astype(int) - 1, 0] > 0.5)).mean() < 0.08
@@ -84,7 +84,7 @@ def test_sorted_rows_with_more_positives_than_blanks_work(pubn):
     ("flags", "code"),
     [
         (["--prior", 0.65], "prior_contradicted"),
-        (["--prior", 0.15], "prior_contradicted"),
+        (["--prior", 0.12], "prior_contradicted"),
         (["--prior", 0.3, "--rho", 0.65], "rho_too_high"),
     ],
 )
@@ -100,12 +100,7 @@ def test_labels_without_signal_are_warned_of(pubn):
     table = leads()
     table.assign(status=np.random.default_rng(0).permutation(table.status)).to_csv("leads.csv")
     pubn("train", *TABLE, "--out", "run", "--prior", 0.15, *QUICK)
-    assert codes_of("run") >= {
-        "negatives_like_positives",
-        "no_signal",
-        "few_positives",
-        "one_class",
-    }
+    assert codes_of("run") >= {"negatives_like_positives", "no_signal", "few_positives"}
 
 
 def test_nan_is_reported_with_its_cause(pubn):

@@ -12,9 +12,10 @@ from keras_pubn.estimates.shapes import Shapes
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
 
 NONE = np.empty(0)
-# The scores of positives and of negatives.
+# The scores of positives and of negatives. Each has a top that is purely positive, without which
+# no estimator can tell their shares apart.
 ODD_SHAPES = {
-    "heavy tails": (lambda g, n: 3 + g.standard_t(4, n), lambda g, n: g.standard_t(4, n)),
+    "heavy-tailed positives": (lambda g, n: 3 + g.standard_t(4, n), lambda g, n: g.normal(0, 1, n)),
     "skewed": (lambda g, n: 1 + g.gamma(2, 1.5, n), lambda g, n: g.gumbel(0, 0.7, n)),
     "some hard negatives": (
         lambda g, n: g.normal(4, 1, n),
@@ -40,7 +41,7 @@ def test_intervals_cover_on_scores_of_other_shapes():
             found = (np.argsort(-blank) < hidden).cumsum()
             by_rows = {s["rows"]: s["low"] <= found[s["rows"] - 1] <= s["high"] for s in top}
             covered.append([by_rows[100], by_rows[4000]])
-    assert (np.mean(covered, axis=0) >= 0.8).all()
+    assert (np.mean(covered, axis=0) >= 0.85).all()
 
 
 def test_a_few_lucky_positives_at_the_very_top_do_not_cap_the_share():

@@ -53,7 +53,7 @@ def test_only_too_high_a_rho_is_questioned():
         (scores(3, positives=40), 0.3, ALL_ROWS, {"few_positives"}),
         (scores(3), 0.3, Worth(0.1, 0.1), {"few_positives"}),
         (scores(3), 0.7, ALL_ROWS, {"prior_contradicted"}),
-        (scores(0), 0.3, ALL_ROWS, {"no_signal"}),
+        (scores(0, seed=1), 0.3, ALL_ROWS, {"no_signal"}),
     ],
 )
 def test_held_out_scores_are_checked(held_out, prior, worth, expected):
@@ -92,5 +92,5 @@ def test_baselines_are_judged_by_their_ranking_and_not_at_a_cut():
 )
 def test_what_only_a_network_can_train_keeps_the_network(settings, pixels, own):
     assert learner_names(make_config(settings), pixels, own) == ("network",)
-    with pytest.raises(PUbNError, match="Leave --learner out"):
+    with pytest.raises(PUbNError, match="Use --learner auto"):
         learner_names(make_config({**settings, "learner": "trees"}), pixels, own)

@@ -106,6 +106,15 @@ def test_predict_overwrites_neither_its_input_nor_the_labeled_table(refused):
         assert "would overwrite" in refused(f"{PREDICT} {out}")
 
 
+@pytest.mark.parametrize("column", ["status", "decision"])
+def test_a_work_list_is_replaced_only_until_it_is_filled_in(finished, refused, column):
+    Path("list.csv").write_text(f"id,probability,{column}\n1,0.9,\n2,0.8,positive\n")
+    assert f"labels in its column {column!r}" in refused(f"{PREDICT} list.csv")
+    Path("list.csv").write_text(f"id,probability,{column}\n1,0.9,\n2,0.8,\n")
+    finished(*f"{PREDICT} list.csv".split())
+    assert "prediction" in pd.read_csv("list.csv")
+
+
 def test_a_folder_is_no_place_for_scores(refused):
     assert "is a folder" in refused(f"{PREDICT} .")
 

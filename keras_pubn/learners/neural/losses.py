@@ -11,7 +11,16 @@ from scipy.special import expit
 from keras_pubn.methods import Criterion, Loss, Risk
 from keras_pubn.roles import GROUP_NAMES, Groups
 
-LOSSES = {"logistic": lambda z: tf.nn.softplus(-z), "sigmoid": lambda z: tf.sigmoid(-z)}
+
+def _logistic(margins: tf.Tensor) -> tf.Tensor:
+    return tf.nn.softplus(-margins)
+
+
+def _sigmoid(margins: tf.Tensor) -> tf.Tensor:
+    return tf.sigmoid(-margins)
+
+
+LOSSES = {"logistic": _logistic, "sigmoid": _sigmoid}
 
 
 def row_losses(
