@@ -77,7 +77,7 @@ class Console(Progress):
         import tensorflow as tf
 
         with self._progress(transient=not self.keeps_bars) as progress, ExitStack() as writers:
-            bar = progress.add_task(title, total=members * epochs, note="from checkpoint")
+            bar = progress.add_task(title, total=members * epochs, note="")
 
             def watcher(member: int) -> Watcher:
                 writer = None
@@ -96,4 +96,5 @@ class Console(Progress):
                 return on_epoch
 
             yield watcher
-            progress.update(bar, completed=members * epochs)
+            note = progress.tasks[0].fields["note"] or "from checkpoint"
+            progress.update(bar, completed=members * epochs, note=note)
