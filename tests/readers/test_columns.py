@@ -77,6 +77,17 @@ NUMBERS = {
     "am and pm": ((DAYS + pd.to_timedelta(WHOLE, "min")).strftime("%I:%M %p"), HOURS),
     "typed time": ([datetime.time(*divmod(minutes, 60)) for minutes in WHOLE], HOURS),
     "duration": (each("{}h {}m", WHOLE // 60, WHOLE % 60), HOURS),
+    "no cents": (each("{},- €"), WHOLE),
+    "no cents, grouped": (each("Fr. {}'000.–", WHOLE // 2), WHOLE // 2 * 1000),
+    "words for sizes": (each("${} million")[:-1] + ["$2 billion"], [*WHOLE[:-1] * 1e6, 2e9]),
+    "German clock": (each("{}:{:02} Uhr", WHOLE // 60, WHOLE % 60), HOURS),
+    **{
+        f"minutes alone, up to {most}": (
+            [f"{n // 60}h {n % 60}m".removeprefix("0h ") for n in WHOLE % most],
+            WHOLE % most / 60,
+        )
+        for most in (80, 200)
+    },
     "typed duration": (pd.to_timedelta(WHOLE * 60, "min"), WHOLE),
 }
 
@@ -92,6 +103,7 @@ def test_amounts_and_times_are_numbers(kind):
 DATES = {
     **{form: (DAYS.strftime(form), DAYS) for form in ("%d.%m.%y", "%Y%m%d", "%b %d, %Y")},
     **{form: (DAYS.strftime(form), DAYS.to_period("M").start_time) for form in ("%Y-%m", "%b %Y")},
+    "dotted months": (DAYS.strftime("%m.%Y"), DAYS.to_period("M").start_time),
     "named zone": ((DAYS + pd.Timedelta("9h")).strftime("%Y-%m-%d %H:%M JST"), DAYS),
     **{form: (DAYS.strftime(form), DAYS) for form in ("%a %b %d %X +0000 %Y", "%Y%m%dT%H%M%SZ")},
     "births": (BIRTHS.strftime("%m/%d/%y"), BIRTHS),

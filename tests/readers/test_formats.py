@@ -80,12 +80,27 @@ def test_a_stray_quote_swallows_no_row(tmp_path, notes):
     assert rows_of(write(tmp_path / "a.tsv", rows, "\t")) == rows
 
 
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_stray_quotes_among_cells_of_several_lines_are_warned_of(tmp_path, delimiter):
+    rows = with_notes({4: '"open', 7: '5"', 20: '"two\nlines"', 30: '"two\nmore"'})
+    findings = load(write(tmp_path / "a.csv", rows, delimiter)).findings
+    assert any(found.code == "quoted_lines" and "line 6" in found.message for found in findings)
+
+
 def test_a_tab_after_each_row_but_the_header_is_no_column(tmp_path):
     path = write(tmp_path / "savedrecs.txt", [HEADER, *([*row, ""] for row in ROWS)], "\t", "\r\n")
     assert rows_of(path) == [HEADER, *ROWS]
 
 
-@pytest.mark.parametrize("cell", ["x" * 200, '"' + "x\n" * 100 + '"'])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "x" * 200,
+        '"' + "a,b,c,d,e\n" * 40 + '"',
+        '"' + "x\n" * 100 + '"',
+        '"' + "x,y,z\n" * 40 + '"',
+    ],
+)
 def test_an_overlong_cell_is_called_that(tmp_path, monkeypatch, cell):
     monkeypatch.setattr(limits, "MAX_CELL_CHARACTERS", 100)
     with pytest.raises(PUbNError, match="line 6: a cell is over the limit"):

@@ -24,6 +24,7 @@ _ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|index|row|no|nr|number|uuid)$|[a-z]I
 _DATE_NAME = re.compile(r"(^|[\W_])(?i:date|datum|fecha|dob)($|[\W_A-Z])|[a-z]Date|_(at|on)$")
 _VERSION_NAME = re.compile(r"(?i)version|release|build|firmware|(^|[\W_])ver$")
 _VERSION = re.compile(r"([1-9]?\d)\.([1-9]?\d)\.[1-9]?\d")
+_DOTTED_MONTH = re.compile(r"(0[1-9]|1[012])\.(19|20)\d\d")
 _RECENT_SERIALS = (36_526, 49_310)  # 2000 to 2034, as a spreadsheet counts days
 
 
@@ -135,7 +136,9 @@ def _type_of(found: _Sample, log: Log) -> ColumnType:
 
 
 def _counts_days(found: _Sample) -> bool:
-    """Numbers such as 20240317, or under a date's name the counts of days or seconds."""
+    """Numbers such as 20240317 or 03.2024, or under a date's name counts of days or seconds."""
+    if all(map(_DOTTED_MONTH.fullmatch, found.counts)):
+        return any(cell.startswith("0") for cell in found.counts)
     if found.is_whole and all(len(cell) == 8 and dates.is_date(cell) for cell in found.counts):
         return len(found.counts) > 2 and not _ID_NAME.search(found.name)
     return bool(_DATE_NAME.search(found.name)) and found.share(dates.counted) >= 0.95

@@ -66,11 +66,14 @@ class _Dialect:
     def _explained(self, error: csv.Error, line: int, lines: list[str]) -> PUbNError:
         place = f"{self.file.path}, line {line}"
         runs_on = self.are_rows(lines, lines[0].count(self.delimiter) + 1)
-        if "field limit" in str(error) and not runs_on:
-            return PUbNError(
+        if "field limit" in str(error):
+            message = (
                 f"{place}: a cell is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. "
-                "Shorten it."
+                "Shorten it"
             )
+            if runs_on:
+                return _StrayQuote(f"{message}, or close its quote if that is open. {_NO_QUOTING}")
+            return PUbNError(f"{message}.")
         return _StrayQuote(
             f"{place}: a quote is never closed, or one inside a quoted cell is not doubled "
             f'(""). Mend it. {_NO_QUOTING}'
@@ -162,6 +165,5 @@ def _check_quotes(dialect: _Dialect, width: int, log: Log) -> None:
     )
     if telling and len(suspects) > prose:
         raise _StrayQuote(message)
-    wide_or_long = width > _TELLING_DELIMITERS + 1 or count > 2 * _TELLING_DELIMITERS
-    if len(suspects) > prose or wide_or_long:
+    if telling or len(suspects) > prose:
         log.warn("quoted_lines", message, str(dialect.file.path))

@@ -23,6 +23,7 @@ _AMOUNT = re.compile(
     r"(\d{1,3}(?:[ ']\d{3})+(?:[.,]\d*)?|[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)"
     r"(-?) ?([^\d\s.,:+-][^\d\s,:]{0,11}[23]?(?: [^\d\s]{1,4})?)?"
 )
+_NO_CENTS = re.compile(r"(?<=\d[.,])[-–—]{1,2}(?!\d)")  # The dash in 45,- is no minus.
 _PLAIN = r"(?:\d+{0}?\d*|{0}\d+)(?:[eE][-+]?\d+)?"
 _WITH_POINT = re.compile(_PLAIN.format(r"\.") + r"|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+(?:\.\d*)?")
 _WITH_COMMA = re.compile(_PLAIN.format(",") + r"|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?")
@@ -63,6 +64,7 @@ def amount_in(cell: str) -> Amount | None:
 
 
 def _number(text: str) -> Amount | None:
+    text = _NO_CENTS.sub("00", text)
     if not (found := _AMOUNT.fullmatch(text)):
         return None
     sign, before, inner_sign, digits, last_sign, after = found.groups("")
@@ -86,6 +88,7 @@ def _number(text: str) -> Amount | None:
 
 def _duration(text: str) -> Amount | None:
     """A time of day or a length of time, in hours."""
+    text = text.removesuffix(" uhr")
     if (found := _CLOCK.fullmatch(text)) and (found[3] or found[5]):
         hour, minute, second = (float(part or 0) for part in found.group(2, 3, 4))
         hour = hour % 12 + 12 * (found[5] == "p") if found[5] else hour
@@ -127,6 +130,8 @@ def _in_own_unit(value: float, amount: Amount, column: Column) -> tuple[float, i
         return value if column.percent_points else value / 100, remark
     if amount.clock_parts == 2 and column.clock == "m:ss":
         return value / 60, Remark.NONE
+    if unit == "m" and column.clock:
+        unit = "min"
     if (ratio := units.ratio(unit, own)) is not None:
         return value * ratio, Remark.NONE
     if units.is_currency(unit) and (not own or units.is_currency(own)):
@@ -190,6 +195,8 @@ def _usual_unit(amounts: list[Amount]) -> str:
     if not counts:
         return ""
     unit = counts.most_common(1)[0][0]
+    if unit == "m" and any(amount.clock_parts == 3 for amount in amounts):
+        return units.HOURS  # Beside 1h 30m, 45m is no length.
     is_percent = units.key(unit) == "%"
     if counts.total() < (0.2 if is_percent else 0.5) * len(amounts):
         return ""
@@ -203,6 +210,9 @@ def with_format(column: Column, sample: pd.Series) -> Column:
     if not typed and plain_numbers(text := cells.arrow(sample), column.decimal) is None:
         amounts = [amount for amount in map(amount_in, text.to_pylist()) if amount]
         found["unit"] = _usual_unit(amounts)
+        is_time = units.ratio(found["unit"], units.HOURS) is not None
+        if is_time and sum(amount.clock_parts > 0 for amount in amounts) > 0.1 * len(amounts):
+            found["unit"] = units.HOURS
         if found["unit"] == units.HOURS and any(amount.clock_parts for amount in amounts):
             # Beside 1:02:03, a cell such as 59:30 is minutes.
             short = [amount.point or 0 for amount in amounts if amount.clock_parts == 2]

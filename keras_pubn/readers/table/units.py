@@ -13,6 +13,7 @@ _SAME = {"€": "eur", "euro": "eur", "euros": "eur", "$": "usd", "us$": "usd", 
 _SAME |= {"₹": "inr", "¥": "jpy", "円": "jpy", "zł": "pln", "kč": "czk", "percent": "%"}
 # With their case, since 5 m is a length and 5M is a number.
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "Mio": 1e6, "mn": 1e6, "B": 1e9, "bn": 1e9}
+MAGNITUDES |= {"thousand": 1e3, "million": 1e6, "billion": 1e9, "Mrd": 1e9}
 
 # Each measure's units, in terms of one of them.
 _MEASURES: list[dict[str, float]] = [
