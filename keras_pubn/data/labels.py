@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Spellings
+from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
@@ -22,7 +23,7 @@ _FLAGS = "--positive-label, --negative-label and --unlabeled-label"
 
 def spelling(value: Any) -> str:
     """A label with its case, padding and a spreadsheet's ".0" taken off."""
-    text = "" if pd.isna(value) else str(value).strip().casefold().replace("−", "-")
+    text = "" if pd.isna(value) else name_key(str(value)).replace("−", "-")
     number = re.fullmatch(r"\+?(-?\d+)([.,]0{1,2})?", text)
     return number[1] if number else text
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from keras_pubn.config import Data, Reading, Spellings
 from keras_pubn.data import labels
 from keras_pubn.data.leaks import find_leaks
-from keras_pubn.data.notation import flag, name_key
+from keras_pubn.data.notation import flag
 from keras_pubn.data.schema import Schema, Source, chain, version_for
 from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
@@ -123,14 +123,6 @@ def load_test_set(path: Path, schema: Schema, config: Data) -> TestSet:
             table, _label_column(table, config), None, config, labels.read_truth
         ).roles
     return TestSet(source, roles == POSITIVE)
-
-
-def column_names(path: Path, expected: list[str]) -> set[str]:
-    """By `name_key`. Empty if the file is no table."""
-    try:
-        return set(map(name_key, open_table(path, Reading(), expected, Log()).columns))
-    except PUbNError:
-        return set()
 
 
 def existing(name: str) -> Path:

@@ -209,3 +209,10 @@ def test_garbage_gets_a_message_and_no_crash(tmp_path, content, name):
 @pytest.mark.parametrize("text", ["=1+1", "+49 30", "@SUM(A1)", "-2+3", " =x", "\t=x"])
 def test_formulas_stay_text(text):
     assert as_plain_text(pd.Series([text, "-12"])).tolist() == ["'" + text, "-12"]
+
+
+def test_a_label_is_the_same_in_any_unicode_form(pubn):
+    labels = ["trouve\u0301", "trouvé\xa0", "", ""] * 10
+    pd.DataFrame({"x": np.arange(40) % 7, "y": labels}).to_csv("rows.csv", index=False)
+    said = pubn("inspect", "rows.csv", "--label", "y", "--positive-label", "Trouvé").out
+    assert "20 positive" in said

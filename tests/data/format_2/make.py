@@ -14,8 +14,8 @@ from keras_pubn.learners.neural.checkpoints import Checkpoints
 
 SETTINGS = {"folds": 1, "epochs": 3, "steps_per_epoch": 20, "width": 8, "checkpoint_seconds": 0}
 COMMAND = (
-    "train leads.csv --label status --id id --type shop=category --ignore note --prior 0.3 --rho 0.3 "
-    "--set baselines=false learning_rate=0.02 "
+    "train leads.csv --label status --id id --type shop=category --ignore note "
+    "--prior 0.3 --rho 0.3 --set baselines=false learning_rate=0.02 "
 ) + " ".join(f"{key}={value}" for key, value in SETTINGS.items())
 
 
