@@ -126,7 +126,7 @@ def measured(measure, cases, **more):
 
 
 def show(title, frame, by):
-    means = frame.groupby(by, sort=False).mean(numeric_only=True).round(3).fillna("")
+    means = frame.groupby(by, sort=False).mean(numeric_only=True).round(3).astype(object).fillna("")
     rows = means.assign(n=frame.groupby(by).size()).reset_index().to_dict("records")
     print(f"## {title}\n\n{markdown(rows)}", flush=True)
 
