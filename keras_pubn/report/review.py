@@ -58,9 +58,7 @@ def verdict(status: Mapping[str, Any]) -> str:
             f"Keep going: the audit says that recall is still below {target}. If you find no "
             "more, a new audit will tell."
         )
-    return (
-        f"Keep going: your reading shows only that recall is at least {least}, not {target}."
-    )
+    return f"Keep going: your reading shows only that recall is at least {least}, not {target}."
 
 
 def audit_outlook(margin: float) -> str:
