@@ -1,6 +1,5 @@
 """`predict`: new rows as scores, or as a work list."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -126,11 +125,14 @@ def _refuse_a_labeled_table(out: Path, config: Config) -> None:
 
 
 def _filled_column(path: Path, names: list[str]) -> str | None:
-    with contextlib.suppress(PUbNError):  # It is no table.
+    present: list[str] = []
+    try:
         table = open_table(path, Reading(), names[:1], Log())
         present = list(filter(None, map(table.find, names)))
         for frame in table.frames() if present else ():
             for name in present:
                 if texts(frame[name]).str.strip().ne("").any():
                     return name
+    except PUbNError:  # It is no table, or one whose unread rows may hold labels.
+        return present[0] if present else None
     return None

@@ -115,6 +115,11 @@ def test_a_work_list_is_replaced_only_until_it_is_filled_in(finished, refused, c
     assert "prediction" in pd.read_csv("list.csv")
 
 
+def test_a_labeled_table_that_cannot_be_read_to_its_end_is_kept(refused):
+    Path("list.csv").write_text("id,status\n" + "1,\n" * 300 + "2,positive,a,b\n")
+    assert "would overwrite" in refused(f"{PREDICT} list.csv")
+
+
 def test_a_folder_is_no_place_for_scores(refused):
     assert "is a folder" in refused(f"{PREDICT} .")
 
