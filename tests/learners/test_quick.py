@@ -42,7 +42,8 @@ def test_a_category_of_many_levels_is_learned_and_the_graph_agrees(learner):
     roles = np.where(truth & (generator.random(ROWS) < 0.5), POSITIVE, UNLABELED)
     new = np.arange(3500, ROWS)
     for ranking in rankings(learner, features, roles, 0.14, rows=3500):
-        assert roc_auc_score(truth[new], ranking.logits(new)) > 0.85
+        least = 0.9 if learner.name == "trees" else 0.85
+        assert roc_auc_score(truth[new], ranking.logits(new)) > least
         served = ranking.as_layer()({k: tf.constant(v[new]) for k, v in features.items()})
         np.testing.assert_allclose(served, ranking.logits(new), atol=1e-4)
 
