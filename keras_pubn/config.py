@@ -130,13 +130,21 @@ class Training(Strict):
     reversal_rate: Annotated[float, Field(ge=0)] = 1.0
 
     network: Literal[
-        "mlp", "table", "shallow", "compact", "paper_convnet", "paper_resnet18", "paper_mlp"
+        "mlp",
+        "table",
+        "shallow",
+        "compact",
+        "edges",
+        "edges_dense",
+        "paper_convnet",
+        "paper_resnet18",
+        "paper_mlp",
     ] = "mlp"
     width: Count = 64
-    augmentation: Literal["auto", "none", "dropout", "photo", "warp"] = "none"
+    augmentation: Literal["auto", "none", "dropout", "photo", "warp", "shift"] = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     sparsity: Annotated[float, Field(ge=0)] = 0.0
-    optimizer: Literal["adamw", "amsgrad"] = "adamw"
+    optimizer: Literal["adamw", "amsgrad", "muon"] = "adamw"
     schedule: Literal["cosine", "constant", "steps"] = "cosine"
     learning_rate: Rate = 3e-3
     sigma_learning_rate: Rate = 3e-3
@@ -150,6 +158,8 @@ class Training(Strict):
     warm_start: bool = False
     refine_rounds: Annotated[int, Field(ge=0)] = 0
     refine_share: Share = 0.8
+    refine_growth: Annotated[float, Field(ge=1)] = 2.0
+    mixup: Annotated[float, Field(ge=0)] = 0.0
 
 
 class Quick(Strict):

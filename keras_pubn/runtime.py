@@ -19,10 +19,15 @@ import numpy as np
 TURN = threading.RLock()
 
 
-def load_tensorflow() -> None:
-    """Import TensorFlow without its chatter. Set TF_CPP_MIN_LOG_LEVEL=0 to see it."""
+def load_tensorflow(tiny_ops: bool = False) -> None:
+    """Import TensorFlow without its chatter. Set TF_CPP_MIN_LOG_LEVEL=0 to see it.
+
+    With `tiny_ops`, cores run ops side by side and never share one, which takes longer than the op.
+    """
     with TURN:
         if "tensorflow" not in sys.modules:
+            if tiny_ops:
+                os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
             _import_tensorflow()
 
 

@@ -64,7 +64,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     for line in words.describe_task(task):
         progress.say(line)
     progress.show(task.findings)
-    load_tensorflow()
+    load_tensorflow(tiny_ops=_trains_the_papers_convnet(task, config))
     from keras_pubn.actions.handover import write_run
     from keras_pubn.pipeline.fit import fit
     from keras_pubn.pipeline.plan import make_plan
@@ -96,6 +96,14 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     if answered.ledger:
         Desk(run).report()
     return Trained(saving.finish(run, result, started), outcome.result.findings)
+
+
+def _trains_the_papers_convnet(task: Task, config: Config) -> bool:
+    """As far as can be told before TensorFlow loads: on an array of gray images."""
+    if config.recipe != "paper" or config.encoder or "network" in config.given():
+        return config.network == "paper_convnet"
+    pixels = next(iter(task.source(task.groups.positive[:1]))).inputs.get("pixels")
+    return pixels is not None and pixels.shape[3] == 1
 
 
 def _owns_the_run() -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from keras_pubn.config import Config
-from keras_pubn.data.store import FeatureStore, Origin
+from keras_pubn.data.store import FeatureStore, Layout, Origin
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.learners.quick.base import QuickLearner
@@ -22,11 +22,28 @@ _MANY_ROWS = 200_000
 
 _ON_COLUMNS = {"forest": 1.0, "bagging": 0.7, "boosting": 1.0, "linear": 0.5, "network": 0.7}
 _ON_EMBEDDINGS = {"forest": 0.4, "linear": 1.0, "network": 0.3}
+_ON_TOPICS = {"forest": 0.1, "linear": 0.3, "topics": 1.0, "network": 1.0}
+_LONG_TEXT_TERMS = 128
+_POSITIVES_FOR_TOPICS = 300
 
 
 def default_say(kind: str, among: Collection[str]) -> float:
     """A model's weight where the positives are too few to tell which is best."""
+    if "topics" in among:
+        return _ON_TOPICS[kind]
     return (_ON_COLUMNS if "boosting" in among else _ON_EMBEDDINGS)[kind]
+
+
+def has_long_texts(layout: Layout) -> bool:
+    features = dict(layout)
+    return "terms" in features and features["terms"][0][0] >= _LONG_TEXT_TERMS
+
+
+def learns_topics(layout: Layout, preprocessor: Preprocessor, positives: int) -> bool:
+    """Labels spread well only from many positives, and only if the words are all there is."""
+    kinds = {origin.kind for origin in preprocessor.origins()}
+    only_text = kinds == {"component"} and "levels" not in dict(layout)
+    return only_text and has_long_texts(layout) and positives >= _POSITIVES_FOR_TOPICS
 
 
 def learner_names(config: Config, pixels: bool, own_network: bool) -> tuple[str, ...]:
@@ -49,7 +66,7 @@ def learner_names(config: Config, pixels: bool, own_network: bool) -> tuple[str,
 
 
 def quick_learners(
-    config: Config, store: FeatureStore, preprocessor: Preprocessor
+    config: Config, store: FeatureStore, preprocessor: Preprocessor, topics: bool
 ) -> list[QuickLearner]:
     features = dict(store.layout)
     width = features["vector"][0][0]
@@ -67,5 +84,5 @@ def quick_learners(
     tree_scale = 0.4 if store.rows > _MANY_ROWS else 1.0
     return [
         TreeLearner(np.flatnonzero(read), levels, on_embeddings, config.leaf_scale, tree_scale),
-        LinearLearner(scales.astype("float32"), terms, levels, config.penalty_scale),
+        LinearLearner(scales.astype("float32"), terms, levels, config.penalty_scale, topics),
     ]

@@ -40,13 +40,15 @@ class FromQuickLearners:
     learners: Callable[[], Sequence[QuickLearner]]
     seed: int
     progress: Progress
+    rounds: int  # of folds
 
     @cached_property
     def _open(self) -> Groups:
         return Groups.union([part for fold in self.folds for part in (fold.train, fold.validation)])
 
-    def survey(self, roles: np.ndarray, rounds: int = 3, rows: np.ndarray | None = None) -> Survey:
+    def survey(self, roles: np.ndarray, rounds: int = 0, rows: np.ndarray | None = None) -> Survey:
         rows = self._open.rows() if rows is None else rows
+        rounds = rounds or self.rounds
         crossing = Crossing(self.store, rows, roles, self.task.clusters, self.seed, rounds)
         return Survey.of(crossing, self.learners(), self.progress)
 

@@ -98,7 +98,8 @@ class Plan:
         """Those in use."""
         if self.survey is None:
             return []
-        return [one for one in _quick(self.config, self.rows) if one.name in self.learners]
+        every = _quick(self.task, self.config, self.rows)
+        return [one for one in every if one.name in self.learners]
 
     def before_latest_rows(self, progress: Progress) -> "Plan | None":
         """The same plan with the latest rows as its only holdout, if the rows have times."""
@@ -180,15 +181,21 @@ def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findi
     return replace(task, clusters=together), found
 
 
-def _quick(config: Config, rows: Encoded) -> list[QuickLearner]:
-    return candidates.quick_learners(config, rows.store, rows.preprocessor)
+def _learns_topics(task: Task, rows: Encoded) -> bool:
+    return candidates.learns_topics(rows.store.layout, rows.preprocessor, task.counts["positive"])
+
+
+def _quick(task: Task, config: Config, rows: Encoded) -> list[QuickLearner]:
+    topics = _learns_topics(task, rows)
+    return candidates.quick_learners(config, rows.store, rows.preprocessor, topics)
 
 
 def _from_quick_learners(
     task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
 ) -> FromQuickLearners:
-    learners = partial(_quick, config, rows)
-    return FromQuickLearners(task, rows.store, folds, learners, config.seed, progress)
+    learners = partial(_quick, task, config, rows)
+    rounds = 1 if _learns_topics(task, rows) else 3  # Topics are steady, and slower to fit.
+    return FromQuickLearners(task, rows.store, folds, learners, config.seed, progress, rounds)
 
 
 def _survey(task: Task, evidence: FromQuickLearners) -> Survey:

@@ -8,7 +8,8 @@ from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, Layout
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.pipeline.probe import Probe
+from keras_pubn.pipeline import image_recipes
+from keras_pubn.pipeline.candidates import has_long_texts
 
 # With this many positives, one holdout measures well enough and an ensemble adds little.
 _MANY_POSITIVES = 5000
@@ -16,23 +17,6 @@ _MANY_POSITIVES = 5000
 
 # For tables in which a few columns say it all. A short trial decides between this and the default.
 _SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
-_LONG_TEXT_TERMS = 128
-_PHOTOS: dict[str, Any] = {
-    "network": "compact",
-    "width": 32,
-    "refine_rounds": 2,
-    "refine_share": 0.8,
-    "learning_rate": 0.006,
-    "sigma_learning_rate": 0.006,
-}
-_DRAWINGS: dict[str, Any] = {
-    "network": "shallow",
-    "width": 16,
-    "refine_rounds": 4,
-    "refine_share": 0.9,
-    "learning_rate": 0.005,
-    "sigma_learning_rate": 0.005,
-}
 
 
 def fold_count(task: Task, config: Config) -> int:
@@ -66,15 +50,16 @@ def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[
 
 
 def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Config:
-    fitting = ("auto", "photo", "warp") if "pixels" in dict(store.layout) else ("dropout",)
+    fitting = ("auto", "photo", "warp", "shift") if "pixels" in dict(store.layout) else ("dropout",)
     if config.augmentation not in ("none", *fitting):
         raise PUbNError(
             f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}."
         )
+    if config.mixup and "pixels" not in dict(store.layout):
+        raise PUbNError("mixup is for images without --encoder. Leave it out.")
     if config.augmentation != "auto":
         return config
-    mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
-    return config.replace(augmentation="photo" if mirrors else "warp")
+    return config.replace(augmentation=image_recipes.choose_augmentation(config, store, fold))
 
 
 def _paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, Any]:
@@ -112,13 +97,11 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
     features = dict(layout)
     settings: dict[str, Any]
     if "pixels" in features:
-        settings = _PHOTOS if config.augmentation == "photo" else _DRAWINGS
-        settings = settings | {"warm_start": True, "unlabeled_batch": 96, "epochs": 10}
-        passes, least, most = 16, 200, 1400 if folds == 1 else 800
+        settings, (passes, least, most) = image_recipes.settings_for(config, folds)
     elif "terms" in features:
         settings = {"augmentation": "dropout", "dropout": 0.5}
         # Long texts hold many words that no labeled row has, which only self-training picks up.
-        if features["terms"][0][0] >= _LONG_TEXT_TERMS:
+        if has_long_texts(layout):
             settings |= {"refine_rounds": 3, "refine_share": 0.9}
         passes, least, most = 20, 300, 3000
     elif config.encoder:

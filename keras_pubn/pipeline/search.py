@@ -151,7 +151,7 @@ class _Trials:
 
     def _train(self, trial: Trial) -> Trial:
         # Self-training follows for the best trial alone, unless it is what the search is about.
-        refines = any(name.startswith("refine") for name in trial.settings)
+        refines = any(name.startswith(("refine", "mixup")) for name in trial.settings)
         settings = trial.settings if refines else {**trial.settings, "refine_rounds": 0}
         plan, progress = self._plan.with_settings(**settings), self._progress.fleeting()
         rates = () if trial.is_default else self._sigma_rates

@@ -35,7 +35,8 @@ def self_train(
 
 
 def _round(course: Course, member: Member, done: int) -> Job:
-    rows, share = member.fold.train, 1 - (1 - course.settings.refine_share) / 2**done
+    rows, settings = member.fold.train, course.settings
+    share = 1 - (1 - settings.refine_share) / settings.refine_growth**done
     ranked = rows.unlabeled[np.argsort(-member.logits(rows.unlabeled), kind="stable")]
     top = ranked[: int(share * course.prior * len(ranked))]
     bottom = ranked[::-1][: max(1, int(share * (1 - course.prior) * len(ranked)))]

@@ -130,3 +130,11 @@ def test_test_labels_cannot_change_the_model(pubn):
         pubn("train", "--out", run, *flags(epochs=3, steps_per_epoch=30))
     assert scores_of("true").equals(scores_of("false"))
     assert result_of("true")["test"]["error"] < 0.1 < result_of("false")["test"]["error"]
+
+
+def test_xla_on_the_papers_convnet_is_refused(pubn):
+    x, y = pictures((28, 28))
+    np.savez("toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    assert (
+        "Leave xla=true out" in pubn("train", "--recipe", "paper", *flags(xla=True), status=2).err
+    )

@@ -52,7 +52,7 @@ def test_published_cases(case):
         # With the floor out of reach, the same step descends on the uncorrected risk.
         assert not step_on(Risk(risk.name, **options, beta=99), logits, group, sigma)[0]["reversed"]
         rows = losses.row_losses(
-            np.float32(logits), group, np.float32(sigma), risk.table, 0.5, risk.loss
+            np.float32(logits), risk.table[group], np.float32(sigma), 0.5, risk.loss
         )
         sums = losses.group_sums(rows, group)
         uncorrected = sum(losses.group_means(sums, sums[:, -1]))

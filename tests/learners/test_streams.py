@@ -44,3 +44,23 @@ def test_the_loop_and_evaluate_validate_alike(criterion, expected):
     rows = losses.validation_losses(tf.concat(list(logits), 0), group, risk, criterion)
     sums = losses.group_sums(rows, group)
     assert float(losses.group_means(sums, sums[:, -1])[0]) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("strength", [0.0, 0.5])
+def test_mixup_blends_labels_as_it_blends_pixels_and_replays(strength):
+    pixels = np.repeat(np.uint8([200, 0]), 16).reshape(2, 4, 4, 1)
+    store = FeatureStore(layout_of({"pixels": pixels}), 2, 1)
+    store.append({"pixels": pixels})
+    stream, groups = Replayable(store, None, mixes=True), {0: ([0], 20), 1: ([1], 20)}
+    groups = {group: (np.array(rows), size) for group, (rows, size) in groups.items()}
+    whole, resumed = (
+        list(stream.start(groups, None, 3, epochs, 5, strength))
+        for epochs in (range(2), range(1, 2))
+    )
+    features, targets = whole[1]
+    shares, brightness = targets["shares"].numpy(), features["pixels"].numpy().mean(axis=(2, 3, 4))
+    np.testing.assert_allclose(brightness, 200 * shares[..., 0], atol=0.51)
+    np.testing.assert_allclose(shares.sum(axis=-1), 1, atol=1e-6)
+    np.testing.assert_array_equal(shares.argmax(axis=-1), targets["group"])
+    assert (shares.max(axis=-1) < 0.9).any() == bool(strength)
+    np.testing.assert_array_equal(resumed[0][0]["pixels"], features["pixels"])

@@ -6,6 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from keras_pubn.features.base import Tensors
+from keras_pubn.roles import GROUP_NAMES
 
 # From a batch's features and a stateless seed to changed features.
 Augment = Callable[[Tensors, tf.Tensor], Tensors]
@@ -15,6 +16,29 @@ def augmenter(name: str, dropout: float) -> Augment | None:
     if name == "none":
         return None
     return partial(_dropped, dropout) if name == "dropout" else partial(_moved, name)
+
+
+def mixed(
+    features: Tensors, group: tf.Tensor, seed: tf.Tensor, strength: tf.Tensor
+) -> tuple[Tensors, tf.Tensor]:
+    """Mixup (Zhang and others, 2018): each image under a faint other one of the batch.
+
+    Returns each group's share in each image too. A network that cannot learn its own wrong
+    guesses by heart corrects more of them.
+    """
+    pixels, shares = features["pixels"], tf.one_hot(group, len(GROUP_NAMES))
+
+    def mix() -> tuple[tf.Tensor, tf.Tensor]:
+        draws = tf.random.stateless_gamma([2, tf.size(group)], seed + [1, 0], strength)
+        faint = tf.reduce_min(draws, 0) / tf.reduce_sum(draws, 0)
+        others = tf.argsort(tf.random.stateless_uniform(tf.shape(group), seed + [2, 0]))
+        images = tf.cast(pixels, "float32")
+        images += faint[:, None, None, None] * (tf.gather(images, others) - images)
+        in_both = shares + faint[:, None] * (tf.gather(shares, others) - shares)
+        return tf.cast(images + 0.5, "uint8"), in_both
+
+    images, in_each = tf.cond(strength > 0, mix, lambda: (pixels, shares))
+    return {"pixels": images}, in_each
 
 
 def _dropped(rate: float, features: Tensors, seed: tf.Tensor) -> Tensors:
@@ -32,6 +56,11 @@ def _moved(name: str, features: Tensors, seed: tf.Tensor) -> Tensors:
         zero = tf.zeros_like(draws[0])
         matrix = [tf.where(draws[0] < 0, -1.0, 1.0), zero, zero, zero + 1]
         shift = [tf.round(draw * side * 0.11) for draw in draws[1:3]]
+        modes = {"interpolation": "NEAREST", "fill_mode": "REFLECT"}
+    elif name == "shift":
+        zero = tf.zeros_like(draws[0])
+        matrix = [zero + 1, zero, zero, zero + 1]
+        shift = [tf.round(draw * max(side * 0.036, 1)) for draw in draws[1:3]]
         modes = {"interpolation": "NEAREST", "fill_mode": "REFLECT"}
     else:
         cos, sin = tf.cos(0.25 * draws[0]), tf.sin(0.25 * draws[0])
@@ -59,7 +88,10 @@ def _moved(name: str, features: Tensors, seed: tf.Tensor) -> Tensors:
         **modes,
     )
     moved = tf.ensure_shape(moved, pixels.shape)
-    return {"pixels": _relit_and_patched(moved, *draws[3:]) if name == "photo" else moved}
+    if name == "warp":
+        return {"pixels": moved}
+    light = draws[3:5] if name == "photo" else [zero, zero]
+    return {"pixels": _relit_and_patched(moved, *light, *draws[5:])}
 
 
 def _relit_and_patched(

@@ -100,16 +100,23 @@ class PooledConvolutions(keras.Layer):
             )
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
+        # Each op is too small to share between cores, but two halves can run side by side.
+        stages = [(_in_four_corners(kernel.value), bias) for kernel, bias in self.stages]
+        half = tf.shape(images)[0] // 2
+        first = self._pooled(images[: tf.maximum(half, 1)], stages)  # It may not be empty.
+        return tf.concat([first[:half], self._pooled(images[half:], stages)], 0)
+
+    def _pooled(self, images: tf.Tensor, stages: list[tuple[tf.Tensor, Any]]) -> tf.Tensor:
         count, size = tf.shape(images)[0], math.prod(images.shape[1:])
         rows = tf.transpose(tf.reshape(images, [count, size]))
         # Which of `rows` holds each [channel, y, x].
         places = np.arange(size).reshape(images.shape[1:]).transpose(2, 0, 1)
-        for kernel, bias in self.stages:
+        for kernel, bias in stages:
             windows = sliding_window_view(places, (6, 6), (1, 2))[:, ::2, ::2]
             filters, (height, width) = bias.shape[0], windows.shape[1:3]
             patches = _gather(rows, windows.transpose(1, 3, 4, 0, 2).ravel())
             patches = tf.reshape(patches, [height, 36 * len(places), -1])
-            products = tf.matmul(_in_four_corners(kernel.value), patches, transpose_a=True)
+            products = tf.matmul(kernel, patches, transpose_a=True)
             cells = tf.reshape(products, [height, 4, filters, -1])
             pooled = tf.nn.max_pool2d(cells, [4, 1], [4, 1], "VALID")
             pooled = tf.nn.bias_add(tf.reshape(pooled, [height, filters, -1]), bias, "NCW")

@@ -16,7 +16,9 @@ from keras_pubn.roles import UNLABELED
 
 # A checkpoint's key leaves out what its step does not read, so that trials can share it.
 _LATER_SETTINGS = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
-_REFINE_SETTINGS = {"refine_rounds", "refine_share"}
+_REFINE_SETTINGS = {"refine_rounds", "refine_share", "refine_growth", "mixup"}
+# At these values they leave a key as format 1 made it, so that its interrupted runs resume.
+_SINCE_FORMAT_1 = {"refine_growth": 2.0, "mixup": 0.0}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class NetworkLearner:
             rate,
             job.sigma,
             job.start.weights if settings.warm_start and isinstance(job.start, Network) else None,
+            mixup=settings.mixup if job.refines else 0.0,
             keep_last=job.refines,
             stop_epoch=None if first or job.refines else self.stop_epoch,
         )
@@ -89,6 +92,7 @@ class NetworkLearner:
     def _key(self, job: Job, rate: float) -> str:
         """Names all that the result depends on. Interrupted runs find their checkpoints by it."""
         unread = {"refine_rounds"} if job.refines else _REFINE_SETTINGS
+        unread = unread | {k for k, v in _SINCE_FORMAT_1.items() if getattr(self.settings, k) == v}
         if job.name == "sigma":
             unread = unread | _LATER_SETTINGS
         settings = self.settings.model_dump(exclude=unread | {"sigma_learning_rate"})

@@ -25,14 +25,16 @@ LOSSES = {"logistic": _logistic, "sigmoid": _sigmoid}
 
 def row_losses(
     logits: tf.Tensor,
-    group: tf.Tensor,
+    coefficients: tf.Tensor,
     sigma: tf.Tensor,
-    table: tf.Tensor,
     eta: tf.Tensor,
     loss: Loss,
 ) -> tf.Tensor:
-    """Each row's weighted loss in the first part and in the negative part: [rows, 2]."""
-    as_positive, as_negative, below, above = tf.unstack(tf.gather(table, group), axis=1)
+    """Each row's weighted loss in the first part and in the negative part: [rows, 2].
+
+    `coefficients` holds, for each row, its group's row of `Risk.table`.
+    """
+    as_positive, as_negative, below, above = tf.unstack(coefficients, axis=1)
     as_negative += (1 - sigma) * tf.where(sigma <= eta, below, above / tf.maximum(sigma, eta))
     return tf.stack([as_positive * LOSSES[loss](logits), as_negative * LOSSES[loss](-logits)], 1)
 

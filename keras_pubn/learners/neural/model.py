@@ -121,7 +121,11 @@ class PUbNModel(keras.Model):
             raise PUbNError("The 'pubn' risk needs σ̂: pass sigma= to keras_pubn.interleave.")
         sigma = targets["sigma"] if "sigma" in targets else tf.ones_like(logits)
         table, eta = self._table.value, self._eta_and_floor[0]
-        return row_losses(logits, targets["group"], sigma, table, eta, self.risk.loss)
+        if "shares" in targets:  # Mixup has made each row of several groups.
+            coefficients = targets["shares"] @ table
+        else:
+            coefficients = tf.gather(table, targets["group"])
+        return row_losses(logits, coefficients, sigma, eta, self.risk.loss)
 
     def _logged_loss(self, parts: tf.Tensor) -> tf.Tensor:
         corrected = tf.math.is_finite(self._eta_and_floor[1])

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 from keras import layers
+from scipy.fft import dct
 
 from keras_pubn.config import Training
 from keras_pubn.data.store import Layout
@@ -64,6 +66,49 @@ def compact(x: Any, config: Training) -> Any:
     return _logit(layers.GlobalAveragePooling2D()(x))
 
 
+def _edge_filters(x: Any) -> Any:
+    """Fixed 4 × 4 waves, each scaled to about the same variance on photos.
+
+    Learning is far quicker from such whitened patches, and fixed filters need no gradient.
+    """
+    channels = x.shape[-1]
+    waves, colors = (dct(np.eye(size), norm="ortho", axis=0) for size in (4, channels))
+    slowest = sorted(np.ndindex(4, 4), key=lambda pair: np.hypot(*pair))
+    # The first color is the brightness. The hues vary less, and have less detail.
+    bands = [(1, 8)] if channels == 1 else [(1, 10), (4, 3), (4, 3)]
+    filters = [
+        gain * (0.25 + 0.7 * np.hypot(i, j)) * np.einsum("i,j,c->ijc", waves[i], waves[j], color)
+        for color, (gain, count) in zip(colors / channels**0.5, bands, strict=True)
+        for i, j in slowest[:count]
+    ]
+    kernel = np.stack([sign * one for sign in (1, -1) for one in filters], -1)
+    stride = 2 if min(x.shape[1:3]) > 16 else 1
+    layer = layers.Conv2D(
+        kernel.shape[-1], 4, stride, "same", activation="relu", use_bias=False, trainable=False
+    )
+    x = layer(x)
+    layer.set_weights([kernel])
+    return x
+
+
+def edges(x: Any, config: Training) -> Any:
+    """Strided convolutions on fixed filters, for things that may be anywhere in an image."""
+    x, width = _edge_filters(x), config.width
+    while min(x.shape[1:3]) > 20:
+        x = _block(x, width, 3, 2)
+    for filters, stride in ((2 * width, 2), (2 * width, 1), (4 * width, 2)):
+        x = _block(x, filters, 3, stride)
+    return _logit(layers.GlobalAveragePooling2D()(x))
+
+
+def edges_dense(x: Any, config: Training) -> Any:
+    """The same filters under a dense layer, for things that are always in the same place."""
+    x = _block(_edge_filters(x), 2 * config.width, 3, 2)
+    while min(x.shape[1:3]) > 4:
+        x = _block(x, 4 * config.width, 3, 2)
+    return _logit(layers.Dense(8 * config.width, "relu")(layers.Flatten()(x)))
+
+
 def _as_in_pytorch(fan_in: int) -> dict[str, Any]:
     return {name: pytorch_uniform(fan_in) for name in ("kernel_initializer", "bias_initializer")}
 
@@ -107,6 +152,8 @@ _ON_VECTORS = {"mlp": mlp, "table": mlp, "paper_mlp": paper_mlp}
 _ON_IMAGES = {
     "shallow": shallow,
     "compact": compact,
+    "edges": edges,
+    "edges_dense": edges_dense,
     "paper_convnet": paper_convnet,
     "paper_resnet18": paper_resnet18,
 }

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.errors import PUbNError
-from keras_pubn.learners.neural.augmentation import Augment
+from keras_pubn.learners.neural.augmentation import Augment, mixed
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
 _SHUFFLE_BUFFER = 10_000
@@ -128,21 +128,30 @@ class Replayable:
     Augmentation runs ahead of the steps, on another core.
     """
 
-    def __init__(self, store: FeatureStore, augment: Augment | None) -> None:
+    def __init__(self, store: FeatureStore, augment: Augment | None, mixes: bool = False) -> None:
         self._store = store
         self._blocks: Iterator[Any] = iter(())
         signature = (
             {name: tf.TensorSpec((None, None, *size), kind) for name, (size, kind) in store.layout},
             {"group": tf.TensorSpec((None, None), "int32"), "sigma": tf.TensorSpec((None, None))},
             tf.TensorSpec((None, 2), "int64"),
+            tf.TensorSpec(()),
         )
 
-        def augmented(features: Any, targets: Any, seeds: tf.Tensor) -> tuple[Any, Any]:
-            if augment is None:
-                return features, targets
+        def augmented(features: Any, targets: Any, seeds: tf.Tensor, mixup: tf.Tensor) -> Any:
             kinds = {name: rows.dtype for name, rows in features.items()}
-            each = tf.map_fn(lambda x: augment(*x), (features, seeds), fn_output_signature=kinds)
-            return each, targets
+            if augment is not None:
+                features = tf.map_fn(
+                    lambda x: augment(*x), (features, seeds), fn_output_signature=kinds
+                )
+            if mixes:
+                features, shares = tf.map_fn(
+                    lambda x: mixed(x[0], x[1], x[2], mixup),
+                    (features, targets["group"], seeds),
+                    fn_output_signature=(kinds, tf.float32),
+                )
+                targets = {**targets, "shares": shares}
+            return features, targets
 
         options = tf.data.Options()  # Neither finds anything to gain here, and both take time.
         options.autotune.enabled = False
@@ -157,17 +166,23 @@ class Replayable:
         seed: int,
         epochs: range,
         length: int,
+        mixup: float = 0.0,
     ) -> tf.data.Iterator:
         """The blocks of `epochs` of `length` steps, given each group's rows and batch size."""
         group = np.concatenate([np.full(size, name, "int32") for name, (_, size) in groups.items()])
         most = int(np.clip(_BLOCK_BYTES // (self._store.row_bytes * len(group)), 1, 64))
         draws = [batch_rows(*groups[name], (seed, name), epochs.start * length) for name in groups]
 
-        def block(steps: range) -> tuple[Any, Any, np.ndarray]:
+        def block(steps: range) -> tuple[Any, Any, np.ndarray, float]:
             rows = np.array([np.concatenate([next(draw) for draw in draws]) for _ in steps])
             values = np.ones(rows.shape, "float32") if sigma is None else sigma[rows]
             targets = {"group": np.tile(group, (len(steps), 1)), "sigma": values}
-            return self._store.take(rows), targets, np.array([[seed, step] for step in steps])
+            return (
+                self._store.take(rows),
+                targets,
+                np.array([[seed, step] for step in steps]),
+                mixup,
+            )
 
         steps = (range(epoch * length, (epoch + 1) * length) for epoch in epochs)
         self._blocks = (

@@ -13,13 +13,14 @@ import tensorflow as tf
 
 from keras_pubn.config import Machine, Training
 from keras_pubn.data.store import FeatureStore
-from keras_pubn.errors import TrainingFailed
+from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.features.base import traced
 from keras_pubn.learners.neural import losses
 from keras_pubn.learners.neural.augmentation import augmenter
 from keras_pubn.learners.neural.checkpoints import Checkpoints, StepState, Weights
 from keras_pubn.learners.neural.devices import from_every_worker, require_agreement
 from keras_pubn.learners.neural.model import PUbNModel
+from keras_pubn.learners.neural.optimizers import make_optimizer
 from keras_pubn.learners.neural.streams import Replayable
 from keras_pubn.methods import Criterion, Risk
 from keras_pubn.progress import Watcher
@@ -42,6 +43,7 @@ class Lesson:
     learning_rate: float
     sigma: np.ndarray | None = None
     start: Weights | None = None
+    mixup: float = 0.0
     keep_last: bool = False
     stop_epoch: int | None = None  # pause here, with the schedule of the full run
 
@@ -59,19 +61,19 @@ class Trainer:
         self._store, self._config, self._strategy = store, config, strategy
         self._build_network, self._checkpoints = build_network, checkpoints
         self._checkpoint_seconds = machine.checkpoint_seconds
+        if machine.xla and config.network == "paper_convnet":
+            raise PUbNError("XLA cannot compile network=paper_convnet. Leave xla=true out.")
         coupled = config.optimizer == "amsgrad"
         with strategy.scope(), building(0, _precision(config, machine)):
             risk = Risk("pn", 0.5, loss=config.loss, reversal_rate=config.reversal_rate)
             self._model = PUbNModel(build_network(), risk, config.weight_decay if coupled else 0)
-            if coupled:
-                optimizer = keras.optimizers.Adam(amsgrad=True, epsilon=1e-8)
-            else:
-                optimizer = keras.optimizers.AdamW(weight_decay=config.weight_decay)
-            self._model.compile(optimizer, jit_compile=machine.xla)
+            self._model.compile(make_optimizer(config), jit_compile=machine.xla)
         self._network = self._model.network
         self._fresh_optimizer = _values(self._model.optimizer.variables)
         self._forward = traced(lambda features: tf.cast(self._network(features), "float32"))
-        self._stream = Replayable(store, augmenter(config.augmentation, config.dropout))
+        self._stream = Replayable(
+            store, augmenter(config.augmentation, config.dropout), mixes=config.mixup > 0
+        )
         self._run_block = tf.function(self._block)
 
     def standalone(self, weights: Weights) -> keras.Model:
@@ -121,7 +123,9 @@ class Trainer:
     def _run_epochs(self, lesson: Lesson, state: StepState, stop: int, watch: Watcher) -> None:
         config, length = self._config, self._config.steps_per_epoch
         epochs = range(len(state.history), stop)
-        blocks = self._stream.start(lesson.batches, lesson.sigma, lesson.seed, epochs, length)
+        blocks = self._stream.start(
+            lesson.batches, lesson.sigma, lesson.seed, epochs, length, lesson.mixup
+        )
         rates = lesson.learning_rate * schedule(config.schedule, config.epochs, length)
         saved_at = time.monotonic()
         for epoch in epochs:
@@ -192,7 +196,7 @@ def schedule(name: str, epochs: int, steps_per_epoch: int) -> np.ndarray:
 def _precision(config: Training, machine: Machine) -> str:
     if machine.precision != "auto":
         return machine.precision
-    faster = config.network == "compact" and config.width >= 32 and cpu_has_bfloat16()
+    faster = config.network in ("compact", "edges") and config.width >= 32 and cpu_has_bfloat16()
     return "mixed_bfloat16" if faster and not tf.config.list_logical_devices("GPU") else "float32"
 
 

@@ -10,6 +10,7 @@ from scipy.special import expit
 from keras_pubn.data.store import Features
 from keras_pubn.learners.quick.base import FirstStep, Lesson
 from keras_pubn.learners.quick.layers import Linear
+from keras_pubn.learners.quick.topics import term_odds
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 # Of the hidden positives, this share is taken as found, and each then counts for so much.
@@ -50,6 +51,7 @@ class LinearLearner:
     term_count: int
     level_count: int
     penalty_scale: float = 1.0
+    with_topics: bool = False  # for rows that are long texts and nothing else
     name: str = "linear"
 
     def first_step(self, lesson: Lesson) -> FirstStep:
@@ -69,7 +71,12 @@ class LinearLearner:
         as_negative[ranked[: round(hidden)]] = 0
         as_positive[ranked[: round(_SURE_SHARE * hidden)]] = _SURE_WEIGHT
         penalty = _SECOND_PENALTY * self.penalty_scale
-        return {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
+        models = {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
+        if self.with_topics:
+            odds = term_odds(self._scattered(lesson.features), lesson.roles, hidden)
+            nothing = np.zeros_like(self.scales)
+            models["topics"] = Coefficients(nothing, odds.astype("float32"), nothing[:0], 0.0)
+        return models
 
     def _fit(
         self, features: Features, as_positive: np.ndarray, as_negative: np.ndarray, penalty: float

@@ -1,0 +1,59 @@
+"""What kind of images a task has, and the network and schedule that suit each kind."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_pubn.config import Config
+from keras_pubn.data.splits import Fold
+from keras_pubn.data.store import FeatureStore
+from keras_pubn.pipeline.probe import Probe
+
+_SAMPLE = 500
+# The share of the pixels' variance that the mean image explains: 0.02 on CIFAR-10's photos, and
+# 0.3 on MNIST's digits and on Fashion-MNIST's garments.
+_ALIGNED = 0.15
+# The share of the pixels that are near black or white: 0.9 for the digits, 0.65 for the garments.
+_TWO_TONED = 0.8
+
+_KEYS = ("network", "width", "learning_rate", "refine_rounds", "refine_share", "refine_growth")
+_BY_AUGMENTATION = {
+    "photo": ("edges", 32, 0.0065, 7, 0.7, 1.3),
+    "shift": ("edges_dense", 16, 0.0035, 4, 0.75, 1.3),
+    "warp": ("shallow", 16, 0.0035, 6, 0.9, 2.0),
+}
+_IN_FORMAT_1 = {
+    "photo": ("compact", 32, 0.006, 2, 0.8, 2.0),
+    "warp": ("shallow", 16, 0.005, 4, 0.9, 2.0),
+}
+
+
+def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
+    """Strokes bear warping, but in pictures that are all framed alike the outline is the class."""
+    rows = fold.train.unlabeled
+    pixels = store.take(rows[:: 1 + len(rows) // _SAMPLE])["pixels"].astype("float32")
+    pixels_vary = pixels.var(axis=(0, 1, 2)).sum()
+    aligned = pixels.mean(axis=0).var(axis=(0, 1)).sum() > _ALIGNED * pixels_vary
+    if aligned and config.procedure > 1:
+        low, high = pixels.min(), pixels.max()
+        extreme = np.minimum(pixels - low, high - pixels) < (high - low) / 8
+        tiny = pixels.shape[1] < 16  # A whole pixel is too long a shift, and strokes are blurred.
+        return "warp" if tiny or extreme.mean() > _TWO_TONED else "shift"
+    mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
+    return "photo" if mirrors else "warp"
+
+
+def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
+    """The settings, and for each step its passes over U and its fewest and most batches."""
+    if config.procedure == 1:
+        recipes, budget = _IN_FORMAT_1, (16, 200, 1400 if folds == 1 else 800)
+        common: dict[str, Any] = {"epochs": 10}
+    else:
+        recipes, budget = (
+            _BY_AUGMENTATION,
+            (10, 150, 420 if config.augmentation == "photo" else 700),
+        )
+        common = {"epochs": 4, "optimizer": "muon", "mixup": 0.5}
+    own = dict(zip(_KEYS, recipes.get(config.augmentation, recipes["warp"]), strict=True))
+    common |= {"warm_start": True, "unlabeled_batch": 96}
+    return common | own | {"sigma_learning_rate": own["learning_rate"]}, budget

@@ -1,0 +1,58 @@
+"""Which recipe a kind of image gets."""
+
+import numpy as np
+import pytest
+
+from keras_pubn.config import make_config
+from keras_pubn.data.splits import make_folds
+from keras_pubn.data.store import FeatureStore, layout_of
+from keras_pubn.errors import PUbNError
+from keras_pubn.pipeline.recipes import resolve
+from keras_pubn.roles import POSITIVE, UNLABELED
+
+ROLES = np.where(np.arange(200) < 60, POSITIVE, UNLABELED)
+
+
+def images(kind):
+    generator = np.random.default_rng(0)
+    noise, middle = generator.random((200, 16, 16, 1)), np.pad(np.ones((10, 10)), 3)[..., None]
+    bright = (ROLES == POSITIVE)[:, None, None, None]
+    return {
+        "strokes": 255 * middle * (noise > 0.5),
+        "dark strokes": 255 - 255 * middle * (noise > 0.5),
+        "aligned": 255 * middle * (0.3 + 0.7 * noise),
+        "tiny": (255 * middle * (0.3 + 0.7 * noise))[:, ::2, ::2],
+        "photos": 150 * noise + 100 * bright,
+    }[kind].astype("uint8")
+
+
+def resolved(features, **settings):
+    store = FeatureStore(layout_of(features), 200, 1)
+    store.append(features)
+    return resolve(make_config(settings), store, make_folds(ROLES, False, 1, 0))
+
+
+@pytest.mark.parametrize(
+    ("kind", "augmentation", "network"),
+    [
+        ("strokes", "warp", "shallow"),
+        ("dark strokes", "warp", "shallow"),
+        ("aligned", "shift", "edges_dense"),
+        ("tiny", "warp", "shallow"),
+        ("photos", "photo", "edges"),
+    ],
+)
+def test_each_kind_of_image_gets_its_recipe(kind, augmentation, network):
+    config = resolved({"pixels": images(kind)})
+    assert (config.augmentation, config.network) == (augmentation, network)
+
+
+def test_a_config_of_format_1_trains_as_it_did():
+    config = resolved({"pixels": images("photos")}, format_version=1)
+    assert (config.network, config.optimizer, config.epochs) == ("compact", "adamw", 10)
+    assert (config.refine_rounds, config.refine_growth, config.mixup) == (2, 2, 0)
+
+
+def test_mixup_without_pixels_is_refused():
+    with pytest.raises(PUbNError, match="mixup is for images"):
+        resolved({"vector": np.zeros((200, 3), "float32")}, mixup=0.5)
