@@ -8,15 +8,19 @@ from common import arguments, markdown, train
 FIRST_SEED = 200  # apart from the published seeds, and from those that chose the recipe
 WITHOUT = {
     "self-training": "refine_rounds=0",
-    "augmentation or dropout": "augmentation=none",
-    "warm start": "warm_start=false",
-    "cosine decay": "schedule=constant",
+    "mixup": "mixup=0",
+    "Muon": "optimizer=adamw",
+    "edge filters": "network=compact",
+    "all but the network": "learner=network",
 }
-# Each preset's seeds, budget and parts. Text has no warm start; CIFAR-10 gets a fifth of its steps.
+# Each preset's seeds, budget and parts. CIFAR-10 gets about a third of its steps.
 PLANS = {
-    "news_sci": (2, [], ["self-training", "augmentation or dropout", "cosine decay"]),
-    "mnist_135": (2, [], list(WITHOUT)),
-    "cifar_vehicles": (1, ["steps_per_epoch=28"], list(WITHOUT)),
+    "cifar_mammals_bird_frog": (
+        1,
+        ["steps_per_epoch=55", "refine_rounds=4"],
+        ["self-training", "mixup", "Muon", "edge filters"],
+    ),
+    "news_pu": (1, [], ["self-training", "all but the network"]),
 }
 
 

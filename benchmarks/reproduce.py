@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 # Test error in percent, mean and sd, from Hsieh, Niu and Sugiyama (2019).
 PUBLISHED = json.loads(Path(__file__).with_name("published.json").read_text())
 ENCODERS = {"cifar": "dinov2-small", "news": "all-MiniLM-L6-v2"}
-SEEDS = {"mnist": 5, "news": 3, "cifar": 2}
+DEFAULT_SEEDS = range(41, 44)  # No default was chosen on these.
+ENCODER_SEEDS = {"news": range(3), "cifar": range(2)}
 PARTS = ["paper", "default", "encoder", "methods"]
 
 
@@ -22,7 +23,7 @@ class Cell(NamedTuple):
     preset: str
     method: str
     variant: str  # "paper", "default" or "encoder"
-    seeds: int
+    seeds: range
 
     def name(self, seed: int) -> str:
         return f"{self.preset}-{self.variant}-{self.method}-{seed}"
@@ -36,17 +37,17 @@ def cells() -> list[Cell]:
     found = []
     for preset, methods in PUBLISHED.items():
         kind = family(preset)
-        found.append(Cell("default", preset, "pubn", "default", SEEDS[kind]))
+        found.append(Cell("default", preset, "pubn", "default", DEFAULT_SEEDS))
         if kind in ENCODERS:
-            found.append(Cell("encoder", preset, "pubn", "encoder", SEEDS[kind]))
+            found.append(Cell("encoder", preset, "pubn", "encoder", ENCODER_SEEDS[kind]))
         for method in methods:
             if kind == "mnist":
                 seeds = 5 if preset == "mnist_135" and method != "pu_pn" else 2
-                found.append(Cell("paper", preset, method, "paper", seeds))
+                found.append(Cell("paper", preset, method, "paper", range(seeds)))
             else:
                 # Every method under one recipe. From scratch, CIFAR-10 would take hours.
                 variant = "encoder" if kind == "cifar" else "default"
-                found.append(Cell("methods", preset, method, variant, 1))
+                found.append(Cell("methods", preset, method, variant, range(1)))
     return found
 
 
@@ -61,16 +62,16 @@ def flags(cell: Cell, seed: int) -> list[object]:
 
 def results(cell: Cell, out: Path) -> tuple[np.ndarray, np.ndarray]:
     """Test errors in percent and seconds, of the seeds that are finished."""
-    paths = (out / f"{cell.name(seed)}.json" for seed in range(cell.seeds))
+    paths = (out / f"{cell.name(seed)}.json" for seed in cell.seeds)
     runs = [json.loads(path.read_text()) for path in paths if path.exists()]
     return np.array([[100 * r["test"]["error"], r["seconds"]] for r in runs]).reshape(-1, 2).T
 
 
 def figure(cell: Cell, out: Path, with_time: bool = True) -> str:
     errors, seconds = results(cell, out)
-    if len(errors) < cell.seeds:
-        return f"only {len(errors)} of {cell.seeds} seeds run" if len(errors) else "not run"
-    spread = f" ± {errors.std(ddof=1):.2f}" if cell.seeds > 1 else ""
+    if len(errors) < len(cell.seeds):
+        return f"only {len(errors)} of {len(cell.seeds)} seeds run" if len(errors) else "not run"
+    spread = f" ± {errors.std(ddof=1):.2f}" if len(errors) > 2 else ""
     return f"{errors.mean():.2f}{spread}" + (f" ({seconds.mean():.0f} s)" if with_time else "")
 
 
@@ -82,14 +83,14 @@ def tables(out: Path) -> str:
     for cell in cells():
         row = {"Setting": f"`{cell.preset}`"}
         if cell.part == "paper":
-            row |= {"Method": cell.method, "Paper": published(cell), "Seeds": cell.seeds}
+            row |= {"Method": cell.method, "Paper": published(cell), "Seeds": len(cell.seeds)}
             paper.append(row | {"`--recipe paper`": figure(cell, out, with_time=False)})
         elif cell.part == "methods":
             column = "nnpu or nnpnu" if cell.method.startswith("nn") else cell.method
             row |= {"Recipe": cell.variant}
             methods.setdefault(cell.preset, row)[column] = figure(cell, out, with_time=False)
         else:
-            row |= {"Seeds": cell.seeds, "Paper": published(cell)}
+            row |= {"Paper": published(cell)}
             main.setdefault(cell.preset, row)[cell.part.title()] = figure(cell, out)
     return "\n".join(map(markdown, [list(main.values()), paper, list(methods.values())]))
 
@@ -123,7 +124,7 @@ def main() -> None:
             os.environ[f"{name}_THREADS"] = "1"
     data = ["--data-dir", options.data_dir] if options.data_dir else []
     wanted = [c for c in cells() if c.part in options.parts and c.preset.startswith(options.only)]
-    runs = {c.name(seed): flags(c, seed) for c in wanted for seed in range(c.seeds)}
+    runs = {c.name(seed): flags(c, seed) for c in wanted for seed in c.seeds}
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(lambda name: train(options.out / name, *runs[name], *data), runs))
     print(tables(options.out))

@@ -22,6 +22,8 @@ from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
 FORMAT_VERSION = 2
 # Keys that came after format 1, with the values that train as it did.
 AS_IN_FORMAT_1: dict[str, Any] = {"learner": "network", "procedure": 1}
+# Keys of `Training` that earlier runs lack, with the values that they trained with.
+LATER_TRAINING_KEYS: dict[str, Any] = {"refine_growth": 2.0, "mixup": 0.0}
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
@@ -333,4 +335,6 @@ def read_config(name: str) -> dict[str, Any]:
         raise PUbNError(
             f"There is no config file or preset {name!r}. {did_you_mean(name, presets())}"
         )
-    return read_json(path)
+    values = read_json(path)
+    of_a_run = values.keys() >= RECIPE_KEYS - LATER_TRAINING_KEYS.keys()
+    return LATER_TRAINING_KEYS | values if of_a_run else values

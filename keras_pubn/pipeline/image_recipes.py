@@ -10,11 +10,11 @@ from keras_pubn.data.store import FeatureStore
 from keras_pubn.pipeline.probe import Probe
 
 _SAMPLE = 500
-# The share of the pixels' variance that the mean image explains: 0.02 on CIFAR-10's photos, and
+# The share of the pixels' variance that the mean image explains: 0.05 on CIFAR-10's photos, and
 # 0.3 on MNIST's digits and on Fashion-MNIST's garments.
 _ALIGNED = 0.15
-# The share of the pixels that are near black or white: 0.9 for the digits, 0.65 for the garments.
-_TWO_TONED = 0.8
+# The share of the foreground that is at full contrast: 0.5 for the digits, 0.2 for the garments.
+_SOLID_INK = 0.35
 
 _KEYS = ("network", "width", "learning_rate", "refine_rounds", "refine_share", "refine_growth")
 _BY_AUGMENTATION = {
@@ -35,17 +35,25 @@ def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
     pixels_vary = pixels.var(axis=(0, 1, 2)).sum()
     aligned = pixels.mean(axis=0).var(axis=(0, 1)).sum() > _ALIGNED * pixels_vary
     if aligned and config.procedure > 1:
-        low, high = pixels.min(), pixels.max()
-        extreme = np.minimum(pixels - low, high - pixels) < (high - low) / 8
         tiny = pixels.shape[1] < 16  # A whole pixel is too long a shift, and strokes are blurred.
-        return "warp" if tiny or extreme.mean() > _TWO_TONED else "shift"
+        return "warp" if tiny or _solid_ink(pixels) > _SOLID_INK else "shift"
     mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
     return "photo" if mirrors else "warp"
 
 
+def _solid_ink(pixels: np.ndarray) -> float:
+    gray = pixels.mean(axis=3)
+    low, high = gray.min(), gray.max()
+    near = (high - low) / 8
+    ink, background = sorted([(gray < low + near).mean(), (gray > high - near).mean()])
+    return float(ink / max(1 - background, 1e-9))
+
+
 def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
     """The settings, and for each step its passes over U and its fewest and most batches."""
-    if config.procedure == 1:
+    # Muon and mixup were chosen for this recipe's networks. Any other trains as it always has.
+    ours = {network for network, *_ in _BY_AUGMENTATION.values()}
+    if config.procedure == 1 or ("network" in config.given() and config.network not in ours):
         recipes, budget = _IN_FORMAT_1, (16, 200, 1400 if folds == 1 else 800)
         common: dict[str, Any] = {"epochs": 10}
     else:

@@ -55,7 +55,8 @@ def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Confi
         raise PUbNError(
             f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}."
         )
-    if config.mixup and "pixels" not in dict(store.layout):
+    searched = config.search.space if config.search else {}
+    if (config.mixup or "mixup" in searched) and "pixels" not in dict(store.layout):
         raise PUbNError("mixup is for images without --encoder. Leave it out.")
     if config.augmentation != "auto":
         return config

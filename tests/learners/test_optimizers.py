@@ -2,9 +2,11 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from keras_pubn.learners.neural.optimizers import FusedAMSGrad, Muon
+from keras_pubn.config import Training
+from keras_pubn.learners.neural.optimizers import FusedAMSGrad, Muon, make_optimizer
 
 
 def after(optimizer, gradients):
@@ -33,3 +35,12 @@ def test_muon_steps_about_as_far_in_a_kernels_weak_directions_as_in_its_strong_o
 def test_muon_leaves_biases_to_adam():
     gradients = np.random.default_rng(0).normal(size=(3, 5))
     np.testing.assert_allclose(after(Muon(), gradients), after(keras.optimizers.AdamW(), gradients))
+
+
+@pytest.mark.parametrize("name", ["adamw", "amsgrad", "muon"])
+def test_each_optimizer_compiles_with_xla(name):
+    weight = keras.Variable(tf.zeros((3, 2)))
+    optimizer = make_optimizer(Training(optimizer=name), xla=True)
+    optimizer.build([weight])
+    tf.function(lambda: optimizer.apply([tf.ones((3, 2))], [weight]), jit_compile=True)()
+    assert (weight.numpy() < 0).all()

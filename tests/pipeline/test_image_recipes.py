@@ -22,6 +22,7 @@ def images(kind):
         "dark strokes": 255 - 255 * middle * (noise > 0.5),
         "aligned": 255 * middle * (0.3 + 0.7 * noise),
         "tiny": (255 * middle * (0.3 + 0.7 * noise))[:, ::2, ::2],
+        "on white": 255 - np.pad(np.ones((6, 6)), 5)[..., None] * (60 + 150 * noise),
         "photos": 150 * noise + 100 * bright,
     }[kind].astype("uint8")
 
@@ -38,6 +39,7 @@ def resolved(features, **settings):
         ("strokes", "warp", "shallow"),
         ("dark strokes", "warp", "shallow"),
         ("aligned", "shift", "edges_dense"),
+        ("on white", "shift", "edges_dense"),
         ("tiny", "warp", "shallow"),
         ("photos", "photo", "edges"),
     ],
@@ -53,6 +55,12 @@ def test_a_config_of_format_1_trains_as_it_did():
     assert (config.refine_rounds, config.refine_growth, config.mixup) == (2, 2, 0)
 
 
-def test_mixup_without_pixels_is_refused():
+def test_a_network_that_the_user_names_keeps_its_optimizer():
+    config = resolved({"pixels": images("photos")}, network="compact")
+    assert (config.optimizer, config.mixup) == ("adamw", 0)
+
+
+@pytest.mark.parametrize("settings", [{"mixup": 0.5}, {"search": {"space": {"mixup": [0.5]}}}])
+def test_mixup_without_pixels_is_refused(settings):
     with pytest.raises(PUbNError, match="mixup is for images"):
-        resolved({"vector": np.zeros((200, 3), "float32")}, mixup=0.5)
+        resolved({"vector": np.zeros((200, 3), "float32")}, **settings)

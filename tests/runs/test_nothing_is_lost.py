@@ -212,3 +212,11 @@ def test_a_damaged_run_says_which_file_and_why(refused):
     assert "model.keras is missing" in refused("export table --out serving")
     Path("table/result.json").write_text(json.dumps({"format_version": 99}))
     assert "Upgrade" in refused(f"{PREDICT} out.csv")
+
+
+@pytest.mark.parametrize("run", ["format_1/table", "format_1/image_shallow", "format_2/table"])
+def test_an_earlier_runs_config_repeats_it_or_is_reopened(run):
+    path = str(Path(__file__).parents[1] / "data" / run / "config.json")
+    given = configure({"config": path}).config.given()
+    assert (given["mixup"], given["refine_growth"]) == (0, 2)
+    assert "network" not in configure({"config": path, "recipe": "paper"}).config.given()

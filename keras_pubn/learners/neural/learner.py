@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from keras_pubn.config import Training
+from keras_pubn.config import LATER_TRAINING_KEYS, Training
 from keras_pubn.learners.base import Job, Predictor
 from keras_pubn.learners.neural.checkpoints import Weights
 from keras_pubn.learners.neural.trainer import Lesson, Trainer
@@ -17,8 +17,6 @@ from keras_pubn.roles import UNLABELED
 # A checkpoint's key leaves out what its step does not read, so that trials can share it.
 _LATER_SETTINGS = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
 _REFINE_SETTINGS = {"refine_rounds", "refine_share", "refine_growth", "mixup"}
-# At these values they leave a key as format 1 made it, so that its interrupted runs resume.
-_SINCE_FORMAT_1 = {"refine_growth": 2.0, "mixup": 0.0}
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,9 @@ class NetworkLearner:
     def _key(self, job: Job, rate: float) -> str:
         """Names all that the result depends on. Interrupted runs find their checkpoints by it."""
         unread = {"refine_rounds"} if job.refines else _REFINE_SETTINGS
-        unread = unread | {k for k, v in _SINCE_FORMAT_1.items() if getattr(self.settings, k) == v}
+        # At these values they stay out of the key, so that earlier releases' runs resume.
+        later = LATER_TRAINING_KEYS.items()
+        unread = unread | {key for key, value in later if getattr(self.settings, key) == value}
         if job.name == "sigma":
             unread = unread | _LATER_SETTINGS
         settings = self.settings.model_dump(exclude=unread | {"sigma_learning_rate"})

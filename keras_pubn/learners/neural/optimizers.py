@@ -14,9 +14,10 @@ _MUON_MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.775, 2.0315)
 
 
-def make_optimizer(config: Training) -> keras.Optimizer:
-    if config.optimizer == "amsgrad":
-        return FusedAMSGrad(amsgrad=True, epsilon=1e-8)  # Its weight decay is part of the loss.
+def make_optimizer(config: Training, xla: bool) -> keras.Optimizer:
+    if config.optimizer == "amsgrad":  # Its weight decay is part of the loss.
+        adam = keras.optimizers.Adam if xla else FusedAMSGrad  # XLA lacks the fused op.
+        return adam(amsgrad=True, epsilon=1e-8)
     kind = Muon if config.optimizer == "muon" else keras.optimizers.AdamW
     return kind(weight_decay=config.weight_decay)
 

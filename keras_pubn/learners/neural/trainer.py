@@ -67,7 +67,7 @@ class Trainer:
         with strategy.scope(), building(0, _precision(config, machine)):
             risk = Risk("pn", 0.5, loss=config.loss, reversal_rate=config.reversal_rate)
             self._model = PUbNModel(build_network(), risk, config.weight_decay if coupled else 0)
-            self._model.compile(make_optimizer(config), jit_compile=machine.xla)
+            self._model.compile(make_optimizer(config, machine.xla), jit_compile=machine.xla)
         self._network = self._model.network
         self._fresh_optimizer = _values(self._model.optimizer.variables)
         self._forward = traced(lambda features: tf.cast(self._network(features), "float32"))
