@@ -22,7 +22,7 @@ _MANY_ROWS = 200_000
 
 _ON_COLUMNS = {"forest": 1.0, "bagging": 0.7, "boosting": 1.0, "linear": 0.5, "network": 0.7}
 _ON_EMBEDDINGS = {"forest": 0.4, "linear": 1.0, "network": 0.3}
-_ON_TOPICS = {"forest": 0.1, "linear": 0.3, "topics": 1.0, "network": 1.0}
+_ON_TOPICS = {"topics": 1.0, "network": 1.0}
 _LONG_TEXT_TERMS = 128
 _POSITIVES_FOR_TOPICS = 300
 

@@ -142,6 +142,8 @@ def make_plan(
     training = Groups.union([fold.train for fold in folds]).rows()
     preprocessor = _fit_preprocessor(task, config, training, is_own)
     rows = _encode(task, preprocessor, config.memory_mb, progress)
+    if config.learner == "auto" and _learns_topics(task, rows):
+        learners = tuple(name for name in learners if name != "trees")  # They only add noise.
     task, about_rows = _with_copies(task, config, rows)
     folds = folds if task.clusters is None else task.folds(*split)
     resolved = recipes.resolve(config, rows.store, folds)

@@ -66,17 +66,16 @@ class LinearLearner:
         unlabeled = np.flatnonzero(lesson.roles == UNLABELED)
         ranked = unlabeled[np.argsort(-guide[unlabeled], kind="stable")]
         hidden = min(hidden, 0.9 * len(ranked))
+        if self.with_topics:
+            bag, nothing = self._scattered(lesson.features), np.zeros_like(self.scales)
+            odds = term_odds(bag, lesson.roles, hidden, self.penalty_scale).astype("float32")
+            return {"topics": Coefficients(nothing, odds, nothing[:0], 0.0)}
         as_positive = 1.0 * (lesson.roles == POSITIVE)
         as_negative = 1 - as_positive
         as_negative[ranked[: round(hidden)]] = 0
         as_positive[ranked[: round(_SURE_SHARE * hidden)]] = _SURE_WEIGHT
         penalty = _SECOND_PENALTY * self.penalty_scale
-        models = {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
-        if self.with_topics:
-            odds = term_odds(self._scattered(lesson.features), lesson.roles, hidden)
-            nothing = np.zeros_like(self.scales)
-            models["topics"] = Coefficients(nothing, odds.astype("float32"), nothing[:0], 0.0)
-        return models
+        return {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
 
     def _fit(
         self, features: Features, as_positive: np.ndarray, as_negative: np.ndarray, penalty: float

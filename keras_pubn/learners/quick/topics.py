@@ -20,14 +20,17 @@ _SHARPNESS = 6.0
 _SMOOTHING = 0.02
 
 
-def term_odds(bag: sparse.csr_array, roles: np.ndarray, hidden: float) -> np.ndarray:
+def term_odds(
+    bag: sparse.csr_array, roles: np.ndarray, hidden: float, smoothing_scale: float = 1.0
+) -> np.ndarray:
     """Each term's log-odds, less those at which `hidden` unlabeled rows would score above zero."""
     unlabeled = roles == UNLABELED
     top = 1 - hidden / unlabeled.sum()
     reach = _spread(_graph(bag), roles)
     beyond = (reach - np.quantile(reach[unlabeled], top)) / (reach[unlabeled].std() + 1e-12)
     chances = np.where(unlabeled, expit(_SHARPNESS * beyond), roles == POSITIVE)
-    positive, negative = (side @ bag + _SMOOTHING for side in (chances, 1 - chances))
+    smoothing = _SMOOTHING * smoothing_scale
+    positive, negative = (side @ bag + smoothing for side in (chances, 1 - chances))
     odds = np.log(positive / positive.sum()) - np.log(negative / negative.sum())
     per_term = bag @ odds / np.maximum(bag.sum(axis=1), 1e-9)
     return odds - np.quantile(per_term[unlabeled], top)
