@@ -11,7 +11,9 @@ WITHOUT = {
     "mixup": "mixup=0",
     "Muon": "optimizer=adamw",
     "edge filters": "network=compact",
-    "all but the network": "learner=network",
+    "augmentation": "augmentation=none",
+    "warm start": "warm_start=false",
+    "cosine decay": "schedule=constant",
 }
 # Each preset's seeds, budget and parts. CIFAR-10 gets about a third of its steps.
 PLANS = {
@@ -20,7 +22,7 @@ PLANS = {
         ["steps_per_epoch=55", "refine_rounds=4"],
         ["self-training", "mixup", "Muon", "edge filters"],
     ),
-    "news_pu": (1, [], ["self-training", "all but the network"]),
+    "mnist_135": (2, [], ["self-training", "augmentation", "warm start", "cosine decay"]),
 }
 
 

@@ -17,12 +17,12 @@ _ALIGNED = 0.15
 _SOLID_INK = 0.35
 
 _KEYS = ("network", "width", "learning_rate", "refine_rounds", "refine_share", "refine_growth")
-_BY_AUGMENTATION = {
+# By augmentation. Strokes did no better with Muon and mixup, and so have only the plain recipe.
+_WITH_MUON = {
     "photo": ("edges", 32, 0.0065, 7, 0.7, 1.3),
     "shift": ("edges_dense", 16, 0.0035, 4, 0.75, 1.3),
-    "warp": ("shallow", 16, 0.0035, 6, 0.9, 2.0),
 }
-_IN_FORMAT_1 = {
+_PLAIN = {
     "photo": ("compact", 32, 0.006, 2, 0.8, 2.0),
     "warp": ("shallow", 16, 0.005, 4, 0.9, 2.0),
 }
@@ -51,17 +51,14 @@ def _solid_ink(pixels: np.ndarray) -> float:
 
 def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
     """The settings, and for each step its passes over U and its fewest and most batches."""
-    # Muon and mixup were chosen for this recipe's networks. Any other trains as it always has.
-    ours = {network for network, *_ in _BY_AUGMENTATION.values()}
-    if config.procedure == 1 or ("network" in config.given() and config.network not in ours):
-        recipes, budget = _IN_FORMAT_1, (16, 200, 1400 if folds == 1 else 800)
-        common: dict[str, Any] = {"epochs": 10}
+    chosen = _WITH_MUON.get(config.augmentation) if config.procedure > 1 else None
+    # Muon and mixup were tuned for one network, and another that the user names goes without.
+    if chosen and config.given().get("network", chosen[0]) == chosen[0]:
+        common: dict[str, Any] = {"epochs": 4, "optimizer": "muon", "mixup": 0.5}
+        budget = (10, 150, 420 if config.augmentation == "photo" else 700)
     else:
-        recipes, budget = (
-            _BY_AUGMENTATION,
-            (10, 150, 420 if config.augmentation == "photo" else 700),
-        )
-        common = {"epochs": 4, "optimizer": "muon", "mixup": 0.5}
-    own = dict(zip(_KEYS, recipes.get(config.augmentation, recipes["warp"]), strict=True))
+        chosen, common = _PLAIN.get(config.augmentation, _PLAIN["warp"]), {"epochs": 10}
+        budget = (16, 200, 1400 if folds == 1 else 800)
+    own = dict(zip(_KEYS, chosen, strict=True))
     common |= {"warm_start": True, "unlabeled_batch": 96}
     return common | own | {"sigma_learning_rate": own["learning_rate"]}, budget
