@@ -103,7 +103,7 @@ class PooledConvolutions(keras.Layer):
         # Each op is too small to share between cores, but two halves can run side by side.
         stages = [(_in_four_corners(kernel.value), bias) for kernel, bias in self.stages]
         half = tf.shape(images)[0] // 2
-        first = self._pooled(images[: tf.maximum(half, 1)], stages)  # It may not be empty.
+        first = self._pooled(images[: tf.maximum(half, 1)], stages)  # Never an empty batch.
         return tf.concat([first[:half], self._pooled(images[half:], stages)], 0)
 
     def _pooled(self, images: tf.Tensor, stages: list[tuple[tf.Tensor, Any]]) -> tf.Tensor:
