@@ -135,6 +135,7 @@ class Training(Strict):
         "mlp",
         "table",
         "shallow",
+        "strokes",
         "compact",
         "edges",
         "edges_dense",
@@ -143,7 +144,7 @@ class Training(Strict):
         "paper_mlp",
     ] = "mlp"
     width: Count = 64
-    augmentation: Literal["auto", "none", "dropout", "photo", "warp", "shift"] = "none"
+    augmentation: Literal["auto", "none", "dropout", "photo", "warp", "bend", "shift"] = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     sparsity: Annotated[float, Field(ge=0)] = 0.0
     optimizer: Literal["adamw", "amsgrad", "muon"] = "adamw"

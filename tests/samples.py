@@ -74,6 +74,23 @@ def messages(count=500, seed=0):
     return [" ".join(generator.permutation(row)) for row in words], y, truth
 
 
+def posts(count=1500, seed=0):
+    """Long texts on eight topics, of which two are positive, and a third of those are labeled."""
+    generator = np.random.default_rng(seed)
+    topic = generator.integers(0, 8, count)
+    own = 400 * topic[:, None] + generator.integers(0, 400, (count, 20))
+    words = np.hstack([own, generator.integers(0, 3200, (count, 130))])
+    truth = topic < 2
+    return pd.DataFrame(
+        {
+            "id": [f"p{n}" for n in range(count)],
+            "text": [" ".join(f"w{word}" for word in row) for row in words],
+            "status": np.where(truth & (generator.random(count) < 0.34), "positive", ""),
+            "truth": truth.astype(int),
+        }
+    )
+
+
 def write_photos(folder, count=150):
     """Positives are bright on top. Sizes, modes and formats vary."""
     _, y, truth = pooled(count)

@@ -10,6 +10,7 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.learners.quick.base import QuickLearner
 from keras_pubn.learners.quick.linear import LinearLearner
+from keras_pubn.learners.quick.topics import TopicLearner
 from keras_pubn.learners.quick.trees import TreeLearner
 
 _MOST_TREE_COLUMNS = 2000
@@ -22,7 +23,7 @@ _MANY_ROWS = 200_000
 
 _ON_COLUMNS = {"forest": 1.0, "bagging": 0.7, "boosting": 1.0, "linear": 0.5, "network": 0.7}
 _ON_EMBEDDINGS = {"forest": 0.4, "linear": 1.0, "network": 0.3}
-_ON_TOPICS = {"topics": 1.0, "network": 1.0}
+_ON_TOPICS = {"topics": 1.0, "linear": 0.1, "network": 0.2}
 _LONG_TEXT_TERMS = 128
 _POSITIVES_FOR_TOPICS = 300
 
@@ -82,7 +83,8 @@ def quick_learners(
     terms = preprocessor.term_count if "terms" in features else 0
     levels = preprocessor.level_count
     tree_scale = 0.4 if store.rows > _MANY_ROWS else 1.0
+    linear = TopicLearner if topics else LinearLearner
     return [
         TreeLearner(np.flatnonzero(read), levels, on_embeddings, config.leaf_scale, tree_scale),
-        LinearLearner(scales.astype("float32"), terms, levels, config.penalty_scale, topics),
+        linear(scales.astype("float32"), terms, levels, config.penalty_scale),
     ]

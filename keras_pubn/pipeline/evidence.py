@@ -46,15 +46,14 @@ class FromQuickLearners:
     def _open(self) -> Groups:
         return Groups.union([part for fold in self.folds for part in (fold.train, fold.validation)])
 
-    def survey(self, roles: np.ndarray, rounds: int = 0, rows: np.ndarray | None = None) -> Survey:
+    def survey(self, roles: np.ndarray, rounds: int, rows: np.ndarray | None = None) -> Survey:
         rows = self._open.rows() if rows is None else rows
-        rounds = rounds or self.rounds
         crossing = Crossing(self.store, rows, roles, self.task.clusters, self.seed, rounds)
         return Survey.of(crossing, self.learners(), self.progress)
 
     @cached_property
     def of_positives(self) -> Survey:
-        return self.survey(self._open.roles(self.task.size))
+        return self.survey(self._open.roles(self.task.size), self.rounds)
 
     def share(self, group: int) -> Share:
         if group == POSITIVE:

@@ -25,6 +25,7 @@ _WITH_MUON = {
 _PLAIN = {
     "photo": ("compact", 32, 0.006, 2, 0.8, 2.0),
     "warp": ("shallow", 16, 0.005, 4, 0.9, 2.0),
+    "bend": ("strokes", 16, 0.005, 4, 0.9, 2.0),
 }
 
 
@@ -35,8 +36,9 @@ def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
     pixels_vary = pixels.var(axis=(0, 1, 2)).sum()
     aligned = pixels.mean(axis=0).var(axis=(0, 1)).sum() > _ALIGNED * pixels_vary
     if aligned and config.procedure > 1:
-        tiny = pixels.shape[1] < 16  # A whole pixel is too long a shift, and strokes are blurred.
-        return "warp" if tiny or _solid_ink(pixels) > _SOLID_INK else "shift"
+        if pixels.shape[1] < 16:  # The other two move by whole pixels, which is too far here.
+            return "warp"
+        return "bend" if _solid_ink(pixels) > _SOLID_INK else "shift"
     mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
     return "photo" if mirrors else "warp"
 

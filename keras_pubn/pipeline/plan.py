@@ -204,7 +204,8 @@ def _survey(task: Task, evidence: FromQuickLearners) -> Survey:
     """Answers train the ranking, and stay out of the survey that estimates π."""
     if task.answers is None:
         return evidence.of_positives
-    return evidence.survey(np.where(task.roles == UNLABELED, task.answers, task.roles))
+    roles = np.where(task.roles == UNLABELED, task.answers, task.roles)
+    return evidence.survey(roles, evidence.rounds)
 
 
 def _better(one: Plan, other: Plan, progress: Progress) -> Plan:

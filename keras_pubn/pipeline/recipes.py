@@ -50,7 +50,8 @@ def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[
 
 
 def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Config:
-    fitting = ("auto", "photo", "warp", "shift") if "pixels" in dict(store.layout) else ("dropout",)
+    for_pixels = ("auto", "photo", "warp", "bend", "shift")
+    fitting = for_pixels if "pixels" in dict(store.layout) else ("dropout",)
     if config.augmentation not in ("none", *fitting):
         raise PUbNError(
             f"augmentation={config.augmentation} does not fit this input. Use none or {fitting[0]}."

@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
@@ -57,17 +57,26 @@ def open_text(path: Path, given: str | None, log: Log) -> TextFile:
     return TextFile(path, _encoding_of(telling, given, path, log))
 
 
-def read_document(path: Path, given: str | None, folder: Path, log: Log) -> str:
-    if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
-        raise PUbNError(
-            f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
-        )
-    content = path.read_bytes()
-    encoding = _encoding_of(content, given, folder, log)
-    try:
-        return content.decode(encoding, "strict" if given else "replace").removeprefix("\ufeff")
-    except UnicodeError:
-        raise _undecodable(path, encoding) from None
+def document_reader(folder: Path, given: str | None, log: Log) -> Callable[[str], str]:
+    """From a file's name to its text. A run reads each file several times, and guesses once."""
+    encodings: dict[str, str] = {}
+
+    def read(name: str) -> str:
+        path = folder / name
+        if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
+            raise PUbNError(
+                f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
+            )
+        content = path.read_bytes()
+        if name not in encodings:
+            encodings[name] = _encoding_of(content, given, folder, log)
+        try:
+            text = content.decode(encodings[name], "strict" if given else "replace")
+        except UnicodeError:
+            raise _undecodable(path, encodings[name]) from None
+        return text.removeprefix("\ufeff")
+
+    return read
 
 
 def _encoding_of(content: bytes, given: str | None, source: Path, log: Log) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import QUICK, codes_of, leads, pooled, result_of, scores_of
+from samples import QUICK, codes_of, leads, pooled, posts, result_of, scores_of
 
 from keras_pubn.config import make_config, presets, read_config
 from keras_pubn.data.splits import make_folds
@@ -168,3 +168,16 @@ def test_thresholds_are_chosen_and_kept(pubn):
     figures = json.loads(pubn("evaluate", "run", "new.csv", "--label", "truth").out)
     assert result_of("run")["threshold"] > 0.7
     assert figures["recall"] == pytest.approx(0.6, abs=0.2)
+
+
+def test_long_texts_are_learned_by_topic_with_an_estimated_prior(pubn):
+    table = posts(4000)
+    table.drop(columns="truth").to_csv("posts.csv", index=False)
+    flags = ["--label", "status", "--id", "id", "--out", "run", *QUICK, "refine_rounds=0"]
+    pubn("train", "posts.csv", *flags)
+    result, scores = result_of("run"), scores_of("run")
+    assert "trees" not in result["learners"]
+    assert result["prior"]["low"] < table.truth.mean() < result["prior"]["high"]
+    assert (scores.prediction != table.set_index("id").truth[scores.index]).mean() < 0.03
+    pubn("predict", "run", "posts.csv", "--out", "all.csv")
+    assert (scores_of("all.csv").prediction.to_numpy() != table.truth).mean() < 0.03

@@ -28,6 +28,25 @@ def test_blocks_end_with_their_epoch_and_replay_from_any_epoch():
     assert len(np.unique(whole[0][:, 0], axis=0)) > 40  # one row, dropped anew in each step
 
 
+@pytest.mark.parametrize(("side", "channels"), [(17, 1), (28, 1), (40, 3)])
+def test_bending_moves_a_shape_a_little_and_never_into_another_image(side, channels):
+    pixels = np.zeros((200, side, side, channels), "uint8")
+    pixels[:, side // 4 : side // 2, side // 2 : -side // 4] = np.arange(1, 201)[
+        :, None, None, None
+    ]
+
+    def bent(step):
+        seed = tf.constant([7, step], "int64")
+        return augmenter("bend", 0)({"pixels": tf.constant(pixels)}, seed)["pixels"].numpy()
+
+    first = bent(0)
+    np.testing.assert_array_equal(first, bent(0))
+    assert (first != bent(1)).any(axis=(1, 2, 3)).all()
+    assert [set(image.ravel()) for image in first] == [{0, n} for n in range(1, 201)]
+    places = [np.argwhere(images[..., 0])[:, 1:].mean(axis=0) for images in (pixels, first)]
+    np.testing.assert_allclose(*places, atol=0.02 * side)
+
+
 @pytest.mark.parametrize(
     ("criterion", "expected"),
     [

@@ -1,34 +1,45 @@
-"""Labels that spread between texts, on bags of words with a known topic."""
+"""Labels that pass between texts, on bags of words with a known topic."""
 
 import numpy as np
 import pytest
-from scipy import sparse
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
-from keras_pubn.learners.quick.topics import term_odds
+from keras_pubn.learners.quick.base import Lesson
+from keras_pubn.learners.quick.topics import TopicLearner
 from keras_pubn.roles import POSITIVE, UNLABELED
+
+TOPIC = np.arange(800) % 8
+ROLES = np.where((TOPIC == 0) & (np.arange(800) < 80), POSITIVE, UNLABELED)
 
 
 def texts(seed):
-    """Four topics of 300 words each. The first is positive, and five of its texts are labeled."""
-    generator, topic = np.random.default_rng(seed), np.arange(400) % 4
-    counts = np.zeros((400, 1200))
-    for row, own in enumerate(topic):
+    """Eight topics of 300 words each. The first is positive, and ten of its texts are labeled."""
+    generator, counts = np.random.default_rng(seed), np.zeros((800, 2400), "float32")
+    for row, own in enumerate(TOPIC):
         counts[row, 300 * own + generator.choice(300, 15)] = 1
-        counts[row, generator.choice(1200, 5)] = 1
-    roles = np.where((topic == 0) & (np.arange(400) < 20), POSITIVE, UNLABELED)
-    return normalize(counts), roles, topic == 0
+        counts[row, generator.choice(2400, 5)] = 1
+    return normalize(counts)
+
+
+def learned(bag):
+    left, sizes, _ = randomized_svd(bag, 8, random_state=0)
+    terms = np.tile(np.arange(bag.shape[1], dtype="int32"), (len(bag), 1))
+    features = {"vector": left * sizes, "terms": terms, "weights": bag}
+    learner = TopicLearner(np.ones(8, "float32"), bag.shape[1], 0)
+    model = learner.second_step(Lesson(features, ROLES, 0), np.zeros(800), hidden=90)["topics"]
+    return model, model.scores(features)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_words_that_no_labeled_text_has_are_learned(seed):
-    bag, roles, truth = texts(seed)
-    odds = term_odds(sparse.csr_array(bag), roles, hidden=95)
-    unseen = bag[roles == POSITIVE].sum(axis=0) == 0
-    assert (odds[:300][unseen[:300]] > 0).mean() > 0.9
-    assert ((bag @ odds > 0) == truth).mean() > 0.97
+    bag = texts(seed)
+    model, scores = learned(bag)
+    unseen = bag[ROLES == POSITIVE].sum(axis=0) == 0
+    assert (model.of_terms[:300][unseen[:300]] > 0).mean() > 0.9
+    assert ((scores > 0) == (TOPIC == 0)).mean() > 0.99
 
 
-@pytest.mark.parametrize("bag", [np.zeros((400, 9)), np.ones((400, 9)) / 3, np.eye(400)])
-def test_texts_without_neighbours_give_finite_odds(bag):
-    assert np.isfinite(term_odds(sparse.csr_array(bag), texts(0)[1], hidden=95)).all()
+@pytest.mark.parametrize("bag", [np.zeros((800, 9)), np.ones((800, 9)) / 3, np.eye(800)])
+def test_texts_without_neighbours_give_finite_scores(bag):
+    assert np.isfinite(learned(bag.astype("float32"))[1]).all()

@@ -36,8 +36,8 @@ def resolved(features, **settings):
 @pytest.mark.parametrize(
     ("kind", "augmentation", "network"),
     [
-        ("strokes", "warp", "shallow"),
-        ("dark strokes", "warp", "shallow"),
+        ("strokes", "bend", "strokes"),
+        ("dark strokes", "bend", "strokes"),
         ("aligned", "shift", "edges_dense"),
         ("on white", "shift", "edges_dense"),
         ("tiny", "warp", "shallow"),
@@ -53,6 +53,7 @@ def test_a_config_of_format_1_trains_as_it_did():
     config = resolved({"pixels": images("photos")}, format_version=1)
     assert (config.network, config.optimizer, config.epochs) == ("compact", "adamw", 10)
     assert (config.refine_rounds, config.refine_growth, config.mixup) == (2, 2, 0)
+    assert resolved({"pixels": images("strokes")}, format_version=1).augmentation != "bend"
 
 
 def test_a_network_that_the_user_names_keeps_its_optimizer():

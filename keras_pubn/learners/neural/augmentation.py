@@ -3,18 +3,24 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
+from scipy.interpolate import CubicSpline
 
 from keras_pubn.features.base import Tensors
 from keras_pubn.roles import GROUP_NAMES
 
 # From a batch's features and a stateless seed to changed features.
 Augment = Callable[[Tensors, tf.Tensor], Tensors]
+_KNOTS = 4
+_BEND = 0.03  # a knot's standard deviation, as a share of the image's side
 
 
 def augmenter(name: str, dropout: float) -> Augment | None:
     if name == "none":
         return None
+    if name == "bend":
+        return _bent
     return partial(_dropped, dropout) if name == "dropout" else partial(_moved, name)
 
 
@@ -63,10 +69,7 @@ def _moved(name: str, features: Tensors, seed: tf.Tensor) -> Tensors:
         shift = [tf.round(draw * max(side * 0.036, 1)) for draw in draws[1:3]]
         modes = {"interpolation": "NEAREST", "fill_mode": "REFLECT"}
     else:
-        cos, sin = tf.cos(0.25 * draws[0]), tf.sin(0.25 * draws[0])
-        wide, tall = 1 + 0.15 * draws[3], 1 + 0.15 * draws[4]
-        matrix = [wide * cos, 0.2 * draws[5] - wide * sin, wide * sin, tall * cos]
-        shift = [draw * side * 0.09 for draw in draws[1:3]]
+        matrix, shift = _warp(draws, side)
         modes = {"interpolation": "BILINEAR", "fill_mode": "NEAREST"}
     a, b, c, d = matrix
     center, zero = (side - 1) / 2, tf.zeros_like(a)
@@ -92,6 +95,36 @@ def _moved(name: str, features: Tensors, seed: tf.Tensor) -> Tensors:
         return {"pixels": moved}
     light = draws[3:5] if name == "photo" else [zero, zero]
     return {"pixels": _relit_and_patched(moved, *light, *draws[5:])}
+
+
+def _warp(draws: list[tf.Tensor], side: int) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    """A small turn, shear and stretch as a 2 × 2 matrix, and a shift."""
+    cos, sin = tf.cos(0.25 * draws[0]), tf.sin(0.25 * draws[0])
+    wide, tall = 1 + 0.15 * draws[3], 1 + 0.15 * draws[4]
+    matrix = [wide * cos, 0.2 * draws[5] - wide * sin, wide * sin, tall * cos]
+    return matrix, [draw * side * 0.09 for draw in draws[1:3]]
+
+
+def _bent(features: Tensors, seed: tf.Tensor) -> Tensors:
+    """A warp, and smooth wobbles as of an unsteady hand (Simard and others, 2003).
+
+    Both move a coarse grid of knots, and splines carry the pixels along.
+    """
+    pixels = features["pixels"]
+    count, side = tf.shape(pixels)[0], pixels.shape[1]
+    draws = tf.unstack(tf.random.stateless_uniform([6, count, 1, 1], seed, -1, 1))
+    (a, b, c, d), (right, down) = _warp(draws, side)
+    center = (side - 1) / 2
+    knots = np.linspace(-center, center, _KNOTS, dtype="float32")
+    x, y = np.meshgrid(knots, knots)
+    moved = center + tf.stack([a * x + b * y + right, c * x + d * y + down])
+    moved += tf.random.stateless_normal(tf.shape(moved), seed + [3, 0], stddev=_BEND * side)
+    spline = CubicSpline(knots, np.eye(_KNOTS))(np.arange(side) - center).T.astype("float32")
+    places = tf.reshape(moved, [-1, _KNOTS**2]) @ np.kron(spline, spline)
+    column, row = tf.split(tf.floor(tf.clip_by_value(places + 0.5, 0, side - 1)), 2)
+    nearest = tf.cast(row * side + column, "int32") + side**2 * tf.range(count)[:, None]
+    read = tf.gather(tf.reshape(pixels, [-1, pixels.shape[3]]), nearest)
+    return {"pixels": tf.reshape(read, [-1, *pixels.shape[1:]])}
 
 
 def _relit_and_patched(

@@ -45,25 +45,43 @@ def _block(x: Any, filters: int, size: int, stride: int, padding: str = "same") 
     return layers.ReLU()(_norm()(x))
 
 
+def _dense_head(x: Any, width: int) -> Any:
+    return _logit(layers.Dense(8 * width, "relu")(layers.Flatten()(x)))
+
+
+def _pooled_head(x: Any, width: int) -> Any:
+    """Strided convolutions down to about 4 × 4, which is what a CPU does fastest."""
+    while min(x.shape[1:3]) > 20:
+        x = _block(x, width, 3, 2)
+    for filters, stride in ((2 * width, 2), (2 * width, 1), (4 * width, 2)):
+        x = _block(x, filters, 3, stride)
+    return _logit(layers.GlobalAveragePooling2D()(x))
+
+
+def _down_to_six(x: Any, width: int) -> Any:
+    large = min(x.shape[1:3]) > 16
+    x = _block(x, width, 5, 2, "valid") if large else _block(x, width, 5, 1)
+    while min(x.shape[1:3]) > 6:
+        x = _block(x, 2 * width, 4, 2, "valid")
+    return x
+
+
 def shallow(x: Any, config: Training) -> Any:
     """Few convolutions under a dense layer, for images in which position matters."""
-    large = min(x.shape[1:3]) > 16
-    x = _block(x, config.width, 5, 2, "valid") if large else _block(x, config.width, 5, 1)
-    while min(x.shape[1:3]) > 6:
-        x = _block(x, 2 * config.width, 4, 2, "valid")
-    return _logit(layers.Dense(8 * config.width, "relu")(layers.Flatten()(x)))
+    return _dense_head(_down_to_six(x, config.width), config.width)
+
+
+def strokes(x: Any, config: Training) -> Any:
+    """`shallow` with one more convolution, for handwriting and drawings."""
+    x = _down_to_six(x, config.width)
+    x = _block(x, 4 * config.width, min(3, *x.shape[1:3]), 1, "valid")
+    return _dense_head(x, config.width)
 
 
 def compact(x: Any, config: Training) -> Any:
-    """Strided convolutions down to about 4 × 4, which is what a CPU does fastest."""
     side, width = min(x.shape[1:3]), config.width
     x = _block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
-    while min(x.shape[1:3]) > 20:
-        x = _block(x, width, 3, 2)
-    x = _block(x, 2 * width, 3, 2)
-    x = _block(x, 2 * width, 3, 1)
-    x = _block(x, 4 * width, 3, 2)
-    return _logit(layers.GlobalAveragePooling2D()(x))
+    return _pooled_head(x, width)
 
 
 def _edge_filters(x: Any) -> Any:
@@ -93,12 +111,7 @@ def _edge_filters(x: Any) -> Any:
 
 def edges(x: Any, config: Training) -> Any:
     """Strided convolutions on fixed filters, for things that may be anywhere in an image."""
-    x, width = _edge_filters(x), config.width
-    while min(x.shape[1:3]) > 20:
-        x = _block(x, width, 3, 2)
-    for filters, stride in ((2 * width, 2), (2 * width, 1), (4 * width, 2)):
-        x = _block(x, filters, 3, stride)
-    return _logit(layers.GlobalAveragePooling2D()(x))
+    return _pooled_head(_edge_filters(x), config.width)
 
 
 def edges_dense(x: Any, config: Training) -> Any:
@@ -106,7 +119,7 @@ def edges_dense(x: Any, config: Training) -> Any:
     x = _block(_edge_filters(x), 2 * config.width, 3, 2)
     while min(x.shape[1:3]) > 4:
         x = _block(x, 4 * config.width, 3, 2)
-    return _logit(layers.Dense(8 * config.width, "relu")(layers.Flatten()(x)))
+    return _dense_head(x, config.width)
 
 
 def _as_in_pytorch(fan_in: int) -> dict[str, Any]:
@@ -151,6 +164,7 @@ def paper_resnet18(x: Any, config: Training) -> Any:
 _ON_VECTORS = {"mlp": mlp, "table": mlp, "paper_mlp": paper_mlp}
 _ON_IMAGES = {
     "shallow": shallow,
+    "strokes": strokes,
     "compact": compact,
     "edges": edges,
     "edges_dense": edges_dense,

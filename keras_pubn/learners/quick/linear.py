@@ -10,7 +10,6 @@ from scipy.special import expit
 from keras_pubn.data.store import Features
 from keras_pubn.learners.quick.base import FirstStep, Lesson
 from keras_pubn.learners.quick.layers import Linear
-from keras_pubn.learners.quick.topics import term_odds
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 # Of the hidden positives, this share is taken as found, and each then counts for so much.
@@ -51,7 +50,6 @@ class LinearLearner:
     term_count: int
     level_count: int
     penalty_scale: float = 1.0
-    with_topics: bool = False  # for rows that are long texts and nothing else
     name: str = "linear"
 
     def first_step(self, lesson: Lesson) -> FirstStep:
@@ -66,10 +64,6 @@ class LinearLearner:
         unlabeled = np.flatnonzero(lesson.roles == UNLABELED)
         ranked = unlabeled[np.argsort(-guide[unlabeled], kind="stable")]
         hidden = min(hidden, 0.9 * len(ranked))
-        if self.with_topics:
-            bag, nothing = self._scattered(lesson.features), np.zeros_like(self.scales)
-            odds = term_odds(bag, lesson.roles, hidden, self.penalty_scale).astype("float32")
-            return {"topics": Coefficients(nothing, odds, nothing[:0], 0.0)}
         as_positive = 1.0 * (lesson.roles == POSITIVE)
         as_negative = 1 - as_positive
         as_negative[ranked[: round(hidden)]] = 0
