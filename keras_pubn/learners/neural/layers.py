@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 # TF-IDF weights are small. This lets their coefficients move as fast as a dense layer's.
 _TERM_GAIN = 10.0
+_ROWS_WORTH_HALVING = 64
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -100,14 +101,16 @@ class PooledConvolutions(keras.Layer):
             )
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        # Each op is too small to share between cores, but two halves can run side by side.
         stages = [(_in_four_corners(kernel.value), bias) for kernel, bias in self.stages]
+        if images.shape[0] is not None and images.shape[0] < _ROWS_WORTH_HALVING:
+            return self._pooled(images, stages)
+        # Each op is too small to share between cores, but two halves can run side by side.
         half = tf.shape(images)[0] // 2
         first = self._pooled(images[: tf.maximum(half, 1)], stages)  # Never an empty batch.
         return tf.concat([first[:half], self._pooled(images[half:], stages)], 0)
 
     def _pooled(self, images: tf.Tensor, stages: list[tuple[tf.Tensor, Any]]) -> tf.Tensor:
-        count, size = tf.shape(images)[0], math.prod(images.shape[1:])
+        count, size = keras.ops.shape(images)[0], math.prod(images.shape[1:])
         rows = tf.transpose(tf.reshape(images, [count, size]))
         # Which of `rows` holds each [channel, y, x].
         places = np.arange(size).reshape(images.shape[1:]).transpose(2, 0, 1)

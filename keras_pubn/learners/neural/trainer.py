@@ -28,6 +28,8 @@ from keras_pubn.roles import Groups
 from keras_pubn.runtime import building, cpu_has_bfloat16
 
 _LOGS = ("loss", "reversed")
+# A graph traced for one batch size has far fewer ops, which in so many steps repays the tracing.
+_STEPS_WORTH_A_TRACE = 5000
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,11 @@ class Trainer:
             lesson.batches, lesson.sigma, lesson.seed, epochs, length, lesson.mixup
         )
         rates = lesson.learning_rate * schedule(config.schedule, config.epochs, length)
+        rows = sum(size for _, size in lesson.batches.values())
+        size = rows if rates.size >= _STEPS_WORTH_A_TRACE else None
         saved_at = time.monotonic()
         for epoch in epochs:
-            entry = self._epoch(blocks, rates[epoch])
+            entry = self._epoch(blocks, rates[epoch], size)
             logits = lesson.validation.split(self._logits(np.concatenate(lesson.validation)))
             risk = losses.validation_risk(logits, lesson.risk, lesson.criterion)
             entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
@@ -152,17 +156,26 @@ class Trainer:
                 saved_at = time.monotonic()
             watch(state.curve)
 
-    def _epoch(self, blocks: tf.data.Iterator, rates: np.ndarray) -> dict[str, float]:
+    def _epoch(
+        self, blocks: tf.data.Iterator, rates: np.ndarray, size: int | None
+    ) -> dict[str, float]:
         done, totals = 0, np.zeros(len(_LOGS))
         while done < len(rates):
-            count, means = self._run_block(blocks, tf.constant(rates, "float32"), tf.constant(done))
+            count, means = self._run_block(
+                blocks, tf.constant(rates, "float32"), tf.constant(done), size
+            )
             done, totals = done + int(count), totals + int(count) * means.numpy()
         return dict(zip(_LOGS, (totals / done).tolist(), strict=True))
 
-    def _block(self, blocks: tf.data.Iterator, rates: tf.Tensor, done: tf.Tensor) -> Any:
+    def _block(
+        self, blocks: tf.data.Iterator, rates: tf.Tensor, done: tf.Tensor, size: int | None
+    ) -> Any:
         """Many steps in one call, since a small step costs less than a call does."""
         self._model.reset_metrics()
         block, means = next(blocks), tf.zeros(len(_LOGS))
+        block = tf.nest.map_structure(
+            lambda x: tf.ensure_shape(x, [None, size, *x.shape[2:]]), block
+        )
         count = tf.shape(block[1]["group"])[0]
         for at in tf.range(count):
             self._model.optimizer.learning_rate = rates[done + at]
