@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from samples import scores_of
 
+from keras_pubn.config import make_config, read_config
+
 RELEASED = Path(__file__).parents[1] / "data" / "format_2"
 
 
@@ -40,3 +42,12 @@ def test_a_finished_run_is_known_and_an_interrupted_one_resumes(released):
     assert "from checkpoint" in released(*command, "interrupted").out
     # Loosely, since the trees are grown again, by whichever scikit-learn is installed.
     assert scores_of("interrupted").probability.corr(scores_of("table").probability) > 0.97
+
+
+@pytest.mark.parametrize("network", ["edges", "edges_dense", "strokes"])
+def test_an_image_model_gives_its_saved_scores(pubn, network):
+    run = RELEASED.with_name("format_2_images") / network
+    assert make_config(read_config(str(run / "config.json"))).network == network
+    pubn("predict", run, RELEASED.with_name("format_1") / "new_images", "--out", "now.csv")
+    then = scores_of(f"{run}.csv")
+    pd.testing.assert_frame_equal(scores_of("now.csv"), then, atol=1e-4)
