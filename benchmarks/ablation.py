@@ -12,8 +12,8 @@ WITHOUT = {
     "Muon": "optimizer=adamw",
     "edge filters": "network=compact",
     "augmentation": "augmentation=none",
-    "warm start": "warm_start=false",
-    "cosine decay": "schedule=constant",
+    "the wobble": "augmentation=warp",
+    "the third convolution": "network=shallow",
 }
 # Each preset's seeds, budget and parts. CIFAR-10 gets about a third of its steps.
 PLANS = {
@@ -22,7 +22,7 @@ PLANS = {
         ["steps_per_epoch=55", "refine_rounds=4"],
         ["self-training", "mixup", "Muon", "edge filters"],
     ),
-    "mnist_135": (2, [], ["self-training", "augmentation", "warm start", "cosine decay"]),
+    "mnist_135": (2, [], ["self-training", "augmentation", "the wobble", "the third convolution"]),
 }
 
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 # Test error in percent, mean and sd, from Hsieh, Niu and Sugiyama (2019).
 PUBLISHED = json.loads(Path(__file__).with_name("published.json").read_text())
 ENCODERS = {"cifar": "dinov2-small", "news": "all-MiniLM-L6-v2"}
-DEFAULT_SEEDS = range(41, 44)
+DEFAULT_SEEDS = range(51, 54)
 ENCODER_SEEDS = {"news": range(3), "cifar": range(2)}
 PARTS = ["paper", "default", "encoder", "methods"]
 

@@ -57,7 +57,7 @@ def contenders(options: Namespace) -> dict[tuple[str, str], Any]:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[51, 52, 53])
     parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has torch")
     options, records = parser.parse_args(), []
