@@ -1,5 +1,6 @@
 """Loading TensorFlow quietly, and the global state of Keras."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -28,7 +29,16 @@ def load_tensorflow(tiny_ops: bool = False) -> None:
         if "tensorflow" not in sys.modules:
             if tiny_ops:
                 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+                _keep_freed_memory()
             _import_tensorflow()
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands a step's buffers back to the kernel, and the next step must fault them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for option, megabytes in {trim_threshold: 256, top_pad: 64, mmap_threshold: 32}.items():
+            ctypes.CDLL(None).mallopt(option, megabytes << 20)
 
 
 def _import_tensorflow() -> None:

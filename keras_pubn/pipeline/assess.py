@@ -84,6 +84,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
             plan.findings,
             about_threshold,
             checks.check_separation(holdout.positive, others, task.pooled, worth.positive),
+            checks.check_keywords(blended.shares),
             checks.check_scores(holdout.map(calibration.flags), prior, estimated, worth),
             checks.check_predictions(flags, prior.value, threshold) if expects_flags else (),
         ),

@@ -75,7 +75,7 @@ def blend(
         return Blended(1.0, [], 0.0, {"network": 1.0}, unseen)
     kinds = [ranking.kind for ranking in models.rankings]
     default = [default_say(kind, kinds) for kind in kinds] + [0.0] * len(models.baselines)
-    names = [ranking.learner for ranking in rankings]
+    names = [r.kind if r.kind in ("topics", "keywords") else r.learner for r in rankings]
     if models.members:
         candidates.append(Networks(models.members))
         default.append(default_say("network", kinds))

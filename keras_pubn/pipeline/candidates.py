@@ -25,11 +25,13 @@ _ON_COLUMNS = {"forest": 1.0, "bagging": 0.7, "boosting": 1.0, "linear": 0.5, "n
 _ON_EMBEDDINGS = {"forest": 0.4, "linear": 1.0, "network": 0.3}
 _ON_TOPICS = {"topics": 1.0, "linear": 0.1, "network": 0.2}
 _LONG_TEXT_TERMS = 128
-_POSITIVES_FOR_TOPICS = 300
+_POSITIVES_FOR_KEYWORDS, _POSITIVES_FOR_TOPICS = 50, 300
 
 
 def default_say(kind: str, among: Collection[str]) -> float:
     """A model's weight where the positives are too few to tell which is best."""
+    if kind == "keywords":
+        return 0.0
     if "topics" in among:
         return _ON_TOPICS[kind]
     return (_ON_COLUMNS if "boosting" in among else _ON_EMBEDDINGS)[kind]
@@ -67,7 +69,7 @@ def learner_names(config: Config, pixels: bool, own_network: bool) -> tuple[str,
 
 
 def quick_learners(
-    config: Config, store: FeatureStore, preprocessor: Preprocessor, topics: bool
+    config: Config, store: FeatureStore, preprocessor: Preprocessor, positives: int
 ) -> list[QuickLearner]:
     features = dict(store.layout)
     width = features["vector"][0][0]
@@ -83,8 +85,9 @@ def quick_learners(
     terms = preprocessor.term_count if "terms" in features else 0
     levels = preprocessor.level_count
     tree_scale = 0.4 if store.rows > _MANY_ROWS else 1.0
-    linear = TopicLearner if topics else LinearLearner
+    linear = TopicLearner if learns_topics(store.layout, preprocessor, positives) else LinearLearner
+    keywords = has_long_texts(store.layout) and positives >= _POSITIVES_FOR_KEYWORDS
     return [
         TreeLearner(np.flatnonzero(read), levels, on_embeddings, config.leaf_scale, tree_scale),
-        linear(scales.astype("float32"), terms, levels, config.penalty_scale),
+        linear(scales.astype("float32"), terms, levels, config.penalty_scale, keywords),
     ]

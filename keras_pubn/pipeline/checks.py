@@ -126,6 +126,15 @@ def check_scores(
         )
 
 
+def check_keywords(learners: Mapping[str, float]) -> Iterator[Finding]:
+    if learners.get("keywords", 0) > 1 / 3:
+        yield warning(
+            "few_words",
+            "A few words set the labeled positives apart. If you found them by searching for those "
+            "words, the list and the estimates miss the positives that lack them.",
+        )
+
+
 def check_latest_labels(change: float, positives: int) -> Iterator[Finding]:
     """`change` is the latest rows' share of labeled positives, as a multiple of all rows'."""
     if abs(np.log(change)) > max(np.log(1.3), 2 / np.sqrt(positives)):

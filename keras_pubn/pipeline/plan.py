@@ -188,8 +188,7 @@ def _learns_topics(task: Task, rows: Encoded) -> bool:
 
 
 def _quick(task: Task, config: Config, rows: Encoded) -> list[QuickLearner]:
-    topics = _learns_topics(task, rows)
-    return candidates.quick_learners(config, rows.store, rows.preprocessor, topics)
+    return candidates.quick_learners(config, rows.store, rows.preprocessor, task.counts["positive"])
 
 
 def _from_quick_learners(

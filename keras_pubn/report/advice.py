@@ -18,6 +18,11 @@ _ABOUT_LABELS = {
         "Few labeled positives",
         "Use the list, and plan with the ends of the intervals. An audit narrows them.",
     ),
+    "few_words": Advice(
+        "A few words set the positives apart",
+        "If those words define a positive, nothing is wrong. If you only searched for them, count "
+        "with an audit, and train again with its answers.",
+    ),
     "negatives_like_positives": Advice(
         "The negatives look like the positives",
         "Look over some labeled rows for wrong labels. If they are right, add columns that tell "

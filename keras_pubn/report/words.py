@@ -25,6 +25,8 @@ LEARNERS = {
     "trees": "decision trees",
     "baseline": "plain models that take blank as negative",
     "linear": "a linear model",
+    "topics": "a topic model",
+    "keywords": "a keyword model",
 }
 UNCHECKED = (
     "These estimates assume that your labeled positives are a fair sample. Biased ones mislead "

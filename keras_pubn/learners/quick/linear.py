@@ -1,7 +1,7 @@
 """Logistic regression on columns, words and levels, with a weight for each row on either side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, sparse
@@ -16,6 +16,8 @@ from keras_pubn.roles import POSITIVE, UNLABELED
 _SURE_SHARE, _SURE_WEIGHT = 0.4, 0.4
 _FIRST_PENALTY, _SECOND_PENALTY = 5.0, 1.0
 _LEVEL_SCALE = 0.5
+# A term counts in full as a keyword if P has it so many standard errors more or less than others.
+_KEYWORD_EVIDENCE = 8.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class LinearLearner:
     term_count: int
     level_count: int
     penalty_scale: float = 1.0
+    tries_keywords: bool = False
     name: str = "linear"
 
     def first_step(self, lesson: Lesson) -> FirstStep:
@@ -69,7 +72,22 @@ class LinearLearner:
         as_negative[ranked[: round(hidden)]] = 0
         as_positive[ranked[: round(_SURE_SHARE * hidden)]] = _SURE_WEIGHT
         penalty = _SECOND_PENALTY * self.penalty_scale
-        return {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
+        models = {"linear": self._fit(lesson.features, as_positive, as_negative, penalty)}
+        return models | ({"keywords": self._by_keywords(lesson)} if self.tries_keywords else {})
+
+    def _by_keywords(self, lesson: Lesson) -> Coefficients:
+        """In a long text, TF-IDF drowns a common word. Here a term weighs as much as it tells."""
+        features, positive = lesson.features, 1.0 * (lesson.roles == POSITIVE)
+        bag, share = self._scattered(features)[:, : self.term_count], positive.mean()
+        present = bag != 0
+        texts = present.sum(axis=0)
+        # The 5 keeps rare terms from standing out by chance.
+        evidence = (positive - share) @ present / np.sqrt((texts + 5) * share * (1 - share))
+        usual_weight = np.maximum(bag.sum(axis=0) / np.maximum(texts, 1), 1e-3)
+        scales = np.minimum((evidence / _KEYWORD_EVIDENCE) ** 2, 1) / usual_weight
+        scaled = {**features, "weights": features["weights"] * scales[features["terms"]]}
+        model = self._fit(scaled, positive, 1 - positive, _FIRST_PENALTY)
+        return replace(model, of_terms=(model.of_terms * scales).astype("float32"))
 
     def _fit(
         self, features: Features, as_positive: np.ndarray, as_negative: np.ndarray, penalty: float

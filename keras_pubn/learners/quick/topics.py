@@ -32,7 +32,7 @@ _PENALTY, _LABELED_WEIGHT = 1.5, 4.0
 class TopicLearner(LinearLearner):
     """For rows that are long texts and nothing else.
 
-    The plain second step stays a candidate, for positives that have no topic in common.
+    The other linear models stay candidates, for positives that have no topic in common.
     """
 
     def second_step(
