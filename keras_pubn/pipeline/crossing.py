@@ -1,10 +1,13 @@
 """Quick learners on repeated folds: every row gets a score from members that never saw it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keras_pubn.data.splits import make_parts
 from keras_pubn.data.store import FeatureStore
@@ -18,6 +21,8 @@ _MOST_ROWS = (5_000, 5_000, 20_000)  # of each role
 _MOST_BYTES = 256 << 20
 # With more positives than this, one round of folds is steady enough.
 _FEW_POSITIVES = 1000
+
+Fitted = TypeVar("Fitted")
 
 
 @dataclass(frozen=True)
@@ -81,8 +86,13 @@ class Crossing:
         self._unseen = [parts == part for parts in divisions for part in range(_PARTS)]
 
     def first_step(self, learner: QuickLearner, progress: Progress) -> Crossed:
-        lessons = self._lessons(f"A first look: {learner.name}", progress)
-        steps = [learner.first_step(lesson) for lesson in lessons]
+        steps = list(
+            self._on_folds(
+                lambda _, lesson: learner.first_step(lesson),
+                f"A first look: {learner.name}",
+                progress,
+            )
+        )
         rankings = self._rankings(learner.name, (step.models for step in steps))
         return Crossed(rankings, [step.guide for step in steps])
 
@@ -90,17 +100,32 @@ class Crossing:
         self, learner: QuickLearner, first: Crossed, share: float, progress: Progress
     ) -> list[Ranking]:
         """`share` is that of the positives among the unlabeled rows."""
-        lessons = self._lessons(f"Training: {learner.name}", progress)
-        models = (
-            learner.second_step(lesson, guide, share * (lesson.roles == UNLABELED).sum())
-            for lesson, guide in zip(lessons, first.guides, strict=True)
-        )
+
+        def fit(number: int, lesson: Lesson) -> Mapping[str, Model]:
+            hidden = share * (lesson.roles == UNLABELED).sum()
+            return learner.second_step(lesson, first.guides[number], hidden)
+
+        models = self._on_folds(fit, f"Training: {learner.name}", progress)
         return self._rankings(learner.name, models)
 
-    def _lessons(self, title: str, progress: Progress) -> Iterable[Lesson]:
-        for number, unseen in enumerate(progress.counted(self._unseen, title)):
-            seed = derive_seed(self._seed, 1000 + number)
-            yield Lesson(rows_of(self._features, ~unseen), self.roles[~unseen], seed)
+    def _on_folds(
+        self, fit: Callable[[int, Lesson], Fitted], title: str, progress: Progress
+    ) -> Iterator[Fitted]:
+        """Two folds at a time, as each holds a copy of the rows. The results come in order."""
+
+        def on_fold(number: int) -> Fitted:
+            seen, seed = ~self._unseen[number], derive_seed(self._seed, 1000 + number)
+            return fit(number, Lesson(rows_of(self._features, seen), self.roles[seen], seed))
+
+        numbers = range(len(self._unseen))
+        pool = ThreadPoolExecutor(1 if os.environ.get("OMP_NUM_THREADS") == "1" else 2)
+        try:
+            with threadpool_limits(1, "blas"):  # whose idle threads spin on the other fold's core
+                results = pool.map(on_fold, numbers)
+                for _ in progress.counted(numbers, title):
+                    yield next(results)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _rankings(self, learner: str, fitted: Iterable[Mapping[str, Model]]) -> list[Ranking]:
         totals: dict[str, np.ndarray] = {}

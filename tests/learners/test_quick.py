@@ -6,6 +6,7 @@ import tensorflow as tf
 from sklearn.metrics import roc_auc_score
 
 from keras_pubn.data.store import FeatureStore, layout_of
+from keras_pubn.learners.quick.base import Lesson
 from keras_pubn.learners.quick.linear import LinearLearner
 from keras_pubn.learners.quick.trees import TreeLearner
 from keras_pubn.pipeline.crossing import Crossing
@@ -60,6 +61,34 @@ def test_no_score_comes_from_a_model_that_saw_the_row_or_its_copy(learner):
         return max(roc_auc_score(roles == POSITIVE, ranking.held_out) for ranking in found)
 
     assert area(clusters) < 0.57 < 0.8 < area(None)
+
+
+@each_learner
+def test_folds_side_by_side_give_what_folds_in_turn_give(learner, monkeypatch):
+    features = features_of(np.random.default_rng(2))
+    roles = np.where(features["vector"][:, 0] > 1.2, POSITIVE, UNLABELED)
+
+    def held_out(threads):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        return [ranking.held_out for ranking in rankings(learner, features, roles, 0.1)]
+
+    np.testing.assert_array_equal(held_out("1"), held_out("2"))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_common_word_is_found_among_the_rare_words_of_long_texts(seed):
+    generator = np.random.default_rng(seed)
+    terms = np.stack([1 + generator.choice(5000, 100, replace=False) for _ in range(1000)])
+    weights, truth = np.full(terms.shape, 0.1, "float32"), np.arange(1000) % 5 == 0
+    terms[truth, 0], weights[truth, 0] = 0, 0.02  # TF-IDF gives a common word little weight
+    features = {"vector": np.zeros((1000, 1), "float32"), "terms": terms, "weights": weights}
+    roles = np.where(truth & (np.arange(1000) < 300), POSITIVE, UNLABELED)
+    learner = LinearLearner(np.ones(1, "float32"), 5001, 0, tries_keywords=True)
+    lesson = Lesson(features, roles, seed)
+    models = learner.second_step(lesson, learner.first_step(lesson).guide, hidden=140)
+    blank = roles == UNLABELED
+    area = {k: roc_auc_score(truth[blank], m.scores(features)[blank]) for k, m in models.items()}
+    assert area["linear"] < 0.9 < 0.99 < area["keywords"]
 
 
 def test_labeled_negatives_keep_their_likes_down():

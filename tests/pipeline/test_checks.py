@@ -70,6 +70,11 @@ def test_positives_without_their_likes_among_the_blank_rows_are_a_leak(marked, p
     assert bool(codes(checks.check_separation(positive, blank, pooled))) == bool(marked)
 
 
+@pytest.mark.parametrize(("share", "expected"), [(0.1, set()), (0.6, {"few_words"})])
+def test_a_blend_that_rests_on_keywords_is_named(share, expected):
+    assert codes(checks.check_keywords({"keywords": share, "linear": 1 - share})) == expected
+
+
 def test_negatives_and_predictions_are_checked():
     assert codes(checks.check_negatives(scores(0.3))) == {"negatives_like_positives"}
     assert not codes(checks.check_negatives(scores(2)))
