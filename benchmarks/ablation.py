@@ -34,7 +34,7 @@ def errors(preset: str, seed: int, out: Path, data: list[object]) -> dict[str, f
     for part in parts:
         # The saved config holds every setting, so that no other default moves with this one.
         flags = ["--config", whole / "config.json", *data, "--set", WITHOUT[part]]
-        runs[part] = train(out / f"{whole.name}-{WITHOUT[part].partition('=')[0]}", *flags)
+        runs[part] = train(out / f"{whole.name}-{WITHOUT[part]}", *flags)
     return {part: 100 * run["test"]["error"] for part, run in runs.items()}
 
 
