@@ -8,10 +8,14 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 
+from keras_pubn.data.task import MIN_NEGATIVES
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 STARTS = ("fair", "obvious", "some_kinds")
+FOUND, CHECKED = (*STARTS, "near_misses"), ("random", "worked", "segment", "top")
+WAYS = FOUND + CHECKED
 _MOST_LABELS, _KINDS = 300, 8
 
 
@@ -37,8 +41,8 @@ def as_points(table):
     return np.hstack([block(cells) for _, cells in table.items()])
 
 
-def first_labels(points, truth, start, seed):
-    """Roles: 35% of the positives and some kinds of negative, at most 300 of each."""
+def first_labels(points, truth, way, seed):
+    """A role for each row, in one of the `WAYS`."""
     generator, roles = np.random.default_rng(seed), np.full(len(truth), UNLABELED, "int8")
 
     def of_some_kinds(rows, share):
@@ -46,13 +50,35 @@ def first_labels(points, truth, start, seed):
         turns = generator.permutation(_KINDS)[kinds]
         return rows[turns <= np.quantile(turns, share, method="higher")]
 
-    easy = generator.permutation(of_some_kinds(np.flatnonzero(truth == 0), 0.25))
-    roles[easy[: min(_MOST_LABELS, len(easy) // 2)]] = NEGATIVE
+    def by_old_rule():
+        """Ranks from 0 to 1, by a linear model that knows a third of the features."""
+        known = generator.permutation(points, axis=1)[:, : max(2, points.shape[1] // 3)]
+        rule = LogisticRegression(max_iter=300).fit(known, truth).decision_function(known)
+        return pd.Series(rule).rank(method="first", pct=True).to_numpy()
+
+    if way in CHECKED:
+        rows, urgency = np.arange(len(truth)), np.ones(len(truth))
+        if way == "segment":
+            urgency[of_some_kinds(rows, 0.3)] = 30
+        elif way == "worked":
+            urgency = by_old_rule() ** 6 + 0.01
+        turns = -by_old_rule() if way == "top" else generator.exponential(1 / urgency)
+        checked = _worked_through(np.argsort(turns), truth)
+        roles[checked] = np.where(truth[checked], POSITIVE, NEGATIVE)
+        too_few = (roles == NEGATIVE).sum() < MIN_NEGATIVES
+        return np.where(too_few & (roles == NEGATIVE), UNLABELED, roles).astype("int8")
+
+    others = np.flatnonzero(truth == 0)
+    if way == "near_misses":
+        easy = others[np.argsort(by_old_rule()[others])[-len(others) // 5 :]]
+    else:
+        easy = of_some_kinds(others, 0.25)
+    roles[generator.permutation(easy)[: min(_MOST_LABELS, len(easy) // 2)]] = NEGATIVE
     rows, weights = np.flatnonzero(truth), None
     count = min(_MOST_LABELS, int(0.35 * len(rows)))
-    if start == "some_kinds":
+    if way == "some_kinds":
         rows = of_some_kinds(rows, 0.5)
-    if start == "obvious":
+    if way == "obvious":
         forest = ExtraTreesRegressor(
             50, min_samples_leaf=5, max_features="sqrt", bootstrap=True, oob_score=True
         )
@@ -63,10 +89,29 @@ def first_labels(points, truth, start, seed):
     return roles
 
 
-def half_labeled(folder: Path, name: str, seed: int):
-    """At most 8,000 rows with fair positives: the table, its roles and its truth."""
+def _worked_through(order, truth):
+    """600 rows or a fifth of all, but on to 20 positives and never past half of them."""
+    found, half = truth[order].cumsum(), truth.sum() / 2
+    planned = min(2 * _MOST_LABELS, len(order) // 5, (found < half).sum())
+    return order[: max(planned, (found < min(20, half)).sum() + 1)]
+
+
+def half_labeled(folder: Path, name: str, seed: int, way: str = "fair"):
+    """At most 8,000 rows: the table, its roles and its truth."""
     table, truth = (part[:8000] for part in read_table(folder, name, seed))
-    return table, first_labels(as_points(table), truth, "fair", seed), truth
+    return table, first_labels(as_points(table), truth, way, seed), truth
+
+
+def with_near_copies(table, seed: int):
+    """Every row four times, with a little noise in its numbers, and each new row's origin."""
+    generator = np.random.default_rng(seed)
+    origin = generator.permutation(4 * len(table)) // 4
+    table = table.iloc[origin].reset_index(drop=True)
+    for column, cells in table.items():
+        numbers = pd.to_numeric(cells, errors="coerce")
+        if numbers.nunique() > 20:
+            table[column] = numbers + generator.normal(0, 0.01 * numbers.std(), len(numbers))
+    return table, origin
 
 
 def write_task(path: Path, table, roles) -> None:

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from keras_pubn.errors import PUbNError
     from keras_pubn.estimator import PUbNClassifier
     from keras_pubn.hypermodel import PUbNHyperModel
+    from keras_pubn.learners.neural.model import PUbNModel
+    from keras_pubn.learners.neural.streams import interleave
     from keras_pubn.methods import Risk, choose_eta
-    from keras_pubn.model import PUbNModel
     from keras_pubn.review import Review
-    from keras_pubn.streams import interleave
 
 __version__ = "0.2.0"
 
@@ -33,12 +33,12 @@ _MODULES = {
     "PUbNClassifier": "estimator",
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
-    "PUbNModel": "model",
+    "PUbNModel": "learners.neural.model",
     "Review": "review",
     "Risk": "methods",
     "choose_eta": "methods",
     "error_bound": "bound",
-    "interleave": "streams",
+    "interleave": "learners.neural.streams",
     "linear_rademacher": "bound",
 }
 

@@ -15,15 +15,11 @@ from pydantic import (
     model_validator,
 )
 
+from keras_pubn import upgrade
 from keras_pubn.errors import PUbNError, did_you_mean, listing
 from keras_pubn.files import read_json
 from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
-
-FORMAT_VERSION = 2
-# Keys that came after format 1, with the values that train as it did.
-AS_IN_FORMAT_1: dict[str, Any] = {"learner": "network", "procedure": 1}
-# Keys of `Training` that earlier runs lack, with the values that they trained with.
-LATER_TRAINING_KEYS: dict[str, Any] = {"refine_growth": 2.0, "mixup": 0.0}
+from keras_pubn.upgrade import FORMAT_VERSION
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
@@ -63,12 +59,7 @@ class Spellings(Strict):
         return value if isinstance(value, list) else [value]
 
 
-class Procedure(Strict):
-    # 1 makes features, trains and estimates as format 1 did, so that its runs can be repeated.
-    procedure: Literal[1, 2] = 2
-
-
-class Data(Reading, Spellings, Procedure):
+class Data(Reading, Spellings):
     """Where the rows come from."""
 
     input: str | None = None
@@ -104,7 +95,7 @@ class Data(Reading, Spellings, Procedure):
         return [Path(name).expanduser() for name in named if name]
 
 
-class Encoding(Procedure):
+class Encoding(Strict):
     """What features are made with."""
 
     encoder: str | None = None
@@ -159,6 +150,7 @@ class Training(Strict):
     unlabeled_batch: Count = 192
     skip_zero_weights: bool = True
     warm_start: bool = False
+    guided: bool = False
     refine_rounds: Annotated[int, Field(ge=0)] = 0
     refine_share: Share = 0.8
     refine_growth: Annotated[float, Field(ge=1)] = 2.0
@@ -176,6 +168,8 @@ class Searchable(Training, Quick):
     pass
 
 
+# What only PUbN's own two steps read, and a guided network does not.
+RISK_KEYS = {"rho", "tau", "eta", "beta", "reversal_rate", "sigma_learning_rate"}
 # What a recipe fills in where the user has left it open.
 RECIPE_KEYS = {*Training.model_fields, "folds", "calibrate", "baselines"}
 
@@ -317,8 +311,6 @@ def _explain(model: type[Strict], problem: Any) -> str:
 
 
 def make_config(values: dict[str, Any], where: str = "config") -> Config:
-    if values.get("format_version") == 1:
-        values = {**AS_IN_FORMAT_1, **values, "format_version": FORMAT_VERSION}
     return validated(Config, values, where)
 
 
@@ -336,6 +328,4 @@ def read_config(name: str) -> dict[str, Any]:
         raise PUbNError(
             f"There is no config file or preset {name!r}. {did_you_mean(name, presets())}"
         )
-    values = read_json(path)
-    of_a_run = values.keys() >= RECIPE_KEYS - LATER_TRAINING_KEYS.keys()
-    return LATER_TRAINING_KEYS | values if of_a_run else values
+    return upgrade.config(read_json(path))

@@ -20,8 +20,9 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from keras_pubn import upgrade
 from keras_pubn.actions import answers, handover, scoring
-from keras_pubn.config import AS_IN_FORMAT_1, Config, Reading, make_config
+from keras_pubn.config import Config, Reading, make_config
 from keras_pubn.console import Console
 from keras_pubn.data.labels import roles_from_python
 from keras_pubn.errors import PUbNError
@@ -287,10 +288,9 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"learner": AS_IN_FORMAT_1["learner"], **state})
+        super().__setstate__(state := upgrade.pickled(state))
         if "_scorer" in state:
             self._reading = Reading(**vars(self._reading))  # with the keys that came later
-            self.result_ = {"format_version": 1, **self.result_}
             profile, config = state.get("_profile"), state.get("_trained_with")
             self._profile = Profile(**profile) if profile else None
             self._trained_with = make_config(config) if config else None

@@ -10,14 +10,18 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 # Keras keeps its seeds, names and precision in globals, and two threads that import TensorFlow
 # at once deadlock. So threads take turns at importing, training, loading and saving.
 TURN = threading.RLock()
+
+Item = TypeVar("Item")
 
 
 def load_tensorflow(tiny_ops: bool = False) -> None:
@@ -86,6 +90,15 @@ def building(seed: int, precision: str = "float32") -> Iterator[None]:
     finally:
         keras.config.set_dtype_policy(policy)
         random.setstate(python_state)
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The items, each made on another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def derive_seed(*parts: int) -> int:

@@ -12,8 +12,8 @@ import keras_pubn
 
 PACKAGE = Path(keras_pubn.__file__).parent
 LEVELS = [
-    "errors findings files roles progress runtime",
-    "methods bound config",
+    "errors findings files roles progress runtime upgrade",
+    "methods weights bound config",
     "estimates data",
     "readers",
     "features",
@@ -22,7 +22,7 @@ LEVELS = [
     "pipeline labeling",
     "runs report",
     "actions",
-    "cli console estimator hypermodel review web model streams __init__ __main__",
+    "cli console estimator hypermodel review web __init__ __main__",
 ]
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("") for path in PACKAGE.rglob("*.py"))

@@ -22,6 +22,7 @@ from keras_pubn.runs import scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
 from keras_pubn.runs.sorting import Ranking, reordered
 from keras_pubn.runs.tables import beside, check_ending, write_table
+from keras_pubn.runtime import ahead
 from keras_pubn.scoring.cells import typed_column
 from keras_pubn.scoring.drift import Watch
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
@@ -70,8 +71,8 @@ def predict(
 
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal findings
-        scored = None
-        for scored in watch.over(score(scorer, progress.rows(source(None), "Scoring"))):
+        scored, batches = None, progress.rows(ahead(source(None)), "Scoring")
+        for scored in watch.over(score(scorer, batches)):
             own = scores.score_columns(scored.batch.ids, scored.probability, scored.prediction)
             own |= reason_columns(reasons(scored), wishes.reasons) if reasons else {}
             yield beside(own, _kept(scored.batch, wishes, config.id, path))

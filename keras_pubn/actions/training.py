@@ -75,7 +75,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
     progress.show(plan.findings)
     with _explaining_failures(config):
-        resuming.start(run, plan.config, plan.rows.fingerprint, writes=_owns_the_run())
+        progress.show(resuming.start(run, plan.config, plan.rows.fingerprint, _owns_the_run()))
         devices.require_agreement(
             devices.choose_strategy(config.strategy),
             [resuming.comparable(plan.config), plan.rows.fingerprint],

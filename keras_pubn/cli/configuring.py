@@ -14,7 +14,7 @@ from keras_pubn.runs.folder import Run
 _SOURCES = ("input", "unlabeled_data", "positives", "dataset")
 _DEMO = "digits.json"
 # These change how a named data set is drawn, and so they may be meant for the demo.
-_DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on", "procedure"} | {
+_DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on"} | {
     f"{role}_count" for role in ("positive", "negative", "unlabeled")
 }
 

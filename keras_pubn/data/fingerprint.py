@@ -10,22 +10,27 @@ from scipy import sparse
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.task import Task
 
-# Each key completes the sentence "... changed".
 Fingerprint = Mapping[str, int]
-IDS = "the IDs"  # Format 1 has no digest of them.
+IDS = "IDs"
+
+
+def in_words(key: str) -> str:
+    if key.startswith("rows."):
+        return f"the number of {key.removeprefix('rows.')} rows"
+    return f"the {key.replace('column', 'values of', 1)}"
 
 
 def of_counts(counts: Mapping[str, int]) -> Fingerprint:
-    return {f"the number of {role} rows": count for role, count in counts.items()}
+    return {f"rows.{role}": count for role, count in counts.items()}
 
 
 def of_labels(task: Task) -> Fingerprint:
     digest = zlib.crc32(np.concatenate(task.groups).tobytes())
     # These decide the folds. With other folds, a checkpoint would be measured on rows that it saw.
-    sides = {"the groups": task.clusters, "the times": task.times}
+    sides = {"groups": task.clusters, "times": task.times}
     return {
         **of_counts(task.counts),
-        "the values of 'labels'": digest,
+        "labels": digest,
         **{key: zlib.crc32(rows.tobytes()) for key, rows in sides.items() if rows is not None},
     }
 
@@ -33,7 +38,7 @@ def of_labels(task: Task) -> Fingerprint:
 def extended(fingerprint: Fingerprint, batch: Batch) -> Fingerprint:
     digests = {**fingerprint, IDS: zlib.crc32(_as_bytes(batch.ids), fingerprint.get(IDS, 0))}
     for name, values in batch.inputs.items():
-        key = f"the values of {name!r}"
+        key = f"column {name!r}"
         digests[key] = zlib.crc32(_as_bytes(values), digests.get(key, 0))
     return digests
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import ColumnType, Procedure, Strict
+from keras_pubn.config import ColumnType, Strict
 from keras_pubn.findings import Findings
 from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
@@ -19,11 +19,6 @@ CHUNK_CHARACTERS = 4 << 20
 IMAGE_CHUNK_ROWS = 64
 # Version 2 made equal text and equal instants equal, and stores each column's format.
 SCHEMA_VERSION = 2
-
-
-def version_for(config: Procedure) -> int:
-    """A config of the first release must repeat its run."""
-    return SCHEMA_VERSION if config.procedure > 1 else 1
 
 
 class Column(Strict):

@@ -52,6 +52,7 @@ class Task:
     roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
     fixed_fold: Fold | None = None  # where a protocol prescribes the split
     clusters: np.ndarray | None = None  # a number for each row; rows that share one stay together
+    copies: np.ndarray | None = None  # the same for copies and near-copies alone
     times: np.ndarray | None = None  # a number for each row that rises with time
     # Each row's role as decided because a model asked. Such rows are no fair sample, so they
     # train the ranking, and stay unlabeled in `roles` and `groups`.
@@ -86,10 +87,14 @@ class Task:
         positive, negative, population = map(len, self.groups)
         return (positive / population, negative / population) if self.pooled else (0.0, 0.0)
 
-    def hidden_share(self, prior: float) -> float:
-        """The share of positives among the rows that came without a label."""
-        positive, negative = self.labeled_shares()
-        return float(np.clip((prior - positive) / (1 - positive - negative), 1e-6, 0.99))
+    def hidden_share(self, share: float, role: int = POSITIVE) -> float:
+        """From π or ρ to the kind's share of the rows that came without a label."""
+        labeled = self.labeled_shares()
+        return float(np.clip((share - labeled[role]) / (1 - sum(labeled)), 1e-6, 0.99))
+
+    def blank_to_population(self, prior: float) -> float:
+        """What to add to a blank row's logit for that of any row, which may be a labeled one."""
+        return -float(np.log1p(-min(self.labeled_shares()[POSITIVE] / prior, 0.99)))
 
     def without_labeled(self, population: np.ndarray) -> np.ndarray:
         """Of a sample of U, the rows that came without a label."""
@@ -99,6 +104,10 @@ class Task:
     def found(self) -> np.ndarray:
         """The rows that were answered as positive."""
         return self.blank[:0] if self.answers is None else np.flatnonzero(self.answers == POSITIVE)
+
+    def answered(self, roles: np.ndarray) -> np.ndarray:
+        """Every row's role, with the answered rows as labeled."""
+        return roles if self.answers is None else np.where(roles == UNLABELED, self.answers, roles)
 
     def with_answered(self, rows: Groups) -> Groups:
         """Training rows in which the answered ones count as labeled."""

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
+from scipy.special import expit
 
 from keras_pubn.estimates.chances import fit_chances, misfit, shift_to_total
 
 # How firmly the weights are held to the default. The data's pull grows with the positives.
-_FIRMNESS = 5.0
+_FIRMNESS = 12.0
 _LEAST_WEIGHT = 0.04
 
 
@@ -20,6 +21,9 @@ class Blend:
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
         return scores @ self.weights + self.shift
+
+    def chances(self, scores: np.ndarray) -> np.ndarray:
+        return expit(self.logits(scores))
 
 
 def fit_blend(

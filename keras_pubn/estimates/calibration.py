@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit, logit
 
+from keras_pubn.estimates.chances import misfit
 from keras_pubn.estimates.metrics import curve
 from keras_pubn.findings import Findings, warning
 from keras_pubn.roles import Groups
@@ -27,32 +28,22 @@ class Calibration:
         return self.logits(raw) >= logit(self.threshold)
 
 
-def fit_calibration(scores: Groups, prior: float, pooled: bool) -> Calibration:
-    """Platt scaling, fitted by how well it explains which rows are in P.
+def fit_calibration(
+    positive: np.ndarray, blank: np.ndarray, share: float, to_population: float = 0.0
+) -> Calibration:
+    """Platt scaling, by the likelihood in `chances`. `share` of the `blank` rows are positive.
 
-    With f the probability, positives have the density f/π relative to U. Two soft terms join
-    that likelihood: f averages π over U, up to U's sampling noise, and the network's own
+    Two soft terms join it: the chances average `share`, up to sampling noise, and the model's own
     boundary is about right. The second matters when the classes barely overlap: there a share
     that is off by chance would otherwise drag the boundary deep into one class.
     """
-    positive, unlabeled = scores.positive.astype("float64"), scores.unlabeled.astype("float64")
-    odds = len(positive) / (prior * len(unlabeled))
-    noise = prior * (1 - prior) / len(unlabeled)
+    noise = share * (1 - share) / len(blank)
 
     def cost(parameters: np.ndarray) -> float:
-        slope, boundary = np.exp(parameters[0]), parameters[1]
-        # The floor lets a few wrong labels pass without flattening everything.
-        f_p, f_u = (
-            0.002 * prior + 0.998 * expit(slope * (s - boundary)) for s in (positive, unlabeled)
-        )
-        if pooled:
-            share = min(odds, 0.99)  # of the positives that are labeled; U holds P too
-            fit = np.log(f_p).sum() - np.log1p(-share * f_p).sum() + np.log1p(-share * f_u).sum()
-        else:
-            fit = np.log(f_p).sum() - np.log1p(odds * f_p).sum() - np.log1p(odds * f_u).sum()
-        return float(
-            -fit + (f_u.mean() - prior) ** 2 / (2 * noise) + parameters[0] ** 2 + boundary**2 / 2
-        )
+        log_slope, boundary = parameters
+        on_p, on_u = (np.exp(log_slope) * (s - boundary) - to_population for s in (positive, blank))
+        off = (expit(on_u).mean() - share) ** 2 / (2 * noise)
+        return misfit(on_p, on_u, share * len(blank))[0] + off + log_slope**2 + boundary**2 / 2
 
     log_slope, boundary = optimize.minimize(cost, np.zeros(2), method="Nelder-Mead").x
     return Calibration(float(np.exp(log_slope)), float(-np.exp(log_slope) * boundary))

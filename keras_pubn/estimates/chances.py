@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit
+from scipy.special import expit, logit
 
 # Lets a few wrong labels pass without flattening everything.
 _FLOOR = 0.002
-_MOST_ROWS = 20_000
+_MOST_ROWS = 4000  # of U, at even ranks, which stand for all of it
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,10 @@ def misfit(
 def shift_to_total(logits: np.ndarray, total: float) -> float:
     """What to add to the logits for their chances to add up to `total`."""
     total = float(np.clip(total, 1e-6, len(logits) - 1e-6))
-    reach = float(np.abs(logits).max()) + 40
-    return float(optimize.brentq(lambda s: expit(logits + s).sum() - total, -reach, reach))
+    # Even chances would all lie at this logit, so the shift moves some row onto it.
+    even = logit(total / len(logits))
+    ends = (even - logits.max() - 1, even - logits.min() + 1)
+    return float(optimize.brentq(lambda s: np.log(expit(logits + s).sum() / total), *ends))
 
 
 def chances_adding_up(logits: np.ndarray, total: float) -> np.ndarray:
@@ -58,7 +60,8 @@ def fit_chances(positive: np.ndarray, unlabeled: np.ndarray, hidden: float) -> C
     positive, unlabeled = positive.astype(float), unlabeled.astype(float)
     hidden = float(np.clip(hidden, 0.01, 0.99 * len(unlabeled)))
     spread = max(float(np.concatenate([positive, unlabeled]).std()), 1e-6)
-    some = np.sort(unlabeled)[:: 1 + len(unlabeled) // _MOST_ROWS]
+    step = 1 + len(unlabeled) // _MOST_ROWS
+    some = np.sort(unlabeled)[step // 2 :: step]
     among_some = hidden * len(some) / len(unlabeled)
 
     def cost(log_steepness: float) -> float:

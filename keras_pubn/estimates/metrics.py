@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
 
 from keras_pubn.estimates.priors import Share
 from keras_pubn.roles import ALL_ROWS, POSITIVE, UNLABELED, Groups, Worth
@@ -68,8 +67,13 @@ def _delong(up: np.ndarray, down: np.ndarray, worth: Worth) -> float:
     return float(np.sqrt(of_positives + down.var() / (len(down) * worth.unlabeled)))
 
 
+def area(higher: np.ndarray, lower: np.ndarray) -> float:
+    """The AUC of one group's scores against another's."""
+    return float(_placements(higher, lower).mean())
+
+
 def auc(scores: Groups, prior: float) -> float:
-    return float(_placements(scores.positive, scores.unlabeled).mean() - prior / 2) / (1 - prior)
+    return (area(scores.positive, scores.unlabeled) - prior / 2) / (1 - prior)
 
 
 def auc_gain(ours: Groups, theirs: Groups, prior: float, worth: Worth = ALL_ROWS) -> Interval:
@@ -157,7 +161,7 @@ def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> 
     return {
         "rows": len(truth),
         "error": float((flagged != truth).mean()),
-        "auc": float(roc_auc_score(truth, probability)) if 0 < truth.mean() < 1 else None,
+        "auc": area(probability[truth], probability[~truth]) if 0 < truth.mean() < 1 else None,
         "precision": ratio(hits, flagged.sum()),
         "recall": ratio(hits, truth.sum()),
         "f1": ratio(2 * hits, flagged.sum() + truth.sum()),

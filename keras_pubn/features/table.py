@@ -64,7 +64,7 @@ class TableFeatures(Preprocessor):
         if config.encoder:
             parts["encoder"] = TextEncoder.fit(config, _joined(texts))
         many = Levels.fit([keys.numpy() for keys in categories], _MAX_LEVELS)
-        if many and config.procedure > 1:
+        if many:
             parts["levels"] = many
         levels = {f"levels_{at}": _frequent(keys.numpy()) for at, keys in enumerate(categories)}
         return cls.holding(levels, schema=schema.model_dump_json(), parts=parts)

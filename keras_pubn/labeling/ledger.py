@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
+from keras_pubn import upgrade
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic
 
@@ -92,7 +93,7 @@ def read(path: Path) -> Ledger:
     head, *lines = path.read_bytes().splitlines() or [b""]
     try:
         header = json.loads(head)
-        version, data = header["format_version"], header["data"]
+        version, data = header["format_version"], upgrade.fingerprint(header["data"])
     except (ValueError, KeyError, TypeError):
         raise PUbNError(f"{path} is no record of answers. Name RUN/review/answers.jsonl.") from None
     if version != FORMAT_VERSION:

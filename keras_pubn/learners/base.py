@@ -1,55 +1,31 @@
-"""What the pipeline asks of a learner."""
+"""A learner fits weighted rows and knows nothing else. `weights.py` makes the weights."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from keras_pubn.methods import Criterion, Risk
-from keras_pubn.progress import Curve, Watcher
-from keras_pubn.roles import Groups
+from keras_pubn.data.store import Features
+from keras_pubn.weights import Weights
 
 if TYPE_CHECKING:
     import keras
 
 
-class Predictor(Protocol):
-    @property
-    def curve(self) -> Curve: ...
+class Model(Protocol):
+    def scores(self, features: Features) -> np.ndarray:
+        """One for each row, higher for likelier positives. They are averaged over folds."""
 
-    def logits(self, rows: np.ndarray) -> np.ndarray:
-        """For rows of the task that it was fitted on."""
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        """Averaged scores as logits."""
 
-    def as_layer(self) -> "keras.Layer":
-        """A registered layer from features to one logit a row, which holds only arrays."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """One step of a method, on one fold."""
-
-    name: str  # the risk's name, or "refine_N" for a round of self-training
-    member: int
-    seed: int
-    risk: Risk
-    train: Groups
-    validation: Groups
-    criterion: Criterion = "error"
-    sigma: np.ndarray | None = None  # σ̂ of every row of the task
-    previous: Predictor | None = None  # the step before
-    start: Predictor | None = None  # what a warm start begins from
-
-    @property
-    def refines(self) -> bool:
-        return self.name.startswith("refine")
+    def as_layer(self, members: Sequence[Any]) -> "keras.Layer":
+        """A layer of `layers.py` that gives the linked mean of the members' scores."""
 
 
 class Learner(Protocol):
-    @property
-    def name(self) -> str: ...
+    def fit(self, features: Features, weights: Weights, seed: int) -> Model: ...
 
-    @property
-    def epochs(self) -> int:
-        """How often `fit` calls its watcher."""
 
-    def fit(self, job: Job, watch: Watcher) -> Predictor: ...
+def rows_of(features: Features, rows: np.ndarray) -> Features:
+    return {name: values[rows] for name, values in features.items()}

@@ -16,7 +16,7 @@ from keras_pubn.estimates.shapes import Shapes
 from keras_pubn.findings import Findings, merged
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import compare
-from keras_pubn.pipeline.blend import Blended, Models, blend, choosing_rows
+from keras_pubn.pipeline.blend import Blended, Models, Networks, blend, choosing_rows
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.result import Result
 from keras_pubn.pipeline.steps import Member
@@ -38,12 +38,10 @@ class Outcome:
 def assess(plan: Plan, models: Models) -> Outcome:
     task, config, prior = plan.task, plan.config, plan.shares.prior
     blended = blend(task, plan.folds, models, prior.value, np.arange(task.size))
-    validation = _validation_logits(plan, models, blended)
-    calibration, about_threshold = _calibrate(plan, validation)
+    validated, validation = _validation_logits(plan, models, blended)
+    calibration, about_threshold = _calibrate(plan, validated, validation)
     scorer = _assemble(plan, models.members, blended, calibration)
-    blank = blended.unseen[task.blank]
-    if config.procedure == 1:
-        blank = np.concatenate([scorer.raw_logits(c) for c in plan.rows.store.chunks(task.blank)])
+    blank = blended.listed(task.blank)
 
     held = Groups.union([fold.holdout for fold in plan.folds])
     holdout, worth = held.pick(blended.unseen), task.worth(held.positive, held.unlabeled)
@@ -71,7 +69,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
         refined=models.members[0].refined if models.members else None,
         threshold=threshold,
         flagged=int(flags.sum()),
-        validation_risk=metrics.sigmoid_risk(validation, prior.value),
+        validation_risk=metrics.sigmoid_risk(validated.pick(validation), prior.value),
         remaining=remaining.as_interval(),
         top=counts.top(ranked, shapes, remaining, worth.unlabeled),
         measured_on="folds",
@@ -128,22 +126,25 @@ def _widened(prior: Share, by: float) -> Share:
     return replace(prior, low=prior.low * min(by, 1), high=prior.high * max(by, 1))
 
 
-def _validation_logits(plan: Plan, models: Models, blended: Blended) -> Groups:
-    if models.rankings:
-        return choosing_rows(plan.folds).pick(blended.unseen)
+def _validation_logits(plan: Plan, models: Models, blended: Blended) -> tuple[Groups, np.ndarray]:
+    """The rows to calibrate on, and a logit for every row that is one of them."""
+    if models.others:
+        return choosing_rows(plan.folds), blended.unseen
     total, count = np.zeros(plan.task.size, "float32"), np.zeros(plan.task.size, "int8")
     for member in models.members:
         rows = member.fold.validation.rows()
         total[rows] += member.logits(rows)
         count[rows] += 1
-    return Groups.union([fold.validation for fold in plan.folds]).pick(total / np.maximum(count, 1))
+    return Groups.union([fold.validation for fold in plan.folds]), total / np.maximum(count, 1)
 
 
-def _calibrate(plan: Plan, scores: Groups) -> tuple[Calibration, Findings]:
-    config, prior = plan.config, plan.shares.prior.value
-    pooled = plan.task.pooled
-    calibration = fit_calibration(scores, prior, pooled) if config.calibrate else Calibration()
-    probabilities = scores.map(calibration.probabilities)
+def _calibrate(plan: Plan, rows: Groups, logits: np.ndarray) -> tuple[Calibration, Findings]:
+    config, task, prior = plan.config, plan.task, plan.shares.prior.value
+    calibration, blank = Calibration(), task.without_labeled(rows.unlabeled)
+    if config.calibrate and len(blank):
+        shares = (task.hidden_share(prior), task.blank_to_population(prior))
+        calibration = fit_calibration(logits[rows.positive], logits[blank], *shares)
+    probabilities = rows.pick(logits).map(calibration.probabilities)
     threshold, findings = choose_threshold(config.threshold, probabilities, prior)
     return replace(calibration, threshold=threshold), findings
 
@@ -151,12 +152,14 @@ def _calibrate(plan: Plan, scores: Groups) -> tuple[Calibration, Findings]:
 def _assemble(
     plan: Plan, members: list[Member], blended: Blended, calibration: Calibration
 ) -> Scorer:
+    others = [(model, w) for model, w in blended.models if not isinstance(model, Networks)]
+    of_networks = sum(w for model, w in blended.models if isinstance(model, Networks))
     return Scorer(
         plan.rows.preprocessor,
         [voter.as_layer() for member in members for voter in member.voters],
         len(members[0].voters) if members else 1,
         [member.steps["sigma"].as_layer() for member in members if "sigma" in member.steps],
         calibration,
-        [ranking.as_layer() for ranking, _ in blended.rankings],
-        [blended.shift, blended.network_weight, *(weight for _, weight in blended.rankings)],
+        [model.as_layer() for model, _ in others],
+        [blended.shift, of_networks, *(weight for _, weight in others)],
     )

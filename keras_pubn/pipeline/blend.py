@@ -1,33 +1,20 @@
 """One score from several learners, and for each row a score from models that never saw it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold, is_cross_fitted
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.blending import Blend, fit_blend
-from keras_pubn.pipeline.candidates import default_say
-from keras_pubn.pipeline.crossing import Ranking
+from keras_pubn.learners.crossfit import CrossFitted
 from keras_pubn.pipeline.steps import Member
 from keras_pubn.roles import Groups
 
-_MOST_ROWS = 20_000  # of each group, to choose weights on
-
-
-@dataclass(frozen=True)
-class Models:
-    """All that a run has trained."""
-
-    members: list[Member]  # the networks
-    rankings: Sequence[Ranking] = ()  # the quick learners' second steps
-    baselines: Sequence[Ranking] = ()  # and their first
-
-
-class Candidate(Protocol):
-    def logits(self, rows: np.ndarray) -> np.ndarray: ...
+_NETWORK_SAY = 0.2  # beside 1 for all other learners, until the data shows better
 
 
 @dataclass(frozen=True)
@@ -48,14 +35,46 @@ class Networks:
             left = left[count == 0]
         return logits
 
+    def joint_logits(self, rows: np.ndarray) -> np.ndarray:
+        return np.mean([member.logits(rows) for member in self.members], axis=0)
+
+
+class Trained(NamedTuple):
+    model: CrossFitted | Networks
+    family: str
+    say: float
+
+
+@dataclass(frozen=True)
+class Models:
+    """All that a run has trained."""
+
+    members: list[Member]  # the networks
+    others: Sequence[Trained] = field(default_factory=list)
+
+    def all(self) -> list[Trained]:
+        say = _NETWORK_SAY * sum(one.say for one in self.others) or 1
+        networks = [Trained(Networks(self.members), "network", say)] if self.members else []
+        return [*self.others, *networks]
+
 
 @dataclass(frozen=True)
 class Blended:
-    network_weight: float
-    rankings: list[tuple[Ranking, float]]  # those with a say, and their weights
+    models: list[tuple[CrossFitted | Networks, float]]  # those with a say, and their weights
     shift: float
-    shares: Mapping[str, float]  # each learner's say
+    shares: Mapping[str, float]  # each family's say
     unseen: np.ndarray  # a raw logit for every row that was asked for
+
+    def listed(self, rows: np.ndarray) -> np.ndarray:
+        """The rows' unseen logits, dealt out in the order that the saved model gives the rows.
+
+        All folds' models together rank better than any one of them. But only the unseen logits
+        can be held against those of the labeled rows, and so they keep the scale.
+        """
+        if all(isinstance(model, Networks) for model, _ in self.models):
+            return self.unseen[rows]  # Alone, a network learns its rows by heart.
+        joint = sum(weight * model.joint_logits(rows) for model, weight in self.models)
+        return np.interp(joint, np.sort(joint), np.sort(self.unseen[rows])).astype("float32")
 
 
 def choosing_rows(folds: Sequence[Fold]) -> Groups:
@@ -67,50 +86,36 @@ def blend(
     task: Task, folds: Sequence[Fold], models: Models, prior: float, rows: np.ndarray
 ) -> Blended:
     """`rows` are sorted, and are those to score. A holdout has no say in its own rows' weights."""
-    rankings = [*models.rankings, *models.baselines]
-    candidates: list[Candidate] = [*rankings]
-    unseen = np.zeros(task.size, "float32")
-    if not rankings:
-        unseen[rows] = Networks(models.members).logits(rows)
-        return Blended(1.0, [], 0.0, {"network": 1.0}, unseen)
-    kinds = [ranking.kind for ranking in models.rankings]
-    default = [default_say(kind, kinds) for kind in kinds] + [0.0] * len(models.baselines)
-    names = [r.kind if r.kind in ("topics", "keywords") else r.learner for r in rankings]
-    if models.members:
-        candidates.append(Networks(models.members))
-        default.append(default_say("network", kinds))
-        names[len(kinds) :] = ["baseline"] * len(models.baselines) + ["network"]
+    trained, unseen = models.all(), np.zeros(task.size, "float32")
+    if not models.others:
+        unseen[rows] = trained[0].model.logits(rows)
+        return Blended([(trained[0].model, 1.0)], 0.0, {"network": 1.0}, unseen)
 
     choosing = choosing_rows(folds)
-    groups = [_thinned(choosing.positive), _thinned(task.without_labeled(choosing.unlabeled))]
-    scores = [np.stack([c.logits(group) for c in candidates], axis=1) for group in groups]
+    sample = some_of_each(choosing._replace(unlabeled=task.without_labeled(choosing.unlabeled)))
+    groups = (sample.positive, sample.unlabeled)
+    scores = [np.stack([one.model.logits(group) for one in trained], axis=1) for group in groups]
     share, worth = task.hidden_share(prior), task.worth(*groups).positive
+    default = np.array([one.say for one in trained])
 
     def chosen(without: np.ndarray) -> Blend:
         positive, others = (s[~np.isin(g, without)] for s, g in zip(scores, groups, strict=True))
-        return fit_blend(positive, others, share * len(others), np.array(default), worth)
+        return fit_blend(positive, others, share * len(others), default, worth)
 
-    shipped = chosen(rows[:0])
-    parts = [(rows, shipped)]
+    saved = chosen(rows[:0])
+    parts = [(rows, saved)]
     if is_cross_fitted(folds):
         held = [fold.holdout.rows() for fold in folds]
         parts = [(np.intersect1d(rows, own), chosen(own)) for own in held]
-    # From the odds of a blank row to those of any row, of which some positives are labeled.
-    to_population = -float(np.log1p(-min(task.labeled_shares()[0] / prior, 0.99)))
+    to_population = task.blank_to_population(prior)
     for part, own in parts:
         used = np.flatnonzero(own.weights)
-        total = sum(own.weights[at] * candidates[at].logits(part) for at in used)
+        total = sum(own.weights[at] * trained[at].model.logits(part) for at in used)
         unseen[part] = total + own.shift + to_population
+    families = np.array([one.family for one in trained])
     return Blended(
-        float(shipped.weights[-1]) if models.members else 0.0,
-        [(r, float(w)) for r, w in zip(rankings, shipped.weights, strict=False) if w],
-        shipped.shift + to_population,
-        {name: round(float(shipped.shares[np.equal(names, name)].sum()), 4) for name in names},
+        [(one.model, float(w)) for one, w in zip(trained, saved.weights, strict=True) if w],
+        saved.shift + to_population,
+        {name: round(float(saved.shares[families == name].sum()), 4) for name in families.tolist()},
         unseen,
     )
-
-
-def _thinned(rows: np.ndarray) -> np.ndarray:
-    if len(rows) <= _MOST_ROWS:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from scipy import stats
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.metrics import Interval
+from keras_pubn.estimates.metrics import Interval, area
 from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Finding, notice, warning
 from keras_pubn.methods import METHODS
@@ -67,8 +66,7 @@ def check_rho(prior: Share, rho: Share, estimated: Share | None) -> Iterator[Fin
 
 def check_negatives(scores: Groups) -> Iterator[Finding]:
     """`scores` come, out of fold, from a classifier of P against bN."""
-    pairs = len(scores.positive) * len(scores.negative)
-    auc = stats.mannwhitneyu(scores.positive, scores.negative).statistic / pairs
+    auc = area(scores.positive, scores.negative)
     if auc < 0.7:
         yield warning(
             "negatives_like_positives",

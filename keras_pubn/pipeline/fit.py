@@ -6,10 +6,10 @@ from dataclasses import replace
 from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.pipeline.assess import Outcome, assess, measured_later
-from keras_pubn.pipeline.blend import Models
-from keras_pubn.pipeline.crossing import Ranking
+from keras_pubn.pipeline.blend import Models, Trained
 from keras_pubn.pipeline.plan import Plan
-from keras_pubn.pipeline.self_training import self_train
+from keras_pubn.pipeline.second_step import by_chances, second_step
+from keras_pubn.pipeline.self_training import guided, self_train
 from keras_pubn.pipeline.steps import Member, train_steps
 from keras_pubn.progress import Progress
 
@@ -35,8 +35,8 @@ def fit(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Outcome:
 
 
 def train(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Models:
-    quick = train_quick(plan, progress)
-    return replace(quick, members=train_networks(plan, checkpoints, progress))
+    others = train_quick(plan)
+    return Models(train_networks(plan, checkpoints, progress), others)
 
 
 def train_networks(
@@ -47,21 +47,24 @@ def train_networks(
     stop_epoch: int | None = None,
 ) -> list[Member]:
     """A search passes rates for the first step to choose from, and may pause the second."""
-    if "network" not in plan.learners:
+    if not plan.trains_networks:
         return []
     learner = replace(plan.network_learner(checkpoints), stop_epoch=stop_epoch)
-    for_sigma = [learner.with_sigma_rate(rate) for rate in sigma_rates]
-    members = train_steps(plan.course, learner, progress, for_sigma)
+    if plan.config.guided and plan.look:
+        weigh = by_chances(plan.look, plan.blank_share)
+        sigma = plan.look.sigma(plan.shares.prior.value, plan.shares.rho.value)
+        members = guided(plan.course, learner, plan.look.crossing, weigh, progress)
+        members = [replace(member, sigma=sigma) for member in members]
+    else:
+        for_sigma = [learner.with_sigma_rate(rate) for rate in sigma_rates]
+        members = train_steps(plan.course, learner, progress, for_sigma)
     return self_train(plan.course, learner, members, progress)
 
 
-def train_quick(plan: Plan, progress: Progress) -> Models:
+def train_quick(plan: Plan) -> list[Trained]:
     """They take seconds and depend only on the seed, so they need no checkpoint."""
-    rankings: list[Ranking] = []
-    baselines: list[Ranking] = []
-    for learner in plan.quick_learners():
-        assert plan.survey
-        crossing, first = plan.survey.crossing, plan.survey.first_steps[learner.name]
-        rankings += crossing.second_step(learner, first, plan.blank_share, progress)
-        baselines += first.rankings
-    return Models([], rankings, baselines)
+    if plan.look is None:
+        return []
+    chosen = plan.candidates()
+    fitted = second_step(plan.look, chosen, plan.blank_share)
+    return [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]

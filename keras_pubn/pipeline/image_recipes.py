@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from keras_pubn.config import Config
+from keras_pubn.config import Config, Quick
+from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold
-from keras_pubn.data.store import FeatureStore
-from keras_pubn.pipeline.probe import Probe
+from keras_pubn.data.store import Features, FeatureStore
+from keras_pubn.estimates.metrics import auc
+from keras_pubn.features.plain import KernelFeatures
+from keras_pubn.learners.candidates import Inputs, candidates
+from keras_pubn.weights import against_rest
 
 _SAMPLE = 500
 # The share of the pixels' variance that the mean image explains: 0.05 on CIFAR-10's photos, and
@@ -15,6 +19,7 @@ _SAMPLE = 500
 _ALIGNED = 0.15
 # The share of the foreground that is at full contrast: 0.5 for the digits, 0.2 for the garments.
 _SOLID_INK = 0.35
+_KEPT_IN_A_MIRROR = 0.75  # of the AUC above chance
 
 _KEYS = ("network", "width", "learning_rate", "refine_rounds", "refine_share", "refine_growth")
 # By augmentation. Strokes did no better with Muon and mixup, and so have only the plain recipe.
@@ -35,12 +40,28 @@ def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
     pixels = store.take(rows[:: 1 + len(rows) // _SAMPLE])["pixels"].astype("float32")
     pixels_vary = pixels.var(axis=(0, 1, 2)).sum()
     aligned = pixels.mean(axis=0).var(axis=(0, 1)).sum() > _ALIGNED * pixels_vary
-    if aligned and config.procedure > 1:
+    if aligned:
         if pixels.shape[1] < 16:  # The other two move by whole pixels, which is too far here.
             return "warp"
         return "bend" if _solid_ink(pixels) > _SOLID_INK else "shift"
-    mirrors = Probe(store, fold.train, config.seed).tolerates_mirroring(fold.validation)
-    return "photo" if mirrors else "warp"
+    return "photo" if _tolerates_mirroring(store, fold, config.seed) else "warp"
+
+
+def _tolerates_mirroring(store: FeatureStore, fold: Fold, seed: int) -> bool:
+    """Whether mirrored validation images are told from U about as well as the originals."""
+    rows, validation = some_of_each(fold.train, seed).rows(), some_of_each(fold.validation, seed)
+    kernel, roles = KernelFeatures(store, rows, seed), fold.train.roles(store.rows)[rows]
+    learner = candidates(Inputs(kernel.kinds), 0, Quick())["linear"].learner
+    model = learner.fit(kernel.take(rows), against_rest(roles), seed)
+
+    def above_chance(direction: int) -> float:
+        def turned(features: Features) -> Features:
+            return {"pixels": features["pixels"][:, :, ::direction]}
+
+        scores = model.scores(kernel.take(np.concatenate(validation), turned))
+        return auc(validation.split(scores), 0) - 0.5
+
+    return above_chance(-1) > _KEPT_IN_A_MIRROR * above_chance(1) - 0.01
 
 
 def _solid_ink(pixels: np.ndarray) -> float:
@@ -53,7 +74,7 @@ def _solid_ink(pixels: np.ndarray) -> float:
 
 def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
     """The settings, and for each step its passes over U and its fewest and most batches."""
-    chosen = _WITH_MUON.get(config.augmentation) if config.procedure > 1 else None
+    chosen = _WITH_MUON.get(config.augmentation)
     # Muon and mixup were tuned for one network, and another that the user names goes without.
     if chosen and config.given().get("network", chosen[0]) == chosen[0]:
         common: dict[str, Any] = {"epochs": 4, "optimizer": "muon", "mixup": 0.5}

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from keras_pubn.config import Config, Encoding, Machine, Training
+from keras_pubn.config import Config, Encoding, Machine, Quick, Training
 from keras_pubn.data import fingerprint
 from keras_pubn.data.duplicates import copy_findings, find_copies, joined
 from keras_pubn.data.schema import Batch
@@ -16,31 +16,25 @@ from keras_pubn.data.splits import Fold, worth_of
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates import counts, first_release
-from keras_pubn.estimates.priors import Share, estimate_share
+from keras_pubn.estimates import counts
+from keras_pubn.estimates.priors import Share
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.features.kinds import fit_preprocessor
-from keras_pubn.findings import Findings, merged, notice
+from keras_pubn.features.plain import KernelFeatures
+from keras_pubn.findings import Findings, merged
+from keras_pubn.learners.candidates import Candidate, Inputs, candidates
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.learners.neural.devices import choose_strategy
 from keras_pubn.learners.neural.learner import NetworkLearner
 from keras_pubn.learners.neural.networks import OwnNetwork, build_network
 from keras_pubn.learners.neural.trainer import Trainer
-from keras_pubn.learners.quick.base import QuickLearner
-from keras_pubn.pipeline import candidates, checks, recipes
+from keras_pubn.pipeline import checks, recipes
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.evidence import Evidence, FromProbe, FromQuickLearners
+from keras_pubn.pipeline.first_look import FirstLook, make_crossing
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
-from keras_pubn.pipeline.survey import Survey
 from keras_pubn.progress import Progress
-from keras_pubn.roles import UNLABELED, Groups
-
-_OLD_PROCEDURE = notice(
-    "old_procedure",
-    "This config repeats a run of format 1, whose estimates do not allow for copies of rows. "
-    "For today's estimates and learners, add --set procedure=2 --learner auto.",
-)
+from keras_pubn.roles import Groups
 
 
 @dataclass(frozen=True)
@@ -64,8 +58,8 @@ class Plan:
     rows: Encoded
     shares: Shares
     findings: Findings
-    learners: tuple[str, ...]
-    survey: Survey | None  # the quick learners' first step, if any of them is in use
+    learner: str  # as in the config, but "network" wherever only that can be trained
+    look: FirstLook | None  # if learners other than the network are in use
     own_network: OwnNetwork | None = None
 
     def with_settings(self, **settings: Any) -> "Plan":
@@ -94,23 +88,24 @@ class Plan:
     def blank_share(self) -> float:
         return self.remaining.value / len(self.task.blank)
 
-    def quick_learners(self) -> list[QuickLearner]:
-        """Those in use."""
-        if self.survey is None:
-            return []
-        every = _quick(self.task, self.config, self.rows)
-        return [one for one in every if one.name in self.learners]
+    @property
+    def trains_networks(self) -> bool:
+        return self.learner in ("auto", "network")
+
+    def candidates(self) -> dict[str, Candidate]:
+        """The learners in use besides the network."""
+        every = _candidates(self.task, self.config, self.rows)
+        return {name: one for name, one in every.items() if one.is_chosen_by(self.learner)}
 
     def before_latest_rows(self, progress: Progress) -> "Plan | None":
         """The same plan with the latest rows as its only holdout, if the rows have times."""
         if (fold := self.task.timed_fold(self.config.seed)) is None:
             return None
         task = replace(self.task, times=None)
-        evidence = _from_quick_learners(task, self.config, self.rows, [fold], progress)
-        survey = self.survey and _survey(task, evidence)
-        compares = survey and "blank_as_negative" in self.shares.baselines.scores
-        shares = replace(self.shares, baselines=evidence.baselines() if compares else Baselines())
-        return replace(self, task=task, folds=[fold], shares=shares, survey=survey)
+        look = self.look and _first_look(task, self.config, self.rows, [fold], progress)
+        baselines = look.baselines() if look and self.shares.baselines.scores else Baselines()
+        shares = replace(self.shares, baselines=baselines)
+        return replace(self, task=task, folds=[fold], shares=shares, look=look)
 
     def network_learner(self, checkpoints: Checkpoints, strategy: str = "") -> NetworkLearner:
         rows, settings = self.rows, self.config.view(Training)
@@ -136,34 +131,26 @@ def make_plan(
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
     is_own, pixels = own_network is not None, task.schema.kind == "images" and not config.encoder
-    learners = candidates.learner_names(config, pixels, is_own)
+    learner = recipes.learner_choice(config, pixels, is_own)
     split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
     folds = task.folds(*split)
     training = Groups.union([fold.train for fold in folds]).rows()
     preprocessor = _fit_preprocessor(task, config, training, is_own)
     rows = _encode(task, preprocessor, config.memory_mb, progress)
-    if config.learner == "auto" and _learns_topics(task, rows):
-        learners = tuple(name for name in learners if name != "trees")  # They only add noise.
     task, about_rows = _with_copies(task, config, rows)
     folds = folds if task.clusters is None else task.folds(*split)
-    resolved = recipes.resolve(config, rows.store, folds)
+    resolved = recipes.resolve(config, rows.store, folds, blends=learner == "auto")
 
-    quick = _from_quick_learners(task, resolved, rows, folds, progress)
-    untouched = is_own and task.schema.kind == "array"
-
-    def gather() -> Evidence:
-        if config.procedure > 1 and not pixels and not untouched:
-            return quick
-        estimate = estimate_share if config.procedure > 1 else first_release.estimate_share
-        return FromProbe(task, rows.store, folds, config.seed, estimate)
-
-    shares = find_shares(task, resolved, gather, prior)
+    only_a_network_reads_it = pixels or (is_own and task.schema.kind == "array")
+    make_look = _first_look_by_kernel if only_a_network_reads_it else _first_look
+    first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
+    shares = find_shares(task, resolved, first_look, prior)
     findings = merged(task.findings, rows.findings, about_rows, shares.findings)
-    survey = None if learners == ("network",) else _survey(task, quick)
-    plan = Plan(task, resolved, folds, rows, shares, findings, learners, survey, own_network)
+    look = None if learner == "network" else first_look()
+    plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network)
     sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
     # Beside a network, trees already serve the tables in which a few columns say it all.
-    if sparse and not is_own and survey is None:
+    if sparse and not is_own and look is None:
         return _better(plan, plan.with_settings(**sparse), progress.fleeting())
     return plan
 
@@ -171,8 +158,6 @@ def make_plan(
 def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findings]:
     if task.fixed_fold:
         return task, ()
-    if config.procedure == 1:
-        return task, (_OLD_PROCEDURE,)
     copies = find_copies(rows.store, rows.preprocessor.origins(), task.roles, config.seed)
     together = joined(task.clusters, copies)
     found = copy_findings(copies, task.roles, rows.ids)
@@ -180,31 +165,35 @@ def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findi
         # Copies within the groups that the user named are no news.
         named = len(np.unique(together)) >= 0.95 * len(np.unique(task.clusters))
         found = tuple(f for f in found if not (named and f.code == "repeated_rows"))
-    return replace(task, clusters=together), found
+    return replace(task, clusters=together, copies=copies), found
 
 
-def _learns_topics(task: Task, rows: Encoded) -> bool:
-    return candidates.learns_topics(rows.store.layout, rows.preprocessor, task.counts["positive"])
+def _candidates(task: Task, config: Config, rows: Encoded) -> dict[str, Candidate]:
+    preprocessor, shapes = rows.preprocessor, {name: s for name, (s, _) in rows.store.layout}
+    inputs = Inputs(
+        [origin.kind for origin in preprocessor.origins()] or ["component"] * shapes["vector"][0],
+        preprocessor.term_count if "terms" in shapes else 0,
+        shapes.get("terms", [0])[0],
+        preprocessor.level_count,
+        from_encoder=bool(config.encoder),
+    )
+    return candidates(inputs, task.counts["positive"], config.view(Quick))
 
 
-def _quick(task: Task, config: Config, rows: Encoded) -> list[QuickLearner]:
-    return candidates.quick_learners(config, rows.store, rows.preprocessor, task.counts["positive"])
-
-
-def _from_quick_learners(
+def _first_look(
     task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
-) -> FromQuickLearners:
-    learners = partial(_quick, task, config, rows)
-    rounds = 1 if _learns_topics(task, rows) else 3  # Topics are steady, and slower to fit.
-    return FromQuickLearners(task, rows.store, folds, learners, config.seed, progress, rounds)
+) -> FirstLook:
+    crossing = make_crossing(task, rows.store, folds, config.seed, progress)
+    return FirstLook(task, folds, crossing, _candidates(task, config, rows))
 
 
-def _survey(task: Task, evidence: FromQuickLearners) -> Survey:
-    """Answers train the ranking, and stay out of the survey that estimates π."""
-    if task.answers is None:
-        return evidence.of_positives
-    roles = np.where(task.roles == UNLABELED, task.answers, task.roles)
-    return evidence.survey(roles, evidence.rounds)
+def _first_look_by_kernel(
+    task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
+) -> FirstLook:
+    crossing = make_crossing(task, rows.store, folds, config.seed, progress)
+    kernel = KernelFeatures(rows.store, crossing.rows, config.seed)
+    learners = candidates(Inputs(kernel.kinds), task.counts["positive"], Quick())
+    return FirstLook(task, folds, replace(crossing, take=kernel.take), learners)
 
 
 def _better(one: Plan, other: Plan, progress: Progress) -> Plan:

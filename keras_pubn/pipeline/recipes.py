@@ -3,20 +3,45 @@
 import math
 from typing import Any
 
-from keras_pubn.config import Config, Training
+from keras_pubn.config import RISK_KEYS, Config, Training
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, Layout
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
+from keras_pubn.learners.candidates import LONG_TEXT_TERMS
 from keras_pubn.pipeline import image_recipes
-from keras_pubn.pipeline.candidates import has_long_texts
+from keras_pubn.pipeline.first_look import LEAST_PARTS
 
 # With this many positives, one holdout measures well enough and an ensemble adds little.
 _MANY_POSITIVES = 5000
-
-
+# Guesses are smooth, so that a small network learns them in few steps.
+_GUIDED: dict[str, Any] = {
+    "width": 64,
+    "dropout": 0.25,
+    "learning_rate": 6e-3,
+    "epochs": 4,
+    "refine_rounds": 0,
+}
 # For tables in which a few columns say it all. A short trial decides between this and the default.
 _SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
+
+
+def learner_choice(config: Config, pixels: bool, own_network: bool) -> str:
+    """`config.learner`, or "network" where nothing else can be trained."""
+    obstacles = {
+        "--recipe paper": config.recipe == "paper",
+        f"--method {config.method}": config.method != "pubn",
+        "a network of your own": own_network,
+        "images without --encoder": pixels,
+    }
+    obstacle = next((name for name, there in obstacles.items() if there), None)
+    if config.learner not in ("auto", "network") and obstacle:
+        raise PUbNError(
+            f"--learner {config.learner} does not go with {obstacle}, which only a network can "
+            "train. Use --learner auto."
+        )
+    asks_for_a_network = config.learner == "auto" and config.network not in ("mlp", "table")
+    return "network" if obstacle or asks_for_a_network else config.learner
 
 
 def fold_count(task: Task, config: Config) -> int:
@@ -27,13 +52,14 @@ def fold_count(task: Task, config: Config) -> int:
     return 3 if task.schema.kind == "images" and not config.encoder else 5
 
 
-def resolve(config: Config, store: FeatureStore, folds: list[Fold]) -> Config:
+def resolve(config: Config, store: FeatureStore, folds: list[Fold], blends: bool) -> Config:
     """`config` with every setting that it leaves open filled in."""
     config, layout = config.replace(folds=len(folds)), store.layout
     unlabeled = len(folds[0].train.unlabeled)
     if config.recipe == "paper":
         config = config.with_defaults(**_paper_recipe(config, layout, unlabeled))
         return _with_augmentation(config, store, folds[0])
+    config = _with_guidance(config, blends)
     if "pixels" in dict(layout):
         config = config.with_defaults(augmentation="auto")
     config = _with_augmentation(config, store, folds[0])
@@ -47,6 +73,16 @@ def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[
     if plain and resolved.network in ("mlp", "table") and "sparsity" in open_settings:
         return {key: value for key, value in _SPARSE.items() if key in open_settings}
     return {}
+
+
+def _with_guidance(config: Config, blends: bool) -> Config:
+    """Beside other learners the network takes their weights, unless a setting asks for the risk."""
+    searched = config.search.space if config.search else {}
+    usual = Config.model_fields
+    asks = any(key in searched or getattr(config, key) != usual[key].default for key in RISK_KEYS)
+    if asks or not blends or (config.folds or 0) < LEAST_PARTS:
+        return config.replace(guided=False)
+    return config.with_defaults(guided=True)
 
 
 def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Config:
@@ -103,7 +139,7 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
     elif "terms" in features:
         settings = {"augmentation": "dropout", "dropout": 0.5}
         # Long texts hold many words that no labeled row has, which only self-training picks up.
-        if has_long_texts(layout):
+        if features["terms"][0][0] >= LONG_TEXT_TERMS:
             settings |= {"refine_rounds": 3, "refine_share": 0.9}
         passes, least, most = 20, 300, 3000
     elif config.encoder:
@@ -111,10 +147,11 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
         settings |= {"refine_rounds": 2, "refine_share": 0.9}
         passes, least, most = 15, 300, 4000
     else:
-        settings = {"augmentation": "dropout", "dropout": 0.3}
-        if config.procedure > 1:
-            settings |= {"network": "table", "dropout": 0.1, "width": 128}
+        settings = {"augmentation": "dropout", "network": "table", "dropout": 0.1, "width": 128}
         passes, least, most = 15, 300, 4000
+    if config.guided:
+        settings |= _GUIDED | {"dropout": max(settings["dropout"], _GUIDED["dropout"])}
+        passes, least, most = 7, 200, 800
     chosen = config.with_defaults(**settings)
     steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)
     epochs = settings.get("epochs", Config.model_fields["epochs"].default)

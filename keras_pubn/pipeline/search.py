@@ -12,6 +12,7 @@ import keras_tuner
 import numpy as np
 
 from keras_pubn.config import Config, Quick, Range, Search
+from keras_pubn.data.sampling import some_of_each
 from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.estimates import metrics
 from keras_pubn.files import read_json, write_json
@@ -21,10 +22,9 @@ from keras_pubn.learners.neural.devices import helps_search, in_parallel_search
 from keras_pubn.learners.neural.learner import Network
 from keras_pubn.pipeline import fit
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.blend import Models, blend, choosing_rows
+from keras_pubn.pipeline.blend import Models, Trained, blend, choosing_rows
 from keras_pubn.pipeline.plan import Plan
-from keras_pubn.pipeline.probe import thinned
-from keras_pubn.pipeline.spaces import SIGMA_RATE, for_learners
+from keras_pubn.pipeline.spaces import SIGMA_RATE, for_learner
 from keras_pubn.pipeline.steps import validation_scores
 from keras_pubn.pipeline.tuners import declare, make_oracle
 from keras_pubn.progress import Progress
@@ -57,7 +57,7 @@ class Trial:
 
 def chooses_by_risk(config: Config) -> bool:
     """The paper does. Elsewhere what counts is the order of the list, and so the AUC."""
-    return config.recipe == "paper" or config.procedure == 1
+    return config.recipe == "paper"
 
 
 def search(
@@ -65,7 +65,7 @@ def search(
 ) -> list[Trial]:
     """The trials of all processes that share the checkpoints in `folder`, the best first."""
     trials = _Trials(plan, folder, progress, on_trial)
-    if plan.config.procedure > 1 and not helps_search():
+    if not helps_search():
         trials.recorded(trials.default)
     # keras-tuner's own files are not written atomically and lose a grid's place. So a resumed
     # search starts afresh from the same seed, and finished trials answer from our records.
@@ -96,7 +96,7 @@ def with_best(plan: Plan, trials: list[Trial], folder: Path) -> Plan:
 def _against_default(plan: Plan, checkpoints: Checkpoints) -> Plan:
     """Add the default settings to the baselines, which only holdout rows judge."""
     baselines = plan.shares.baselines
-    rows = baselines.rows or thinned(plan.folds[0].holdout, plan.config.seed)
+    rows = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
     models = fit.train(plan, checkpoints, Progress())
     unseen = blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
     baselines = Baselines(rows, {**baselines.scores, "default_settings": rows.pick(unseen)})
@@ -112,8 +112,8 @@ class _Trials:
         self._plan, self._progress, self._on_trial = plan, progress, on_trial
         self._checkpoints = Checkpoints(folder, shared=in_parallel_search())
         self._folder = folder / "trials"
-        self._quick: dict[Quick, Models] = {}
-        self.space = for_learners((plan.config.search or Search()).space, plan.learners)
+        self._quick: dict[Quick, list[Trained]] = {}
+        self.space = for_learner((plan.config.search or Search()).space, plan.learner)
         usual = {name: getattr(plan.config, name) for name in self.space}
         self.default = Trial(usual, plan.config.epochs, is_default=True)
         rates = self.space.pop(SIGMA_RATE, [])
@@ -145,7 +145,7 @@ class _Trials:
             f"validation AUC {trial.validation_auc:.4f}, risk {trial.validation_risk:.4f}"
         )
         title = f"Trial {len(self.finished())}" + " (the default)" * trial.is_default
-        length = f", {trial.epochs} epochs" * ("network" in self._plan.learners)
+        length = f", {trial.epochs} epochs" * self._plan.trains_networks
         self._progress.say(f"{title}: {trial.words}{length}: {outcome}")
         return trial
 
@@ -163,15 +163,15 @@ class _Trials:
         if rates and isinstance(first, Network):
             trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
         if (quick := plan.config.view(Quick)) not in self._quick:
-            self._quick[quick] = fit.train_quick(plan, progress)
-        scores = _validation_scores(plan, replace(self._quick[quick], members=members))
+            self._quick[quick] = fit.train_quick(plan)
+        scores = _validation_scores(plan, Models(members, self._quick[quick]))
         prior = plan.shares.prior.value
         risk, auc = metrics.sigmoid_risk(scores, prior), metrics.auc(scores, prior)
         return replace(trial, validation_risk=risk, validation_auc=auc)
 
 
 def _validation_scores(plan: Plan, models: Models) -> Groups:
-    if not models.rankings:
+    if not models.others:
         return validation_scores(models.members)
     rows = choosing_rows(plan.folds)
     return rows.pick(

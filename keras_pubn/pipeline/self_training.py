@@ -1,15 +1,39 @@
-"""Further rounds of training on the confident ends of the ranking."""
+"""Networks that learn from other models: from the first look, or from their own ranking."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from keras_pubn.data.splits import is_cross_fitted
 from keras_pubn.estimates.metrics import error_difference
-from keras_pubn.learners.base import Job, Learner
+from keras_pubn.learners.crossfit import OUTSIDE, Crossing, Weigh
+from keras_pubn.learners.neural.jobs import Job, Learner
 from keras_pubn.pipeline.steps import Course, Member, run_jobs, validation_scores
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
 from keras_pubn.runtime import derive_seed
+
+_DRAWS = 50_000  # for each side, which is about as many as a training reads
+
+
+def guided(
+    course: Course, learner: Learner, crossing: Crossing, weigh: Weigh, progress: Progress
+) -> list[Member]:
+    """One step on rows that are drawn by their weights, in place of the method's own steps."""
+    jobs, crossed = [], is_cross_fitted(course.folds)
+    for number, fold in enumerate(course.folds):
+        # The last epoch is kept, so rows that would only validate can train.
+        watched = fold.holdout if crossed else fold.validation
+        usable, seed = ~np.isin(crossing.rows, watched.rows()), derive_seed(course.seed, number)
+        sides = (usable * side for side in weigh(number if crossed else OUTSIDE))
+        draw = np.random.default_rng(seed).choice
+        drawn = Groups(*(draw(crossing.rows, _DRAWS, p=s / s.sum()) for s in sides), fold.train[2])
+        jobs.append(Job("guided", number, seed, course.risk("pn", course.prior), drawn, watched))
+    fitted = run_jobs(learner, jobs, "Training: network", progress)
+    return [
+        Member(learner.name, number, fold, {"guided": network}, (network,))
+        for number, (fold, network) in enumerate(zip(course.folds, fitted, strict=True))
+    ]
 
 
 def self_train(

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task
-from keras_pubn.estimates import first_release
 from keras_pubn.estimates.priors import Share, as_rho, settle
 from keras_pubn.findings import Findings, merged
 from keras_pubn.methods import METHODS
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.evidence import Evidence
+from keras_pubn.pipeline.first_look import FirstLook
 from keras_pubn.roles import NEGATIVE, POSITIVE
 
 _NO_RHO = Share(0, 0, 0, "none")
@@ -26,7 +25,7 @@ class Shares:
 
 
 def find_shares(
-    task: Task, config: Config, gather: Callable[[], Evidence], audited: Share | None = None
+    task: Task, config: Config, first_look: Callable[[], FirstLook], audited: Share | None = None
 ) -> Shares:
     wants_rho = bool(task.counts["negative"]) and METHODS[config.method].uses_rho
     prior = audited if config.prior is None else Share.given(config.prior)
@@ -34,15 +33,13 @@ def find_shares(
     labeled, baselines = task.labeled_shares(), Baselines()
     estimated_prior = estimated_rho = None
     if prior is None or config.baselines or (wants_rho and config.rho is None):
-        evidence = gather()
-        estimated_prior = evidence.share(POSITIVE).with_labeled(labeled[POSITIVE])
-        if config.procedure == 1:
-            estimated_prior = first_release.widened(estimated_prior)
+        look = first_look()
+        estimated_prior = look.share(POSITIVE).with_labeled(labeled[POSITIVE])
         if wants_rho:
-            estimated_rho = as_rho(evidence.share(NEGATIVE).with_labeled(labeled[NEGATIVE]))
+            estimated_rho = as_rho(look.share(NEGATIVE).with_labeled(labeled[NEGATIVE]))
             rho = estimated_rho if config.rho is None else rho
         prior, rho = settle(prior or estimated_prior, rho, *labeled)
-        baselines = evidence.baselines()
+        baselines = look.baselines()
     between = baselines.scores.get("labeled_only")
     findings = merged(
         checks.check_negatives(between) if between else (),

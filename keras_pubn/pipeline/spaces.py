@@ -53,7 +53,7 @@ def with_full_space(config: Config, search: Search) -> Config:
     return config.replace(search=search.model_dump(), common_holdout=True)
 
 
-def for_learners(space: Space, learners: tuple[str, ...]) -> Space:
+def for_learner(space: Space, learner: str) -> Space:
     """Without the settings of quick learners that this input or method leaves out."""
-    idle = {name for learner, (name, *_) in QUICK.items() if learner not in learners}
+    idle = {name for family, (name, *_) in QUICK.items() if learner not in ("auto", family)}
     return {name: values for name, values in space.items() if name not in idle}

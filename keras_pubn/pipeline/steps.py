@@ -9,7 +9,7 @@ from scipy.special import expit
 from keras_pubn.config import Training
 from keras_pubn.data.splits import Fold
 from keras_pubn.errors import TrainingFailed
-from keras_pubn.learners.base import Job, Learner, Predictor
+from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
 from keras_pubn.methods import METHODS, Risk, Step, choose_eta
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups

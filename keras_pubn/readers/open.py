@@ -12,7 +12,7 @@ from keras_pubn.config import Data, Reading, Spellings
 from keras_pubn.data import labels
 from keras_pubn.data.leaks import find_leaks
 from keras_pubn.data.notation import flag
-from keras_pubn.data.schema import Schema, Source, chain, version_for
+from keras_pubn.data.schema import SCHEMA_VERSION, Schema, Source, chain
 from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import arrays, folders
@@ -190,7 +190,7 @@ def _understand(
             types.setdefault(name, "text")
     schema = Schema(
         kind="table",
-        version=version_for(config),
+        version=SCHEMA_VERSION,
         columns=infer_columns(sample, share, types, log),
         delimiter=main.delimiter,
         encoding=main.encoding,
@@ -251,7 +251,7 @@ def _folder_roles(folder: Path, names: list[str], spellings: Spellings, read: Re
 def _load_folders(parts: list[tuple[Path, int | None]], config: Data, log: Log) -> Loaded:
     listed = [folders.list_files(path) for path, _ in parts]
     schema = folders.schema_of([name for names in listed for name in names])
-    schema = schema.model_copy(update={"version": version_for(config)})
+    schema = schema.model_copy(update={"version": SCHEMA_VERSION})
     sources, roles = [], []
     for (path, role), every_name in zip(parts, listed, strict=True):
         # A README next to the subfolders is no example.

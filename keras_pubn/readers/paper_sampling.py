@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_pubn.config import Data
-from keras_pubn.data.schema import subset, version_for
+from keras_pubn.data.schema import SCHEMA_VERSION, subset
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.errors import PUbNError, did_you_mean
@@ -32,7 +32,7 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
     used = Groups.union(draws).rows()
     fold = Fold(*(Groups(*(np.searchsorted(used, rows) for rows in draw)) for draw in draws))
     task = Task(
-        train.schema.model_copy(update={"version": version_for(config)}),
+        train.schema.model_copy(update={"version": SCHEMA_VERSION}),
         subset(train.source, used),
         len(used),
         fold.train,

@@ -83,7 +83,7 @@ def gather(outcome: "Outcome", study: Study, order: np.ndarray) -> Exhibits:
         reliance=[] if images else reliance(likely, _numeric(study)),
         explained=len(study.reasons),
         thumbnails={name: thumbnail for name, _, thumbnail in alike},
-        sigma=first.fold.train.pick(first.sigma) if first and first.sigma is not None else None,
+        sigma=_known(first.fold.train, first.sigma) if first and first.sigma is not None else None,
         eta=first.eta if first else None,
         curves=[
             {name: step.curve for name, step in member.steps.items()}
@@ -91,6 +91,10 @@ def gather(outcome: "Outcome", study: Study, order: np.ndarray) -> Exhibits:
             if member.learner == "network"
         ],
     )
+
+
+def _known(rows: Groups, sigma: np.ndarray) -> Groups:
+    return rows.pick(sigma).map(lambda values: values[~np.isnan(values)])
 
 
 def at_many_depths(top: list[dict[str, float]], chances: np.ndarray) -> list[dict[str, float]]:

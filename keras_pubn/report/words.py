@@ -23,7 +23,6 @@ FIGURES = {"error": "error", "precision": "precision", "recall": "recall", "f1":
 LEARNERS = {
     "network": "a neural network",
     "trees": "decision trees",
-    "baseline": "plain models that take blank as negative",
     "linear": "a linear model",
     "topics": "a topic model",
     "keywords": "a keyword model",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from keras_pubn import upgrade
 from keras_pubn.config import Config, check_format_version, make_config
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import read_json, real_path, write_json
@@ -71,7 +72,7 @@ class Run:
 
     def config(self) -> Config:
         path = self.folder / "config.json"
-        return make_config(read_json(path), str(path))
+        return make_config(upgrade.config(read_json(path)), str(path))
 
     def save_config(self, config: Config) -> None:
         """With absolute paths, so that it repeats the run from any folder."""

@@ -57,7 +57,7 @@ def save(run: Run, outcome: "Outcome", answers: Ledger | None = None) -> None:
 
 def of_values(fingerprint: Fingerprint) -> Fingerprint:
     """The part of a fingerprint that stays as it is when rows get labels."""
-    return {k: v for k, v in fingerprint.items() if "values" in k and "'labels'" not in k}
+    return {k: v for k, v in fingerprint.items() if k.startswith("column ")}
 
 
 def _save_rows(path: Path, outcome: "Outcome") -> None:
@@ -97,7 +97,7 @@ def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
 
 
 def _packed_vectors(features: Features) -> pa.RecordBatch:
-    from keras_pubn.pipeline.probe import with_flat_vectors
+    from keras_pubn.features.plain import with_flat_vectors
 
     vectors = np.nan_to_num(with_flat_vectors(features)["vector"]).clip(-6e4, 6e4).astype("float16")
     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])

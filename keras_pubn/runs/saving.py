@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_pubn import __version__
-from keras_pubn.config import FORMAT_VERSION, Config
+from keras_pubn.config import Config
 from keras_pubn.data.schema import in_chunks
 from keras_pubn.files import atomic, remove_scratch_files, write_json, write_text
 from keras_pubn.runs.folder import Run
 from keras_pubn.runs.scores import save_profile, write_scores
 from keras_pubn.scoring.profile import Profile
+from keras_pubn.upgrade import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome

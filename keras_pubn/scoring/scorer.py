@@ -13,8 +13,8 @@ import tensorflow as tf
 from scipy.special import logit
 
 import keras_pubn.features.kinds  # registers the classes that a saved model names
-import keras_pubn.learners.neural.layers
-import keras_pubn.learners.quick.layers  # noqa: F401
+import keras_pubn.learners.layers
+import keras_pubn.learners.neural.layers  # noqa: F401
 from keras_pubn.data.store import Features
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.calibration import Calibration

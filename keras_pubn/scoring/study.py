@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Source
 from keras_pubn.data.task import Task
 from keras_pubn.roles import GROUP_NAMES, Groups
@@ -76,17 +77,13 @@ def study(
     return Study(profile, reasons, dict(examples), source)
 
 
-def _some(rows: np.ndarray, most: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
-
-
 def _sampled(task: Task) -> np.ndarray:
-    return _some(task.groups.unlabeled, profiles.sample_size(task.schema))
+    return some(task.groups.unlabeled, profiles.sample_size(task.schema))
 
 
 def _labeled(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """Some labeled rows, in order, and their roles."""
-    chosen = task.groups.map(lambda rows: _some(rows, _EXAMPLES_PER_ROLE))
+    chosen = task.groups.map(lambda rows: some(rows, _EXAMPLES_PER_ROLE))
     labeled = Groups(chosen.positive, chosen.negative, chosen.unlabeled[:0])
     rows, first = np.unique(np.concatenate(labeled), return_index=True)
     return rows, labeled.names()[first]

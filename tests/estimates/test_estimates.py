@@ -54,10 +54,13 @@ def test_estimated_figures_match_the_true_ones_and_carry_the_priors_doubt():
 @pytest.mark.parametrize("pooled", [False, True])
 def test_calibration_undoes_overconfidence(pooled):
     scores, truth = draw(0.3, 2)
+    raw, blank, share, shift = scores.map(lambda logits: 3 * logits + 1), slice(None), 0.3, 0
     if pooled:
-        scores = scores._replace(positive=scores.unlabeled[truth][:1500])
-    raw = scores.map(lambda logits: 3 * logits + 1)
-    probabilities = fit_calibration(raw, 0.3, pooled).probabilities(raw.unlabeled)
+        labeled = truth & (truth.cumsum() <= 1500)
+        raw, blank = raw._replace(positive=raw.unlabeled[labeled]), ~labeled
+        share, shift = 1500 / 8500, np.log(2)  # Half of the 3,000 positives are labeled.
+    calibration = fit_calibration(raw.positive, raw.unlabeled[blank], share, shift)
+    probabilities = calibration.probabilities(raw.unlabeled)
     assert np.abs(probabilities - expit(scores.unlabeled)).mean() < 0.03
     assert probabilities.mean() == pytest.approx(0.3, abs=0.01)
 

@@ -1,24 +1,24 @@
-"""Trees and the linear model, on plain arrays."""
+"""Trees and the linear model on weighted rows, and their cross-fitting, on plain arrays."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from keras_pubn.data.store import FeatureStore, layout_of
-from keras_pubn.learners.quick.base import Lesson
-from keras_pubn.learners.quick.linear import LinearLearner
-from keras_pubn.learners.quick.trees import TreeLearner
-from keras_pubn.pipeline.crossing import Crossing
-from keras_pubn.progress import Progress
+from keras_pubn.config import Quick
+from keras_pubn.data.splits import make_parts
+from keras_pubn.learners.base import rows_of
+from keras_pubn.learners.candidates import Inputs, candidates
+from keras_pubn.learners.crossfit import OUTSIDE, Crossing
+from keras_pubn.learners.linear import KeywordLearner, LinearLearner
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.weights import Weights, against_rest, self_training
 
 LEVELS, ROWS = 400, 4000
-LEARNERS = [
-    TreeLearner(np.arange(3), LEVELS, on_embeddings=False, tree_scale=0.4),
-    LinearLearner(np.full(3, 0.15, "float32"), 0, LEVELS),
-]
-each_learner = pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+LEARNERS = candidates(Inputs(["rank"] * 3, level_count=LEVELS), 300, Quick())
+each_learner = pytest.mark.parametrize("name", LEARNERS)
 
 
 def features_of(generator):
@@ -27,52 +27,86 @@ def features_of(generator):
     return {"vector": vector, "levels": generator.integers(0, LEVELS, (ROWS, 2), "int32")}
 
 
-def rankings(learner, features, roles, share, clusters=None, rows=ROWS):
-    store = FeatureStore(layout_of(features), ROWS, 64)
-    store.append(features)
-    crossing = Crossing(store, np.arange(rows), roles, clusters, seed=0, rounds=1)
-    first = crossing.first_step(learner, Progress())
-    return crossing.second_step(learner, first, share, Progress())
+def crossing_of(features, roles, clusters=None, rows=ROWS):
+    parts = make_parts(roles, clusters, 5, np.random.default_rng(0))
+    parts[rows:] = OUTSIDE
+    return Crossing(lambda wanted: rows_of(features, wanted), np.arange(rows), parts, seed=0)
+
+
+def fitted(name, crossing, weights, nested=False):
+    return crossing.fit({name: (LEARNERS[name].learner, lambda _: weights)}, "", nested)[name]
 
 
 @each_learner
-def test_a_category_of_many_levels_is_learned_and_the_graph_agrees(learner):
+def test_a_category_of_many_levels_is_learned_and_the_graph_agrees(name):
     generator = np.random.default_rng(0)
     features = features_of(generator)
     truth = features["levels"][:, 1] % 4 == 0
     roles = np.where(truth & (generator.random(ROWS) < 0.5), POSITIVE, UNLABELED)
     new = np.arange(3500, ROWS)
-    for ranking in rankings(learner, features, roles, 0.14, rows=3500):
-        least = 0.9 if learner.name == "trees" else 0.85
-        assert roc_auc_score(truth[new], ranking.logits(new)) > least
-        served = ranking.as_layer()({k: tf.constant(v[new]) for k, v in features.items()})
-        np.testing.assert_allclose(served, ranking.logits(new), atol=1e-4)
+    model = fitted(name, crossing_of(features, roles, rows=3500), against_rest(roles[:3500]))
+    # The peer counts each level's labeled positives, and knows which column matters.
+    counted = np.bincount(features["levels"][:3500, 1], roles[:3500] == POSITIVE, LEVELS)
+    peer = roc_auc_score(truth[new], counted[features["levels"][new, 1]])
+    assert roc_auc_score(truth[new], model.logits(new)) > peer - 0.03
+    served = model.as_layer()({k: tf.constant(v[new]) for k, v in features.items()})
+    np.testing.assert_allclose(served, model.joint_logits(new), atol=1e-4)
 
 
 @each_learner
-def test_no_score_comes_from_a_model_that_saw_the_row_or_its_copy(learner):
+def test_no_score_comes_from_a_model_that_saw_the_row_or_its_copy(name):
     generator = np.random.default_rng(1)
     clusters = np.arange(ROWS) // 4
-    features = {name: rows[clusters] for name, rows in features_of(generator).items()}
+    features = {key: rows[clusters] for key, rows in features_of(generator).items()}
     roles = np.where(generator.random(ROWS)[clusters] < 0.1, POSITIVE, UNLABELED)
 
     def area(clusters):
-        found = rankings(learner, features, roles, 0.1, clusters)
-        return max(roc_auc_score(roles == POSITIVE, ranking.held_out) for ranking in found)
+        model = fitted(name, crossing_of(features, roles, clusters), against_rest(roles))
+        return roc_auc_score(roles == POSITIVE, model.logits(np.arange(ROWS)))
 
     assert area(clusters) < 0.57 < 0.8 < area(None)
 
 
+def test_nested_scores_know_nothing_of_the_part_that_they_teach():
+    features, rows = features_of(np.random.default_rng(3)), np.arange(ROWS)
+    roles = np.where(features["vector"][:, 0] > 1.2, POSITIVE, UNLABELED)
+    crossing = crossing_of(features, roles)
+    changed = np.where(crossing.parts == 2, roles[::-1], roles)
+    one, other = (fitted("linear", crossing, against_rest(r), True) for r in (roles, changed))
+    np.testing.assert_array_equal(one.logits(rows, without=2), other.logits(rows, without=2))
+    assert not np.allclose(one.logits(rows, without=1), other.logits(rows, without=1))
+
+
 @each_learner
-def test_folds_side_by_side_give_what_folds_in_turn_give(learner, monkeypatch):
+def test_folds_side_by_side_give_what_folds_in_turn_give(name, monkeypatch):
     features = features_of(np.random.default_rng(2))
     roles = np.where(features["vector"][:, 0] > 1.2, POSITIVE, UNLABELED)
 
     def held_out(threads):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        return [ranking.held_out for ranking in rankings(learner, features, roles, 0.1)]
+        return fitted(name, crossing_of(features, roles), against_rest(roles)).sample_scores
 
     np.testing.assert_array_equal(held_out("1"), held_out("2"))
+
+
+@each_learner
+def test_a_learner_follows_the_weights_alone(name):
+    features = features_of(np.random.default_rng(4))
+    x = features["vector"][:, 0]
+    chances = 1 / (1 + np.exp(-2 * x))
+    for sign, weights in ((1, (chances, 1 - chances)), (-1, (1 - chances, chances))):
+        model = LEARNERS[name].learner.fit(features, Weights(*weights), seed=0)
+        assert sign * np.corrcoef(model.scores(features), x)[0, 1] > 0.9
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.floats(0, 1)), min_size=1))
+def test_self_training_keeps_labels_and_never_outweighs_them(rows):
+    roles, chances = map(np.array, zip(*rows, strict=True))
+    up, down = self_training(roles, chances)
+    assert (up >= 0).all() and (down >= 0).all()
+    assert (up[roles == POSITIVE] == 1).all() and not down[roles == POSITIVE].any()
+    assert (down[roles == NEGATIVE] == 1).all() and not up[roles == NEGATIVE].any()
+    assert up[roles == UNLABELED].sum() <= (roles == POSITIVE).sum()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -83,24 +117,10 @@ def test_a_common_word_is_found_among_the_rare_words_of_long_texts(seed):
     terms[truth, 0], weights[truth, 0] = 0, 0.02  # TF-IDF gives a common word little weight
     features = {"vector": np.zeros((1000, 1), "float32"), "terms": terms, "weights": weights}
     roles = np.where(truth & (np.arange(1000) < 300), POSITIVE, UNLABELED)
-    learner = LinearLearner(np.ones(1, "float32"), 5001, 0, tries_keywords=True)
-    lesson = Lesson(features, roles, seed)
-    models = learner.second_step(lesson, learner.first_step(lesson).guide, hidden=140)
-    blank = roles == UNLABELED
-    area = {k: roc_auc_score(truth[blank], m.scores(features)[blank]) for k, m in models.items()}
-    assert area["linear"] < 0.9 < 0.99 < area["keywords"]
 
+    def area(kind):
+        learner, blank = kind(np.ones(1, "float32"), 5001, 0, 0.15), roles == UNLABELED
+        scores = learner.fit(features, against_rest(roles), seed).scores(features)
+        return roc_auc_score(truth[blank], scores[blank])
 
-def test_labeled_negatives_keep_their_likes_down():
-    generator = np.random.default_rng(2)
-    features = features_of(generator)
-    x, lots = features["vector"], generator.random(ROWS)
-    truth = x[:, 0] + generator.normal(0, 0.5, ROWS) > 0.5
-    hard = ~truth & (x[:, 0] > 0)
-    roles = np.where(truth & (lots < 0.2), POSITIVE, UNLABELED)
-    with_negatives = np.where(hard & (lots < 0.7), NEGATIVE, roles)
-    unlabeled = hard & (lots >= 0.7)
-    without, given = (
-        rankings(LEARNERS[0], features, own, 0.27)[0].held_out for own in (roles, with_negatives)
-    )
-    assert given[unlabeled].mean() < without[unlabeled].mean() - 0.2
+    assert area(LinearLearner) < 0.9 < 0.99 < area(KeywordLearner)

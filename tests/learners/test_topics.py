@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from keras_pubn.learners.quick.base import Lesson
-from keras_pubn.learners.quick.topics import TopicLearner
+from keras_pubn.learners.linear import LinearLearner
+from keras_pubn.learners.topics import by_topics
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 TOPIC = np.arange(800) % 8
@@ -26,8 +27,8 @@ def learned(bag):
     left, sizes, _ = randomized_svd(bag, 8, random_state=0)
     terms = np.tile(np.arange(bag.shape[1], dtype="int32"), (len(bag), 1))
     features = {"vector": left * sizes, "terms": terms, "weights": bag}
-    learner = TopicLearner(np.ones(8, "float32"), bag.shape[1], 0)
-    model = learner.second_step(Lesson(features, ROLES, 0), np.zeros(800), hidden=90)["topics"]
+    weights = by_topics(sparse.csr_array(bag), features["vector"], ROLES, share=90 / 790, seed=0)
+    model = LinearLearner(np.ones(8, "float32"), bag.shape[1], 0, 0.15).fit(features, weights, 0)
     return model, model.scores(features)
 
 

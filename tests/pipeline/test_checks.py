@@ -10,7 +10,7 @@ from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.estimates.priors import Share
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import Baselines, compare
-from keras_pubn.pipeline.candidates import learner_names
+from keras_pubn.pipeline.recipes import learner_choice
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
 
 ESTIMATE = Share(0.3, 0.25, 0.35)
@@ -96,6 +96,6 @@ def test_baselines_are_judged_by_their_ranking_and_not_at_a_cut():
     [({"recipe": "paper"}, 0, 0), ({"method": "nnpu"}, 0, 0), ({}, 1, 0), ({}, 0, 1)],
 )
 def test_what_only_a_network_can_train_keeps_the_network(settings, pixels, own):
-    assert learner_names(make_config(settings), pixels, own) == ("network",)
+    assert learner_choice(make_config(settings), pixels, own) == "network"
     with pytest.raises(PUbNError, match="Use --learner auto"):
-        learner_names(make_config({**settings, "learner": "trees"}), pixels, own)
+        learner_choice(make_config({**settings, "learner": "trees"}), pixels, own)

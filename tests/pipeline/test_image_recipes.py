@@ -30,7 +30,7 @@ def images(kind):
 def resolved(features, **settings):
     store = FeatureStore(layout_of(features), 200, 1)
     store.append(features)
-    return resolve(make_config(settings), store, make_folds(ROLES, False, 1, 0))
+    return resolve(make_config(settings), store, make_folds(ROLES, False, 1, 0), blends=False)
 
 
 @pytest.mark.parametrize(
@@ -47,13 +47,6 @@ def resolved(features, **settings):
 def test_each_kind_of_image_gets_its_recipe(kind, augmentation, network):
     config = resolved({"pixels": images(kind)})
     assert (config.augmentation, config.network) == (augmentation, network)
-
-
-def test_a_config_of_format_1_trains_as_it_did():
-    config = resolved({"pixels": images("photos")}, format_version=1)
-    assert (config.network, config.optimizer, config.epochs) == ("compact", "adamw", 10)
-    assert (config.refine_rounds, config.refine_growth, config.mixup) == (2, 2, 0)
-    assert resolved({"pixels": images("strokes")}, format_version=1).augmentation != "bend"
 
 
 def test_a_network_that_the_user_names_keeps_its_optimizer():

@@ -252,10 +252,9 @@ def test_another_unit_is_read_or_warned_of(kind, cell, value, warned):
     assert values.tolist() == [value] and ("column 'v' differ in their unit" in said) == warned
 
 
-def test_accents_are_composed_unless_the_config_is_of_the_first_release():
+def test_accents_are_composed():
     cells = [unicodedata.normalize("NFD", "Köln"), "Lyon"] * (SIZE // 2)
     assert read(task_of(cells).source)[0][0] == "Köln"
-    assert read(task_of(cells, format_version=1).source)[0][0] == cells[0]
 
 
 @pytest.mark.parametrize(("kind", "mend"), [("dollars", "a number in $"), ("day first", "a date")])

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from keras_pubn.config import LATER_TRAINING_KEYS, Training
-from keras_pubn.learners.base import Job, Predictor
+from keras_pubn.config import Training
 from keras_pubn.learners.neural.checkpoints import Weights
+from keras_pubn.learners.neural.jobs import Job, Predictor
 from keras_pubn.learners.neural.trainer import Lesson, Trainer
 from keras_pubn.progress import Curve, Watcher
 from keras_pubn.roles import UNLABELED
@@ -90,12 +90,9 @@ class NetworkLearner:
     def _key(self, job: Job, rate: float) -> str:
         """Names all that the result depends on. Interrupted runs find their checkpoints by it."""
         unread = {"refine_rounds"} if job.refines else _REFINE_SETTINGS
-        # At these values they stay out of the key, so that earlier releases' runs resume.
-        later = LATER_TRAINING_KEYS.items()
-        unread = unread | {key for key, value in later if getattr(self.settings, key) == value}
         if job.name == "sigma":
             unread = unread | _LATER_SETTINGS
-        settings = self.settings.model_dump(exclude=unread | {"sigma_learning_rate"})
+        settings = self.settings.model_dump(exclude=unread | {"sigma_learning_rate", "guided"})
         before = job.previous.key if isinstance(job.previous, Network) else ""
         digest = hashlib.sha256(json.dumps([before, rate, settings], sort_keys=True).encode())
         return f"{job.name}-{job.member}-{digest.hexdigest()[:16]}"

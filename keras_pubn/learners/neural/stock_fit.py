@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_pubn.learners.base import Job, Predictor
+from keras_pubn.learners.neural.jobs import Job, Predictor
 from keras_pubn.learners.neural.model import PUbNModel
 from keras_pubn.learners.neural.streams import count_rows, interleave, logits_of
 from keras_pubn.methods import Risk

@@ -1,62 +1,52 @@
-"""For long texts: labels pass to similar texts, and a linear model learns the words of both sides.
+"""Weights for long texts: labels pass to similar texts, whose words a learner then picks up.
 
 A few hundred labeled texts miss most of a topic's words. The texts around them have those.
+The constants were chosen on 20 Newsgroups.
 """
 
-from collections.abc import Mapping
+import warnings
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.linear_model import Ridge
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
-from keras_pubn.learners.quick.base import Lesson
-from keras_pubn.learners.quick.linear import Coefficients, LinearLearner
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.weights import Weights
 
 _NEIGHBOURS = 10
 # Commoner terms say little about likeness, and comparing by them takes quadratic time.
 _MOST_TEXTS_PER_TERM = 300
-_BLOCK = 1000
-_PASSED_ON, _HOPS = 0.9, 20
-_NEGATIVES_SAY = 0.2
+_BLOCK = 1000  # texts that are compared with all others at a time
+_PASSED_ON, _HOPS = 0.9, 20  # of a label, along each link
+_NEGATIVES_SAY = 0.2  # beside the positives' 1
 
-_TOPICS, _RESTARTS = 32, 3
-_SMOOTHING, _TEMPERATURE = 0.03, 1.5
+_TOPICS, _RESTARTS, _EM_STEPS = 32, 3, 12
+_SMOOTHING_HOPS = 5  # Texts that are close to their neighbours make cleaner clusters.
+_UNSEEN_WORD, _TEMPERATURE = 0.03, 1.5  # Both keep a text from falling into one topic too soon.
 _TOPICS_SAY = 2.0  # beside the neighbours' 1
-_SHARPNESS = 4.0
-_PENALTY, _LABELED_WEIGHT = 1.5, 4.0
+_SHARPNESS = 4.0  # of the chances, in logits for each standard deviation from the boundary
+_BLANK_WEIGHT = 0.25
 
 
-class TopicLearner(LinearLearner):
-    """For rows that are long texts and nothing else.
-
-    The other linear models stay candidates, for positives that have no topic in common.
-    """
-
-    def second_step(
-        self, lesson: Lesson, guide: np.ndarray, hidden: float
-    ) -> Mapping[str, Coefficients]:
-        bag, unlabeled = self._scattered(lesson.features), lesson.roles == UNLABELED
-        share = min(hidden / unlabeled.sum(), 0.9)
-        chances = _chances(bag, lesson, share)
-        ridge = Ridge(_PENALTY * self.penalty_scale, solver="lsqr")
-        ridge.fit(bag, chances, np.where(unlabeled, 1.0, _LABELED_WEIGHT))
-        boundary = np.quantile(bag[unlabeled] @ ridge.coef_, 1 - share)
-        of_terms, nothing = ridge.coef_.astype("float32"), np.zeros_like(self.scales)
-        topics = Coefficients(nothing, of_terms, nothing[:0], -float(boundary))
-        return {"topics": topics, **super().second_step(lesson, guide, hidden)}
+def by_topics(
+    bag: sparse.csr_array, vectors: np.ndarray, roles: np.ndarray, share: float, seed: int
+) -> Weights:
+    """About `share` of the blank texts count as positive."""
+    chances = _chances(bag, vectors, roles, min(share, 0.9), seed)
+    weights = np.where(roles == UNLABELED, _BLANK_WEIGHT, 1)
+    return Weights(weights * chances, weights * (1 - chances))
 
 
-def _chances(bag: sparse.csr_array, lesson: Lesson, share: float) -> np.ndarray:
-    """Of each text to be positive, such that about `share` of the unlabeled ones are."""
-    roles, unlabeled = lesson.roles, lesson.roles == UNLABELED
-    graph, generator = _graph(bag), np.random.default_rng(lesson.seed)
-    places = normalize(lesson.features["vector"])
-    for _ in range(5):  # Texts that are close to their neighbours make cleaner clusters.
+def _chances(
+    bag: sparse.csr_array, vectors: np.ndarray, roles: np.ndarray, share: float, seed: int
+) -> np.ndarray:
+    unlabeled, graph, places = roles == UNLABELED, _graph(bag), normalize(vectors)
+    for _ in range(_SMOOTHING_HOPS):
         places = normalize(places + graph @ places)
-    topics = (_topics(bag, _clusters(places, generator)) for _ in range(_RESTARTS))
+    topics = (_topics(bag, _clusters(places, seed + n)) for n in range(_RESTARTS))
     by_topic = np.mean([each @ _positive_shares(each, roles, share) for each in topics], axis=0)
 
     def beyond_boundary(scores: np.ndarray) -> np.ndarray:
@@ -67,19 +57,17 @@ def _chances(bag: sparse.csr_array, lesson: Lesson, share: float) -> np.ndarray:
     return np.where(unlabeled, expit(_SHARPNESS * beyond_boundary(both)), roles == POSITIVE)
 
 
-def _clusters(places: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """A few steps of k-means by cosine, as [text, cluster] of 0 and 1."""
-    centers = generator.choice(places, _TOPICS)
-    for _ in range(6):
-        members = np.eye(_TOPICS, dtype="float32")[(places @ centers.T).argmax(axis=1)]
-        centers = normalize(members.T @ places)
-    return members
+def _clusters(places: np.ndarray, seed: int) -> np.ndarray:
+    """A rough start for the topics, as [text, cluster] of 0 and 1."""
+    means = KMeans(_TOPICS, init="random", n_init=1, max_iter=6, random_state=seed)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of equal texts
+        return np.eye(_TOPICS, dtype="float32")[means.fit_predict(places)]
 
 
 def _topics(bag: sparse.csr_array, members: np.ndarray) -> np.ndarray:
     """How far each text belongs to each topic: EM for a mixture of word distributions."""
-    for _ in range(12):
-        words = bag.T @ members + _SMOOTHING
+    for _ in range(_EM_STEPS):
+        words = bag.T @ members + _UNSEEN_WORD
         members = softmax(bag @ np.log(words / words.sum(axis=0)) / _TEMPERATURE, axis=1)
     return members
 

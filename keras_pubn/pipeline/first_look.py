@@ -1,0 +1,157 @@
+"""The first look needs no π. It gives π, ρ, the baselines and the chance of each row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from keras_pubn.data.sampling import MOST_ROWS, some_of_each
+from keras_pubn.data.splits import Fold, is_cross_fitted, make_parts
+from keras_pubn.data.store import FeatureStore
+from keras_pubn.data.task import Task
+from keras_pubn.estimates.blending import Blend, fit_blend
+from keras_pubn.estimates.priors import Share, estimate_share
+from keras_pubn.learners.candidates import Candidate
+from keras_pubn.learners.crossfit import OUTSIDE, CrossFitted, Crossing
+from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.progress import Progress
+from keras_pubn.roles import NEGATIVE, POSITIVE, Groups
+from keras_pubn.weights import Weights, against_rest, between_labels
+
+_PARTS = 5
+LEAST_PARTS = 3  # Nested models go without two parts.
+_MOST_BYTES = 256 << 20  # of the sample
+
+
+def open_rows(folds: Sequence[Fold]) -> Groups:
+    """Those that some fold trains or validates on."""
+    return Groups.union([part for fold in folds for part in (fold.train, fold.validation)])
+
+
+def make_crossing(
+    task: Task, store: FeatureStore, folds: Sequence[Fold], seed: int, progress: Progress
+) -> Crossing:
+    """Its parts are the folds' holdouts where those hold each row once. Of copies it has one."""
+    rows, parts = open_rows(folds).rows(), np.full(task.size, OUTSIDE, "int8")
+    roles = open_rows(folds).roles(task.size)
+    if is_cross_fitted(folds) and len(folds) >= LEAST_PARTS:
+        for number, fold in enumerate(folds):
+            parts[fold.holdout.rows()] = number
+    else:
+        clusters = None if task.clusters is None else task.clusters[rows]
+        parts[rows] = make_parts(roles[rows], clusters, _PARTS, np.random.default_rng(seed))
+        parts[rows] = np.unique_inverse(parts[rows]).inverse_indices
+    known = task.answered(roles)
+    if task.copies is not None:
+        rows = rows[np.unique(3 * task.copies[rows] + known[rows], return_index=True)[1]]
+    room = min(1, _MOST_BYTES / store.row_bytes / sum(MOST_ROWS))
+    most = [int(room * count) + 10 for count in MOST_ROWS]
+    sample = some_of_each(Groups.of(rows, known, pooled=False), seed, most).rows()
+    return Crossing(store.take, sample, parts, seed, progress)
+
+
+@dataclass(frozen=True)
+class Look:
+    """Every learner, cross-fitted on the same weights."""
+
+    fitted: Sequence[CrossFitted]
+    says: np.ndarray
+
+    def columns(self, rows: np.ndarray, without: int = OUTSIDE) -> np.ndarray:
+        return np.stack([one.logits(rows, without) for one in self.fitted], axis=1)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """The held-out logits, each on the same scale and with its usual say."""
+        spreads = self.columns(self.fitted[0].crossing.rows).std(axis=0) + 1e-6
+        return self.columns(rows) @ (self.says / spreads)
+
+
+@dataclass(frozen=True)
+class FirstLook:
+    task: Task
+    folds: Sequence[Fold]
+    crossing: Crossing
+    candidates: Mapping[str, Candidate]
+
+    @cached_property
+    def _roles(self) -> np.ndarray:
+        return open_rows(self.folds).roles(self.task.size)
+
+    @cached_property
+    def roles(self) -> np.ndarray:
+        """Of the sample's rows, with the answers of a review."""
+        return self.task.answered(self._roles)[self.crossing.rows]
+
+    @cached_property
+    def _sampled(self) -> Groups:
+        """P, bN and the rows that came without a label, as a fair sample for the estimates."""
+        rows = open_rows(self.folds)
+        blank = self.task.without_labeled(rows.unlabeled)
+        return some_of_each(rows._replace(unlabeled=blank), self.crossing.seed)
+
+    def _look(self, weights: Weights, title: str, nested: bool = False) -> Look:
+        used = {name: one for name, one in self.candidates.items() if one.source == "chances"}
+        jobs = {name: (one.learner, lambda _: weights) for name, one in used.items()}
+        fitted = self.crossing.fit(jobs, f"A first look at {title}", nested)
+        return Look(list(fitted.values()), np.array([one.say for one in used.values()]))
+
+    @cached_property
+    def _at_positives(self) -> Look:
+        roles = self._roles[self.crossing.rows]
+        return self._look(against_rest(roles), "the positives", nested=True)
+
+    @cached_property
+    def _at_negatives(self) -> Look:
+        return self._look(against_rest(self._roles[self.crossing.rows], NEGATIVE), "the negatives")
+
+    @cached_property
+    def _with_answers(self) -> Look:
+        """Answers train the ranking, and stay out of the looks that estimate π and ρ."""
+        if self.task.answers is None:
+            return self._at_positives
+        return self._look(against_rest(self.roles), "the answers", nested=True)
+
+    def _blend(self, look: Look, role: int, share: float) -> Blend:
+        """The look's logits as chances, if `share` of the blank rows are of the role's kind."""
+        labeled, blank = self._sampled[role], self._sampled.unlabeled
+        worth = self.task.worth(labeled, blank).positive
+        columns = (look.columns(labeled), look.columns(blank))
+        return fit_blend(*columns, share * len(blank), look.says, worth)
+
+    def share(self, role: int) -> Share:
+        """The share of the role's kind among the rows of U that do not have that role."""
+        look = self._at_positives if role == POSITIVE else self._at_negatives
+        both = (self._sampled[role], self._sampled.unlabeled)
+        worth = self.task.worth(*both)
+        blend = self._blend(look, role, estimate_share(*map(look.scores, both), worth).value)
+        share = estimate_share(*(blend.logits(look.columns(rows)) for rows in both), worth)
+        # Rows with the other label hold none of this kind, and only need to be counted.
+        known = self.task.labeled_shares()
+        return share.times((1 - sum(known)) / (1 - known[role]))
+
+    def chances(self, share: float) -> np.ndarray:
+        """[part, row of the sample], from models that saw neither the row nor that part.
+
+        `share` is that of the positives among the rows that came without a label.
+        """
+        look, parts = self._with_answers, range(self.crossing.parts.max() + 1)
+        blend = self._blend(look, POSITIVE, share)
+        return np.array([blend.chances(look.columns(self.crossing.rows, n)) for n in (*parts, -1)])
+
+    def sigma(self, prior: float, rho: float) -> np.ndarray:
+        """σ̂, the chance that a row is of a labeled kind. NaN for the rows outside the sample."""
+        rows, sigma = self.crossing.rows, np.full(self.task.size, np.nan)
+        sigma[rows] = self.chances(self.task.hidden_share(prior))[OUTSIDE]
+        if rho:
+            look, share = self._at_negatives, self.task.hidden_share(rho, NEGATIVE)
+            sigma[rows] += self._blend(look, NEGATIVE, share).chances(look.columns(rows))
+        return sigma.clip(0, 1)
+
+    def baselines(self) -> Baselines:
+        held = Groups.union([fold.holdout for fold in self.folds])
+        rows, roles = some_of_each(held, self.crossing.seed), self._roles[self.crossing.rows]
+        looks = {"blank_as_negative": self._at_positives}
+        if (roles == NEGATIVE).any():
+            looks["labeled_only"] = self._look(between_labels(roles), "the labeled rows")
+        return Baselines(rows, {name: rows.map(look.scores) for name, look in looks.items()})
