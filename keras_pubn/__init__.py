@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from keras_pubn.actions.reviewing import Review
     from keras_pubn.bound import error_bound, linear_rademacher
     from keras_pubn.errors import PUbNError
     from keras_pubn.estimator import PUbNClassifier
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
     from keras_pubn.learners.neural.model import PUbNModel
     from keras_pubn.learners.neural.streams import interleave
     from keras_pubn.methods import Risk, choose_eta
-    from keras_pubn.review import Review
 
 __version__ = "0.2.0"
 
@@ -34,7 +34,7 @@ _MODULES = {
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
     "PUbNModel": "learners.neural.model",
-    "Review": "review",
+    "Review": "actions.reviewing",
     "Risk": "methods",
     "choose_eta": "methods",
     "error_bound": "bound",

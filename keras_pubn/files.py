@@ -4,8 +4,9 @@ import errno
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ _SCRATCH = ".partial-"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, for a file or a folder, that replaces `path` on success."""
+def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
+    """Yield a scratch path, for a file or a folder, that replaces `path` on success.
+
+    A file keeps its permissions, and a new one takes those of the file that it is `like`.
+    """
     target = real_path(path)  # A link stays, and what it points to is written.
     scratch = target.with_name(f"{_SCRATCH}{os.getpid()}-{target.name}")
     try:
@@ -27,10 +31,15 @@ def atomic(path: Path) -> Iterator[Path]:
         raise could_not_write(path, error) from error
     try:
         remove_scratch_files(target.parent, target.name)
+        model = next((file.stat() for file in (target, like) if file and file.is_file()), None)
+        if model:
+            scratch.touch(0o600)  # so that nobody else can open it in the meantime
         yield scratch
         if scratch.is_file():
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
+        if model:
+            _set_permissions(scratch, model)
         scratch.replace(target)
     except OSError as error:
         if error.filename and _SCRATCH not in str(error.filename):
@@ -38,6 +47,15 @@ def atomic(path: Path) -> Iterator[Path]:
         raise could_not_write(path, error) from error
     finally:
         _remove(scratch)
+
+
+def _set_permissions(path: Path, model: os.stat_result) -> None:
+    # Not everyone may set a group, and not every file system has modes.
+    if path.stat().st_gid != model.st_gid:
+        with suppress(PermissionError):
+            os.chown(path, -1, model.st_gid)
+    with suppress(PermissionError):
+        path.chmod(stat.S_IMODE(model.st_mode))
 
 
 def real_path(path: Path) -> Path:

@@ -19,10 +19,11 @@ LEVELS = [
     "features",
     "learners",
     "scoring",
-    "pipeline labeling",
+    "pipeline",
     "runs report",
+    "review",
     "actions",
-    "cli console estimator hypermodel review web __init__ __main__",
+    "cli console estimator hypermodel __init__ __main__",
 ]
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("") for path in PACKAGE.rglob("*.py"))
@@ -67,7 +68,7 @@ def test_below_the_pipeline_nothing_takes_the_whole_config():
     assert [m for m in lower if any(getattr(n, "id", "") == "Config" for n in nodes(m))] == []
 
 
-LIGHT = "estimates data readers labeling runs report actions cli web".split()  # noqa: SIM905
+LIGHT = "estimates data readers runs report review actions cli".split()  # noqa: SIM905
 PROGRAM = """
 import contextlib, importlib, sys
 from keras_pubn.cli import main

@@ -1,4 +1,4 @@
-"""The sheets that go out to a reviewer and come back."""
+"""The files that go out to a reviewer and come back."""
 
 from pathlib import Path
 
@@ -6,60 +6,97 @@ import pandas as pd
 
 from keras_pubn.config import Reading
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import atomic
+from keras_pubn.files import atomic, real_path
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.table import cells
 from keras_pubn.readers.table.base import Table
+from keras_pubn.readers.table.cells import texts
 from keras_pubn.readers.table.formats import frame_table, open_table
-
-_COLUMNS = ["id", "decision"]
+from keras_pubn.review import cells, sheets
+from keras_pubn.review.session import Batch, Recorded, Session
+from keras_pubn.runs.folder import refuse_overwriting
+from keras_pubn.runs.tables import check_ending, write_table
 
 
 def read(path: Path) -> pd.DataFrame:
-    """`id` and `decision` as text, indexed by the row numbers that a spreadsheet shows."""
-    return _two_columns(open_table(path, Reading(), _COLUMNS, Log()))
-
-
-def read_if_sheet(path: Path) -> pd.DataFrame | None:
-    if not path.stat().st_size:
-        return None
-    table = open_table(path, Reading(), _COLUMNS, Log())
-    return _two_columns(table) if table.find("decision") else None
+    """Every cell as text, indexed by the row numbers that a spreadsheet shows."""
+    return _as_text(open_table(path, Reading(), cells.OWN, Log()))
 
 
 def of_frame(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    return _two_columns(frame_table(frame, name))
+    return _as_text(frame_table(cells.without_pictures(frame), name))
 
 
-def _two_columns(table: Table) -> pd.DataFrame:
-    if not all(map(table.find, _COLUMNS)):
+def _as_text(table: Table) -> pd.DataFrame:
+    if not all(map(table.find, cells.OWN)):
         raise PUbNError(
             f"{table.name} needs the columns id and decision, as `pubn next` writes them."
         )
-    names = {name: table.find(name) for name in _COLUMNS}
-    parts = [
-        pd.DataFrame({name: cells.texts(frame[theirs]) for name, theirs in names.items()})
-        for frame in table.frames()
-    ]
-    return pd.concat(parts) if parts else pd.DataFrame(columns=_COLUMNS, dtype="str")
+    parts = [pd.DataFrame({n: texts(c) for n, c in frame.items()}) for frame in table.frames()]
+    sheet = pd.concat(parts) if parts else pd.DataFrame(columns=table.columns, dtype="str")
+    return sheet.rename(columns={table.find(name): name for name in cells.OWN})
 
 
-def has_pictures(sheet: pd.DataFrame) -> bool:
-    """Images that came as arrays have no file, and so their column `png` holds the bytes."""
-    return "png" in sheet and sheet["png"].dtype == object
+def answer(session: Session, path: Path) -> Recorded:
+    return session.answer(read(path), str(path), str(real_path(path)))
 
 
-def without_pictures(sheet: pd.DataFrame) -> pd.DataFrame:
-    return sheet.drop(columns="png") if has_pictures(sheet) else sheet
+def ask_into(session: Session, out: Path, count: int | None, audit: bool) -> Batch:
+    _refuse_overwriting(session, out)
+    batch = session.ask(count, audit, str(real_path(out)))
+    sheet = _with_pictures_beside(out, batch.sheet)
+    write_table(out, [sheet], {"decision": ["positive", "negative", "skip"]})
+    return batch
 
 
-def with_pictures_beside(out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
-    """Write such images to a folder next to `out`, and name their files in the sheet."""
-    if not has_pictures(sheet):
+def export(session: Session, out: Path) -> int:
+    _refuse_overwriting(session, out)
+    return write_table(out, [session.decisions()])
+
+
+def _with_pictures_beside(out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
+    """Write images that have no file to a folder next to `out`, and name them in the sheet."""
+    if not cells.has_pictures(sheet):
         return sheet
-    folder = out.absolute().with_name(f"{out.stem}_images")
-    files = [folder / f"{name}.png" for name in sheet["id"]]
+    folder, named = out.absolute().with_name(f"{out.stem}_images"), cells.with_picture_names(sheet)
+    files = [folder / name for name in named["file"]]
     for file, content in zip(files, sheet["png"], strict=True):
         with atomic(file) as scratch:
             scratch.write_bytes(content)
-    return without_pictures(sheet).assign(file=list(map(str, files)))
+    return named.assign(file=list(map(str, files)))
+
+
+def _refuse_overwriting(session: Session, out: Path) -> None:
+    """Only a sheet of this review is replaced, and only if it holds nothing that the run lacks."""
+    check_ending(out)
+    refuse_overwriting(out, session.config.paths())
+    if not out.exists() or not out.stat().st_size:
+        return
+    not_ours = PUbNError(
+        f"--out {out} would overwrite a file that is no sheet of {session.run.folder}, or one with "
+        "mistakes in it. Choose another, or delete it."
+    )
+    try:
+        lines = session.understood(sheet := read(out), str(out))
+    except PUbNError:
+        raise not_ours from None
+    stored, record = session.as_written(lines["row"].to_numpy()), session.folder.record()
+    is_whole = {*cells.without_pictures(stored)} - {"file"} <= {*sheet} and len(sheet.columns) > 2
+    if not (is_whole or session.folder.memory().knows(str(real_path(out)))):
+        raise not_ours
+    if (sheet.drop(lines.index) != "").any(axis=None):  # labeled rows, or lines of the user's own
+        raise not_ours
+    copies, rows = session.pool.copies, session.pool.rows_of(e.key for e in record.decided)
+    ever = {
+        (copies[row], e.decision) for row, e in zip(rows, record.decided, strict=True) if row >= 0
+    }
+    said = zip(copies[lines["row"]], lines["word"], strict=True)
+    if any(pair[1] not in ("", "skip") and pair not in ever for pair in said):
+        raise PUbNError(
+            f"{out} holds decisions that are not recorded. Hand them in with `pubn answer "
+            f"{session.run.folder} {out}`, or choose another --out."
+        )
+    if column := sheets.own_writing(sheet.loc[lines.index], stored):
+        raise PUbNError(
+            f"{out} holds notes in its column {column!r}, which the run does not keep. Choose "
+            "another --out, or move the file."
+        )

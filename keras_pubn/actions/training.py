@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_pubn.actions import answers
-from keras_pubn.actions.reviewing import Desk
 from keras_pubn.actions.scoring import measure
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task, TestSet
@@ -19,6 +18,7 @@ from keras_pubn.progress import Progress
 from keras_pubn.readers.open import load_task
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.report import words
+from keras_pubn.review.session import Session
 from keras_pubn.runs import claiming, resuming, saving
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import load_tensorflow
@@ -90,11 +90,11 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
         outcome = fit(plan, Checkpoints(run.checkpoint, writes=devices.is_chief()), progress)
     if not devices.is_chief():
         return None
-    outcome = answers.prepare_review(run, outcome, answered.ledger)
+    outcome = answers.prepare_review(run, outcome, answered.review)
     result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
     write_run(run, outcome, result)
-    if answered.ledger:
-        Desk(run).report()
+    if answered.review:
+        Session(run).status()
     return Trained(saving.finish(run, result, started), outcome.result.findings)
 
 

@@ -51,7 +51,7 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
 
 
 def _with_answers(run: Run) -> dict[str, Any]:
-    from keras_pubn.runs.review import ReviewFolder
+    from keras_pubn.review.folder import ReviewFolder
 
     answers = ReviewFolder(run).answers
     config = read_config(str(run.folder / "config.json"))

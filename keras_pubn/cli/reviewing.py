@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from keras_pubn.cli.flags import AddCommand, Flags, Handler
 from keras_pubn.console import Console
-from keras_pubn.report import review as words
+from keras_pubn.review import words
 from keras_pubn.runs.folder import Run
 
 if TYPE_CHECKING:
-    from keras_pubn.actions.reviewing import Desk
-    from keras_pubn.labeling.status import Status
+    from keras_pubn.review.session import Session
+    from keras_pubn.review.status import Status
 
 
 def add_commands(command: AddCommand) -> None:
@@ -39,16 +39,20 @@ def add_commands(command: AddCommand) -> None:
         )
 
 
-def _desk(flags: Flags) -> "Desk":
-    from keras_pubn.actions.reviewing import Desk
+def _session(flags: Flags) -> "Session":
+    from keras_pubn.review.session import Session
 
-    return Desk(Run.finished(flags["run"]), flags.get("recall", 0.95))
+    return Session(Run.finished(flags["run"]), flags.get("recall", 0.95))
 
 
 def _next(flags: Flags) -> None:
-    asked = _desk(flags).ask_into(Path(flags["out"]), flags.get("count"), flags["audit"])
+    from keras_pubn.actions import sheets
+
+    session, out = _session(flags), Path(flags["out"])
+    asked = sheets.ask_into(session, out, flags.get("count"), flags["audit"])
     console = Console()
     console.say(f"Wrote {len(asked.sheet):,} rows to {flags['out']}.")
+    console.show(session.about_the_run())
     if asked.sheet.empty:
         console.say("Every row has a decision.")
         return
@@ -56,6 +60,9 @@ def _next(flags: Flags) -> None:
         console.say(
             f"{words.audit_outlook(asked.margin)} Four times the --count about halves that."
         )
+    if conflicts := 0 if flags["audit"] else len(session.history().conflicts):
+        first = min(conflicts, len(asked.sheet))
+        console.say(f"The first {first:,} were decided both ways. This sheet settles them.")
     console.say(
         "Fill in its decision column with positive, negative or skip. Then run:\n"
         f"  pubn answer {shlex.join([flags['run'], flags['out']])}"
@@ -65,21 +72,28 @@ def _next(flags: Flags) -> None:
 def _answer(flags: Flags) -> None:
     from keras_pubn.actions import sheets
 
-    desk, path = _desk(flags), Path(flags["sheet"]).expanduser()
-    recorded = desk.answer(sheets.read(path), str(path))
+    session = _session(flags)
+    recorded = sheets.answer(session, Path(flags["sheet"]).expanduser())
+    others = {
+        "were on record already": recorded.repeated,
+        "are as handed in before, and give way to later decisions": recorded.outdated,
+        "clash with a decision made elsewhere": recorded.clashing,
+    }
     Console().say(
         f"Recorded {recorded.new:,} new decisions, {recorded.changed:,} changed ones and "
         f"{recorded.skipped:,} skips."
-        + (f" {recorded.repeated:,} were on record already." if recorded.repeated else "")
+        + "".join(f" {count:,} {what}." for what, count in others.items() if count)
     )
-    _show(desk.report())
+    _show(session.status())
 
 
 def _status(flags: Flags) -> None:
-    desk = _desk(flags)
-    status = desk.status()
+    session = _session(flags)
+    status = session.status()
     if "out" in flags:
-        count = desk.export(Path(flags["out"]))
+        from keras_pubn.actions import sheets
+
+        count = sheets.export(session, Path(flags["out"]))
         Console(stderr=flags["json"]).say(f"Wrote {count:,} decisions to {flags['out']}.")
     if flags["json"]:
         print(json.dumps(status.as_json(), indent=2))
@@ -94,9 +108,9 @@ def _show(status: "Status") -> None:
 
 
 def _review(flags: Flags) -> None:
-    from keras_pubn.web.server import serve
+    from keras_pubn.review.web.server import serve
 
     def announce(address: str) -> None:
         Console().say(f"Open {address} in your browser. Ctrl-C stops it, and loses nothing.")
 
-    serve(_desk(flags), flags["port"], announce)
+    serve(_session(flags), flags["port"], announce)

@@ -152,6 +152,14 @@ _ABOUT_REVIEWS = {
     "rows_skipped": Advice(
         "Skipped rows keep you from stopping", "Decide them: each counts as a missed positive."
     ),
+    "rows_added": Advice("Added rows keep you from stopping", "Decide them. They are asked next."),
+    "decisions_clash": Advice(
+        "Rows were decided both ways", "Decide them again, on the page or with pubn next RUN."
+    ),
+    "review_continued": Advice("The review goes on in a later run", "Go on there."),
+    "source_changed": Advice(
+        "The data has changed", "Take the change in with pubn train --from RUN, and go on there."
+    ),
 }
 
 SECTIONS = {

@@ -12,10 +12,10 @@ from PIL import Image
 from samples import KNOWN_SHARES, codes_of, leads, pooled, result_of, scores_of, write_photos
 
 from keras_pubn import Review
-from keras_pubn.actions.reviewing import Desk
+from keras_pubn.review.session import Session
+from keras_pubn.review.web.screening import Screening
+from keras_pubn.review.web.server import make_app
 from keras_pubn.runs.folder import Run
-from keras_pubn.web.screening import Screening
-from keras_pubn.web.server import make_app
 
 
 def test_an_audit_mends_a_run_whose_positives_were_the_obvious_ones(pubn):
@@ -71,9 +71,11 @@ def test_images_are_shown_on_sheets_and_on_the_page(pubn, source):
     pubn("next", "run", "--count", 4)
     batch = pd.read_csv("batch.csv", dtype=str).assign(decision="yes")
     assert Review("run").answer(batch)["found"] == 4
-    with closing(Screening(Desk(Run.finished("run")))) as screening:
+    with closing(Screening(Session(Run.finished("run")))) as screening:
         served = (
-            make_app(screening).test_client().get("/image", query_string={"id": batch["id"][0]})
+            make_app(screening, "secret")
+            .test_client()
+            .get("/secret/image", query_string={"id": batch["id"][0]})
         )
         with served, Image.open(batch["file"][0]) as named:
             assert Image.open(BytesIO(served.data)).tobytes() == named.tobytes()

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 
 import pandas as pd
@@ -13,20 +14,24 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
+from werkzeug.test import Client
 
 from keras_pubn import Review
-from keras_pubn.actions.reviewing import Desk
+from keras_pubn.review.session import Session
+from keras_pubn.review.web.screening import Screening
+from keras_pubn.review.web.server import make_app
 from keras_pubn.runs.folder import Run
-from keras_pubn.web.screening import Screening
-from keras_pubn.web.server import make_app
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 
 
 @pytest.fixture
 def client(record):
-    with closing(Screening(Desk(Run.finished("run")))) as screening:
-        yield make_app(screening).test_client()
+    with closing(Screening(Session(Run.finished("run")))) as screening:
+        app = make_app(screening, "secret")
+        yield Client(
+            lambda env, start: app(env | {"PATH_INFO": "/secret" + env["PATH_INFO"]}, start)
+        )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +110,7 @@ def served():
     command = [sys.executable, "-m", "keras_pubn", "review", "run"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
+            yield re.search(r"http://127\.0\.0\.1:\d+/\w+/", server.stdout.readline())[0]
         finally:
             server.kill()
 
@@ -125,6 +130,7 @@ def test_a_review_by_keyboard_in_a_narrow_window_survives_a_kill(record, browser
 
     def press(key):
         before = shown()
+        time.sleep(0.3)  # A quicker key counts as a double tap.
         browser.switch_to.active_element.send_keys(key)
         return until(lambda: shown() != before and shown())
 
@@ -142,6 +148,7 @@ def test_a_review_by_keyboard_in_a_narrow_window_survives_a_kill(record, browser
         assert browser.find_elements("css selector", "img") == []
         assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
         assert browser.get_log("browser") == []
+    time.sleep(0.3)
     browser.switch_to.active_element.send_keys("p")
     until(lambda: "does not answer" in text("error"))
 

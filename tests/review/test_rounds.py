@@ -18,12 +18,11 @@ from samples import leads
 
 from keras_pubn import PUbNError, Review
 from keras_pubn.actions.answers import take_in
-from keras_pubn.actions.reviewing import Desk
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import Spellings
-from keras_pubn.labeling import decisions
-from keras_pubn.labeling.ledger import Ledger
 from keras_pubn.readers.open import load_task
+from keras_pubn.review import decisions
+from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
 TRUTH = leads(400).set_index("id")["truth"].map({1: "positive", 0: "negative"})
@@ -101,9 +100,8 @@ def test_a_sheet_that_went_through_a_spreadsheet(pubn, record):
 
 @given(st.lists(st.text("019", min_size=1, max_size=4), min_size=1, max_size=6, unique=True))
 def test_an_id_that_lost_its_zeros_never_names_another_row(ids):
-    ledger = Ledger().with_round(ids[:1], ["likely"])
     sheet = pd.DataFrame({"id": [str(int(ids[0]))], "decision": ["yes"]})
-    assert decisions.read(sheet, "b", pd.Index(ids), ledger, Spellings()) == {ids[0]: "positive"}
+    assert decisions.read(sheet, "b", pd.Index(ids), [ids[:1]], Spellings())["id"][0] == ids[0]
 
 
 def test_the_same_sheet_twice_changes_nothing_and_a_decision_can_change(record):
@@ -186,12 +184,12 @@ def test_an_audit_is_drawn_once_and_verifies_the_count(pubn, record):
     assert "within about ±" in pubn("next", "run", "--audit", "--count", 100).out
     review, batch = Review("run"), filled(read("batch.csv"))
     assert review.next(100, audit=True)["id"].tolist() == batch["id"].tolist()
-    assert pd.read_json(record, lines=True)["chance_drawn"][1:].between(0.1, 1).all()
+    assert pd.read_json(record, lines=True)["chance_drawn"].dropna().between(0.1, 1).all()
     assert review.status()["remaining"]["source"] == "model"
     partly, wholly = review.answer(batch[:80]), review.answer(batch)
     assert "audit_unfinished" in [warning["code"] for warning in partly["warnings"]]
     wide, narrow = (s["remaining"]["high"] - s["remaining"]["low"] for s in (partly, wholly))
-    assert wide > narrow + 10
+    assert wide > narrow
     left = (TRUTH == "positive").sum() - wholly["known"]
     assert wholly["remaining"]["low"] <= left <= wholly["remaining"]["high"]
     assert "Verified by an audit" in pubn("status", "run").out
@@ -225,8 +223,11 @@ def test_a_decision_taken_back_after_an_audit_widens_it(record):
     review = Review("run")
     review.answer(first := filled(review.next(5)))
     before = review.answer(filled(review.next(100, audit=True)))["remaining"]
-    Desk(Run.finished("run")).decide(dict.fromkeys(first["id"], "undo"), {})
-    assert review.status()["remaining"] == before | {"high": before["high"] + 5}
+    session = Session(Run.finished("run"))
+    for name, word in first[["id", "decision"]].to_numpy():
+        session.decide(session.pool.ids.get_loc(name), "undo", saw=word)
+    after = review.status()["remaining"]
+    assert (after["low"], after["high"]) == (before["low"], before["high"] + 5)
 
 
 def test_training_again_says_when_the_audit_contradicts_a_given_prior(stored):

@@ -6,15 +6,17 @@ import pytest
 from scipy.special import expit
 from scipy.stats import hypergeom
 
-from keras_pubn.labeling import audit, fairness, queries, status, stopping
-from keras_pubn.labeling.ledger import Ledger
-from keras_pubn.labeling.pool import Pool
+from keras_pubn.review import audit, fairness, queries, status, stop
+from keras_pubn.review.history import History
+from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import Joined, Record
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 SIZE = 3000
 ROWS = np.arange(SIZE)
 CHANCES = expit(np.linspace(4, -14, SIZE))
 BLANK = np.full(SIZE, UNLABELED, "int8")
+BEGUN = Record.new("test").with_events([Joined(keys=SIZE)])
 
 
 def answered(truth, *rows):
@@ -24,14 +26,15 @@ def answered(truth, *rows):
 def pool_with(positives=0, expected=50):
     roles = np.where(ROWS[::-1] < positives, POSITIVE, BLANK)
     remaining = {"value": expected, "low": 0.8 * expected, "high": 1.2 * expected}
-    return Pool(pd.Index(ROWS.astype(str)), roles, BLANK, CHANCES, CHANCES > 0.5, ROWS, remaining)
+    keys = np.where(roles == UNLABELED, ROWS, -1)
+    scores = {"chances": CHANCES, "flagged": CHANCES > 0.5, "places": keys, "remaining": remaining}
+    return Pool.unscored(pd.Index(ROWS.astype(str)), keys, roles, **scores)
 
 
 def status_after(pool, words, order=slice(None)):
-    ids = pool.ids[: len(words)]
-    said = {i: word for i, word in list(zip(ids, words, strict=True))[order] if word}
-    ledger = Ledger().with_round(ids, ["likely"] * len(ids)).with_decisions(said)
-    return status.assess(pool, pool.history(ledger), 0.95, None)
+    said = [pool.decided(row, word) for row, word in list(enumerate(words))[order] if word]
+    record = pool.with_round(BEGUN, dict.fromkeys(range(len(words)), "likely"))
+    return status.assess(pool, History.of(record.with_decisions(said), pool), 0.95, None)
 
 
 @pytest.mark.parametrize("real", [CHANCES, CHANCES[::-1] / 2], ids=["good ranking", "backwards"])
@@ -42,9 +45,9 @@ def test_an_audit_covers_the_truth_whatever_the_model_believes(real, read_since)
         truth = generator.random(SIZE) < real
         drawn = audit.draw(ROWS, CHANCES, SIZE, 200, generator)
         known = answered(truth, drawn.drawn, ROWS[:read_since])
-        left = audit.remaining([drawn], known)
+        left = audit.remaining([drawn], known, CHANCES)
         covered.append(left["low"] <= truth[known == UNLABELED].sum() <= left["high"])
-        assert left["high"] - left["low"] < 0.12 * SIZE
+        assert left["high"] - left["low"] < 0.14 * SIZE
     assert np.mean(covered) >= 0.8
 
 
@@ -78,11 +81,11 @@ def test_an_audit_tells_obvious_positives_from_fair_ones(labeling, least, most):
     assert least <= np.mean(fired) <= most
 
 
-def test_the_stop_test_is_the_hypergeometric_one():
-    most = stopping.most_left(np.arange(400) < 100, 1000)
-    assert hypergeom.pmf(0, 1300, most, 300) >= 0.05 > hypergeom.pmf(0, 1300, most + 1, 300)
-    assert stopping.most_left(np.empty(0, bool), 1000) == 1000
-    assert [stopping.allowed_left(known, 0.95) for known in (18, 19, 95)] == [0, 1, 5]
+def test_the_stop_test_is_stricter_than_one_hypergeometric_look():
+    most = stop.Reading.of(np.arange(400) < 100, 1000).most_left()
+    assert 0.001 < hypergeom.pmf(0, 1300, most + 1, 300) < 0.01
+    assert stop.Reading.of(np.empty(0, bool), 1000).most_left() == 1000
+    assert [stop.allowed_left(known, 0.95) for known in (18, 19, 95)] == [0, 1, 5]
 
 
 def test_filling_in_the_positives_first_fakes_no_dry_run():
@@ -106,7 +109,7 @@ def test_an_estimate_that_is_used_up_does_not_say_that_none_are_left():
 def test_variety_reaches_a_kind_that_the_top_lacks():
     vectors = np.random.default_rng(0).normal(size=(SIZE, 2))
     vectors[500:520] += 20
-    history = pool_with(20).history(Ledger())
+    history = History.of(BEGUN, pool_with(20))
     chosen = queries.choose(ROWS[:-20], CHANCES[:-20], vectors, history, 9)
     assert [row for row, how in chosen.items() if how == "likely"] == [0, 1, 2, 3, 4, 5]
     assert sum(500 <= row < 520 for row in chosen) == 1

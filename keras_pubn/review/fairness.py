@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_pubn.labeling.audit import Audit
+from keras_pubn.review.audit import Audit
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 _LEAST_FOUND = 3

@@ -1,5 +1,6 @@
 """A sheet's IDs and words, as people and spreadsheets leave them, to decisions."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 import pandas as pd
@@ -7,7 +8,8 @@ import pandas as pd
 from keras_pubn.config import Spellings
 from keras_pubn.data import labels
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.labeling.ledger import Decision, Ledger
+from keras_pubn.review.cells import plain_ids
+from keras_pubn.review.record import Decision
 from keras_pubn.roles import NEGATIVE, POSITIVE
 
 _WORDS: dict[str, Decision] = {
@@ -16,24 +18,34 @@ _WORDS: dict[str, Decision] = {
     **dict.fromkeys(("skip", "skipped"), "skip"),
 }
 _BY_ROLE: dict[int, Decision] = {POSITIVE: "positive", NEGATIVE: "negative"}
-_UNRECORDED = "Nothing was recorded."
+UNRECORDED = "Nothing was recorded."
 _ROUNDED = r"[+-]?\d(?:[.,]\d+)?E\+\d+"
 
 
 def read(
-    sheet: pd.DataFrame, name: str, ids: pd.Index, ledger: Ledger, spellings: Spellings
-) -> dict[str, Decision]:
-    """`sheet` has `id` and `decision` as text, and is indexed by the row numbers to quote."""
+    sheet: pd.DataFrame,
+    name: str,
+    ids: pd.Index,
+    rounds: Iterable[Iterable[str]],
+    spellings: Spellings,
+) -> pd.DataFrame:
+    """Each line's `id` as the run has it, and its decision as a `word`, which may be blank.
+
+    `sheet` has `id` and `decision` as text, and is indexed by the row numbers to quote. `rounds`
+    has the IDs that each round asked about.
+    """
     words = read_words(sheet["decision"], name, spellings)
     sheet = sheet[(sheet["id"].str.strip() != "") | words.notna()]
-    found = pd.DataFrame({"id": match_ids(sheet["id"], name, ids, ledger), "word": words})
-    found = found.dropna().drop_duplicates()
-    if len(twice := found[found["id"].duplicated(keep=False)].sort_values("id", kind="stable")):
+    found = pd.DataFrame(
+        {"id": match_ids(sheet["id"], name, ids, rounds), "word": words[sheet.index]}
+    )
+    said = found.dropna().drop_duplicates()
+    if len(twice := said[said["id"].duplicated(keep=False)].sort_values("id", kind="stable")):
         raise PUbNError(
             f"{name}, rows {twice.index[0]} and {twice.index[1]} give the ID "
-            f"{twice['id'].iloc[0]!r} different decisions. Keep one. {_UNRECORDED}"
+            f"{twice['id'].iloc[0]!r} different decisions. Keep one. {UNRECORDED}"
         )
-    return dict(zip(found["id"], found["word"], strict=True))
+    return found.assign(word=found["word"].astype("str").fillna(""))
 
 
 def read_words(cells: pd.Series, name: str, spellings: Spellings) -> pd.Series:
@@ -46,12 +58,12 @@ def read_words(cells: pd.Series, name: str, spellings: Spellings) -> pd.Series:
         except KeyError:
             raise PUbNError(
                 f"{name}, row {row}: the decision {cells[row][:60]!r} is not understood. Write "
-                f"positive, negative, skip or nothing. {_UNRECORDED}"
+                f"positive, negative, skip or nothing. {UNRECORDED}"
             ) from None
     if meanings.get("0") == meanings.get("-1") == "negative":
         raise PUbNError(
             f"{name} has both 0 and -1 as decisions, and either could mean negative. Write "
-            f"positive, negative, skip or nothing. {_UNRECORDED}"
+            f"positive, negative, skip or nothing. {UNRECORDED}"
         )
     return spelled.map(meanings)
 
@@ -66,16 +78,18 @@ def _meaning(word: str, spellings: Spellings) -> Decision | None:
     return _WORDS[word]
 
 
-def match_ids(cells: pd.Series, name: str, ids: pd.Index, ledger: Ledger) -> pd.Series:
+def match_ids(
+    cells: pd.Series, name: str, ids: pd.Index, rounds: Iterable[Iterable[str]]
+) -> pd.Series:
     """The ID that each cell stands for, even if a spreadsheet has taken it for a number."""
-    keys, plain = _as_number(cells), _as_number(ids.to_series())
+    keys, plain = plain_ids(cells), plain_ids(ids.to_series())
     alike: dict[str, list[str]] = {}
     for known, key in plain[plain.isin(keys)].items():
         alike.setdefault(key, []).append(known)
     # Where 7 and 007 are both IDs, the round that the sheet resembles most tells which is meant.
     candidates = {known for options in alike.values() for known in options}
-    batch = max(ledger.rounds().values(), key=lambda own: len(candidates & set(own)), default=[])
-    asked, keeps_zeros = set(batch), cells.str.match(r"0\d").any()
+    asked = max(map(set, rounds), key=lambda own: len(candidates & own), default=set())
+    keeps_zeros = cells.str.match(r"0\d").any()
     matched = {}
     for (row, cell), key in zip(cells.items(), keys, strict=True):
         options = alike.get(key, [])
@@ -88,13 +102,6 @@ def match_ids(cells: pd.Series, name: str, ids: pd.Index, ledger: Ledger) -> pd.
     return pd.Series(matched, cells.index, "str")
 
 
-def _as_number(ids: pd.Series) -> pd.Series:
-    """Without padding, a guarding apostrophe, or the zeros and sign that a number can lose."""
-    text = ids.astype("str").str.strip().str.removeprefix("'").str.strip()
-    text = text.str.replace(r"^\+?0*(\d+)(?:[.,]0*)?$", r"\1", regex=True)
-    return text.str.replace(r"^\+?0*(\d+)[.,](\d*[1-9])0*$", r"\1.\2", regex=True)
-
-
 def _unmatched(cell: pd.Series, name: str, options: list[str]) -> PUbNError:
     as_text = "Write the sheet as .xlsx, which keeps IDs as text, and copy your decisions over."
     if options:
@@ -104,5 +111,5 @@ def _unmatched(cell: pd.Series, name: str, options: list[str]) -> PUbNError:
     else:
         cause = "is not in this run. Mend it, or check that the sheet is this run's."
     return PUbNError(
-        f"{name}, row {cell.index[0]}: the ID {cell.iloc[0][:60]!r} {cause} {_UNRECORDED}"
+        f"{name}, row {cell.index[0]}: the ID {cell.iloc[0][:60]!r} {cause} {UNRECORDED}"
     )

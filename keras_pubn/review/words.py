@@ -1,4 +1,4 @@
-"""Where a review stands, in words, for the terminal and the review page."""
+"""Where a review stands, in the same words for the terminal, the page and the report."""
 
 import math
 from collections.abc import Mapping
@@ -9,24 +9,27 @@ _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as i
 
 def describe(status: Mapping[str, Any]) -> list[str]:
     """`status` is what `pubn status --json` prints."""
-    return [progress(status), *figures(status), verdict(status)]
+    return [progress(status), *figures(status), verdict(status), next_step(status)]
 
 
 def progress(status: Mapping[str, Any]) -> str:
     skipped = f", {status['skipped']:,} skipped" if status["skipped"] else ""
+    copies = f" {status['copies']:,} took the decision of a copy." if status["copies"] else ""
     return (
         f"Answered {status['answered']:,} rows, of which {status['found']:,} are positive"
-        f"{skipped}. {status['undecided']:,} rows have no decision."
+        f"{skipped}.{copies} {status['undecided']:,} rows have no decision."
     )
 
 
 def figures(status: Mapping[str, Any]) -> list[str]:
     left, flags = status["remaining"], status["flags"]
-    basis = (
-        "Verified by an audit"
-        if left["source"] == "audit"
-        else "Estimated by the model, which assumes that your first positives were a fair sample"
-    )
+    basis = "Estimated by the model, which assumes that your first positives were a fair sample"
+    if left["source"] == "audit":
+        basis = "Verified by an audit"
+        if status["unaudited"]:
+            basis += f", but for {status['unaudited']:,} row(s) that it could not draw"
+    elif status["unaudited"] < status["undecided"]:
+        basis = f"Estimated by the model for the {status['unaudited']:,} rows that no audit covers"
     lines = [
         f"{basis} (90% intervals):",
         f"  Positives left: about {left['value']:,} ({left['low']:,} to {left['high']:,}).",
@@ -43,7 +46,7 @@ def figures(status: Mapping[str, Any]) -> list[str]:
 
 def verdict(status: Mapping[str, Any]) -> str:
     target, least = f"{status['target'] * 100:g}%", _percent(status["recall_at_least"])
-    if not status["undecided"]:
+    if status["stop"] and not status["undecided"]:
         return "You can stop: every row has a decision."
     if status["stop"]:
         doubt = (
@@ -53,12 +56,22 @@ def verdict(status: Mapping[str, Any]) -> str:
             f"You can stop: your reading shows a recall of at least {target}, with 95% confidence."
             + (_COARSE_AUDIT if doubt else "")
         )
-    if status["recall_at_least"] >= status["target"]:
-        return (
-            f"Keep going: the audit says that recall is still below {target}. If you find no "
-            "more, a new audit will tell."
-        )
+    if status["rows_to_stop"] is None:
+        return f"Keep going: the audit says that recall is still below {target}."
     return f"Keep going: your reading shows only that recall is at least {least}, not {target}."
+
+
+def next_step(status: Mapping[str, Any]) -> str:
+    if status["conflicts"]:
+        return f"Next: settle the {status['conflicts']:,} row(s) that were decided both ways."
+    if status["stop"]:
+        return "Next: write out your decisions."
+    if status["rows_to_stop"] is None:
+        return "Next: check more rows. If you find no more positives, a new audit will tell."
+    return (
+        f"Next: check more rows. {status['rows_to_stop']:,} more negative(s) in a row would allow "
+        "the stop."
+    )
 
 
 def audit_outlook(margin: float) -> str:

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
-from keras_pubn.labeling.pool import Matrices, Pool
+from keras_pubn.review.pool import Matrices, Pool
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _MOST_PER_ROLE = 2500

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from keras_pubn.labeling.history import History
-from keras_pubn.labeling.ledger import How
+from keras_pubn.review.history import History
+from keras_pubn.review.record import How
 from keras_pubn.roles import UNLABELED
 
 _EVERY = 3  # Every third row is there for variety.
@@ -22,7 +22,8 @@ def choose(
     if not fresh.any():
         return dict.fromkeys(ranked[:count].tolist(), "likely")
     ranked, chances, count = ranked[fresh], chances[fresh], min(count, fresh.sum())
-    turns = (history.answered.sum() + np.arange(1, count + 1)) % _EVERY == 0
+    so_far = (history.answered & ~history.inherited).sum()
+    turns = (so_far + np.arange(1, count + 1)) % _EVERY == 0
     likely = count - turns.sum()
     depth = max(count, (chances >= _LEAST_CHANCE).sum())
     varied = _unlike(ranked[likely:depth], vectors, history.known, turns.sum())

@@ -3,12 +3,15 @@ const KEYS = { p: "positive", n: "negative", s: "skip", u: "undo" };
 const WHY = {
   likely: "among the likeliest",
   variety: "for variety, as it is unlike those decided",
+  added: "added after you began",
   audit: "drawn at random for the audit",
 };
 const LONG_TEXT = 100;
+const GLANCE_MS = 250; // A key that comes sooner after a row appears was meant for the one before.
+const REFRESH_MS = 3000;
 
-const state = { row: null, auditing: true, auditLeft: 0, busy: false, listed: 10, latest: null };
-const steps = []; // what Undo takes back: rows as they were shown
+const state = { row: null, shownAt: 0, auditing: true, auditLeft: 0, busy: false, listed: 10 };
+const steps = []; // what Undo takes back: this page's own decisions, and no others
 let refreshing = false;
 let stale = false;
 
@@ -47,14 +50,31 @@ async function act(action) {
     complain(error);
   } finally {
     state.busy = false;
+    $("undo").disabled = !steps.length;
   }
 }
 
 const withMode = (path) => path + (state.auditing ? "?audit" : "");
 const withId = (path, id) => `${path}?${new URLSearchParams({ id })}`;
 
+function allowDeciding(allowed) {
+  state.shownAt = performance.now();
+  for (const id of ["positive", "negative"]) $(id).disabled = !allowed;
+}
+
+// An image can be decided only once it is there to be seen.
+function imageOf(row) {
+  const image = element("img", { src: withId("image", row.id), alt: row.id });
+  image.onload = () => image.isConnected && allowDeciding(true);
+  image.onerror = () => {
+    const cause = row.missing ?? "This image cannot be shown. Skip it.";
+    image.replaceWith(element("p", { role: "alert" }, cause));
+  };
+  return image;
+}
+
 function contentOf(row) {
-  if (row.is_image) return [element("img", { src: withId("/image", row.id), alt: row.id })];
+  if (row.is_image) return [imageOf(row)];
   const title = row.cells.find(([name]) => name.toLowerCase() === "title");
   const rest = row.cells.filter((cell) => cell !== title);
   const isText = ([name, text]) =>
@@ -70,8 +90,10 @@ function contentOf(row) {
 
 function showRow(row, otherwise = "") {
   state.row = row;
-  for (const id of ["positive", "negative", "skip"]) $(id).disabled = !row;
-  const reason = row?.decision ? `now ${row.decision}: decide again, or press Esc` : WHY[row?.how];
+  allowDeciding(row && !row.is_image);
+  $("skip").disabled = !row;
+  const now = row?.conflict ? `${row.saw}, and also decided ${row.conflict}` : row?.saw;
+  const reason = now ? `now ${now}: decide again, or press Esc` : WHY[row?.how];
   const left = row?.how === "audit" ? ` (${state.auditLeft} to go)` : "";
   $("why").textContent = row ? [row.id, reason].filter(Boolean).join(" · ") + left : "";
   $("row").dataset.id = row?.id ?? "";
@@ -89,29 +111,42 @@ function showNext({ row, audit_left, skipped }) {
   showRow(row, skipped ? onlySkipped : "Every row has a decision.");
 }
 
-const goOn = async () => showNext(await call(withMode("/next")));
-const open = async (id) => showRow(await call(withId("/row", id)));
+const goOn = async () => showNext(await call(withMode("next")));
+const open = async (id) => showRow(await call(withId("row", id)));
 
 async function decide(decision) {
   const { row } = state;
   if (!row) return;
-  showNext(await call(withMode("/decisions"), { id: row.id, how: row.how, decision }));
-  steps.push(row);
-  $("said").textContent = `Saved: ${row.id} is ${decision === "skip" ? "skipped" : decision}.`;
+  const result = await call(withMode("decisions"), { id: row.id, how: row.how, saw: row.saw, decision });
+  if (result.clash) {
+    showRow(result.clash);
+    $("said").textContent =
+      `${row.id} was decided ${result.clash.saw} elsewhere in the meantime. Both decisions are kept.`;
+    return;
+  }
+  showNext(result);
+  if (result.time) steps.push({ id: row.id, time: result.time, before: row.time });
+  $("said").textContent = result.time
+    ? `Saved: ${row.id} is ${decision === "skip" ? "skipped" : decision}.`
+    : `${row.id} had a decision already, which stays.`;
 }
 
 async function undo() {
-  const step = steps.at(-1) ?? (state.latest && { id: state.latest });
+  const step = steps.at(-1);
   if (!step) return;
-  showNext(await call(withMode("/decisions"), { id: step.id, decision: step.decision ?? "undo" }));
+  const result = await call(withMode("undo"), { id: step.id, time: step.time });
   steps.pop();
-  state.latest = null;
-  await open(step.id);
-  $("said").textContent = `Took back your last decision on ${step.id}.`;
+  // The decision that returns is on record anew, and may be one of this page's too.
+  for (const earlier of steps) if (earlier.time === step.before) earlier.time = result.time;
+  showNext(result);
+  showRow(result.undone);
+  $("said").textContent = result.time
+    ? `Took back your last decision on ${step.id}.`
+    : `${step.id} was decided elsewhere since, so nothing was taken back.`;
 }
 
 async function toggleAudit() {
-  if (!state.auditLeft) $("said").textContent = (await call("/audits", {})).note;
+  if (!state.auditLeft) $("said").textContent = (await call("audits", {})).note;
   state.auditing = !state.auditLeft || !state.auditing;
   await goOn();
 }
@@ -130,18 +165,21 @@ function listEntry({ id, decision, caption }) {
   return element("li", {}, element("button", { onclick: () => act(() => open(id)) }, word, text));
 }
 
-function showProgress(now, only) {
+function showProgress(now) {
   document.title = `Review of ${now.run}`;
   $("verdict").textContent = $("reached").textContent = now.verdict;
   $("reached").hidden = !now.stop;
+  $("step").textContent = now.next_step;
   $("progress").textContent = now.progress;
   for (const id of ["figures", "warnings"]) {
     $(id).replaceChildren(...now[id].map((line) => element("p", {}, line)));
   }
   showCurve(now.curve);
-  $("decisions").replaceChildren(...now.decisions.map(listEntry));
+  // A list that is built anew loses the keyboard's focus.
+  const listed = JSON.stringify(now.decisions);
+  if (listed !== state.decisions) $("decisions").replaceChildren(...now.decisions.map(listEntry));
+  state.decisions = listed;
   $("more").hidden = !now.more;
-  state.latest = only ? null : now.decisions[0]?.id;
 }
 
 // The figures follow the row, and quick keys share one request.
@@ -152,13 +190,15 @@ async function refresh() {
   while (stale) {
     stale = false;
     const only = $("only").value;
-    await call(`/progress?${new URLSearchParams({ only, count: state.listed })}`)
-      .then((now) => showProgress(now, only), complain);
+    await call(`progress?${new URLSearchParams({ only, count: state.listed })}`)
+      .then(showProgress, complain);
   }
   refreshing = false;
 }
 
-for (const id of ["positive", "negative", "skip"]) $(id).onclick = () => act(() => decide(id));
+for (const id of ["positive", "negative", "skip"]) {
+  $(id).onclick = () => performance.now() - state.shownAt > GLANCE_MS && act(() => decide(id));
+}
 $("undo").onclick = () => act(undo);
 $("audit").onclick = () => act(toggleAudit);
 $("only").onchange = refresh;
@@ -172,4 +212,7 @@ addEventListener("keydown", (event) => {
   if (event.key === "Escape") act(goOn);
   else $(KEYS[event.key.toLowerCase()])?.click();
 });
+// Others may be deciding too.
+setInterval(() => document.hidden || refresh(), REFRESH_MS);
+addEventListener("focus", refresh);
 act(goOn);

@@ -1,0 +1,1 @@
+"""A review: its rows and record, what to ask, audits, the stop, sheets and the page."""

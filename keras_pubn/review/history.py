@@ -1,0 +1,112 @@
+"""What a record amounts to, by row number. A decision also holds for its row's copies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_pubn.review.audit import Audit
+from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import Asked, Drawn, Joined, Record
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+
+_FROM_THE_TOP = ("likely", "variety", "listed")
+
+
+@dataclass(frozen=True)
+class History:
+    known: np.ndarray  # each row's role by its label, or else by its answer
+    answered: np.ndarray  # whether that role is an answer
+    inherited: np.ndarray  # whether that answer is a copy's
+    skipped: np.ndarray  # whether the row was skipped
+    conflicts: np.ndarray  # the rows with two decisions that clash
+    read: np.ndarray  # the rows from the top that the reviewer has come to, in the order of asking
+    keys_then: np.ndarray  # how many keys had joined when each of those was asked
+    joined: tuple[int, ...]  # how many had joined after each addition
+    audits: tuple[Audit, ...]
+
+    @classmethod
+    def of(cls, record: Record, pool: Pool) -> "History":
+        """Events about rows that are gone do not count."""
+        decisions = record.standing.decisions
+        rows = pool.rows_of(decisions)
+        words = np.array([event.decision for event in decisions.values()], str)[rows >= 0]
+        rows = rows[rows >= 0]
+        own = np.where(pool.roles == UNLABELED, pool.given, UNLABELED)
+        own[rows[words == "positive"]], own[rows[words == "negative"]] = POSITIVE, NEGATIVE
+        answers = np.full_like(pool.roles, UNLABELED)
+        for role in (NEGATIVE, POSITIVE):
+            answers[pool.with_copies(own == role)] = role
+        answers = np.where(own == UNLABELED, answers, own)
+        known = np.where(pool.roles == UNLABELED, answers, pool.roles).astype("int8")
+        conflicts = pool.rows_of(record.standing.conflicts)
+        come_to = _come_to(record)
+        read, keys_then = pool.rows_of(come_to), np.array(list(come_to.values()), int)
+        return cls(
+            known=known,
+            answered=known != pool.roles,
+            inherited=answers != own,
+            skipped=pool.with_copies(rows[words == "skip"]) & (known == UNLABELED),
+            conflicts=conflicts[conflicts >= 0],
+            read=read[read >= 0],
+            keys_then=keys_then[read >= 0],
+            joined=tuple(event.keys for event in record.events if isinstance(event, Joined)),
+            audits=tuple(_audit(record, e, pool) for e in record.events if isinstance(e, Drawn)),
+        )
+
+    @property
+    def undecided(self) -> np.ndarray:
+        return np.flatnonzero(self.known == UNLABELED)
+
+    @property
+    def answers(self) -> np.ndarray:
+        return np.where(self.answered, self.known, UNLABELED).astype("int8")
+
+    @property
+    def positives(self) -> int:
+        return int((self.known == POSITIVE).sum())
+
+    def waiting(self, rows: np.ndarray) -> np.ndarray:
+        """Those of `rows` that have been neither decided nor skipped."""
+        return rows[(self.known[rows] == UNLABELED) & ~self.skipped[rows]]
+
+    @property
+    def samples(self) -> list[Audit]:
+        """Of each audit that counts, the part that does."""
+        return [sample for audit in self.audits if (sample := audit.sample(self.known))]
+
+
+def _come_to(record: Record) -> dict[int, int]:
+    """Each round's keys down to the last one answered, each with the size of the pool then.
+
+    The order is that of asking, so neither sorting a sheet nor filling in the positives first
+    can fake a long run of negatives.
+    """
+    standing = record.standing.decisions
+    answered = {(event.round, event.key) for event in record.decided if event.key in standing}
+    asked, keys = [], 0
+    for event in record.events:
+        if isinstance(event, Joined):
+            keys = event.keys
+        elif isinstance(event, Asked) and event.how in _FROM_THE_TOP:
+            asked.append((event, keys))
+    reached = {
+        event.round: at
+        for at, (event, _) in enumerate(asked)
+        if event.how == "listed" or (event.round, event.key) in answered
+    }
+    come_to: dict[int, int] = {}
+    for at, (event, keys) in enumerate(asked):
+        if at <= reached.get(event.round, -1):
+            come_to.setdefault(event.key, keys)
+    return come_to
+
+
+def _audit(record: Record, drawn: Drawn, pool: Pool) -> Audit:
+    by_key = drawn.by_key()
+    later = pool.keys >= len(by_key)
+    strata = np.append(by_key, np.int8(-1))[np.where(later, -1, pool.keys)]
+    rows = pool.rows_of(record.rounds.get(drawn.round, ()))
+    rows = rows[rows >= 0]
+    own = pool.rows_of(event.key for event in record.decided if event.round == drawn.round)
+    reached = np.flatnonzero(np.isin(rows, own)).max(initial=-1) + 1
+    return Audit(strata, rows, later, int(reached))

@@ -1,0 +1,96 @@
+"""The rows of a review."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.review.record import Asked, Decided, Decision, How, Record
+from keras_pubn.roles import UNLABELED
+
+if TYPE_CHECKING:
+    from scipy import sparse
+
+Interval = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Each array has an entry for every row, labeled or not."""
+
+    ids: pd.Index
+    keys: np.ndarray  # what the record calls each row, or -1 if it has a label
+    digests: np.ndarray  # of its content, or 0 if unknown
+    copies: np.ndarray  # a number that a row shares with its copies, from 0
+    roles: np.ndarray  # the fair labels, without any answer
+    given: np.ndarray  # the answers that came with the data, as roles
+    trained_on: np.ndarray  # all the answers that the run was trained with, as roles
+    chances: np.ndarray  # the run's, for the rows that were blank to it
+    places: np.ndarray  # of those rows in ranked.csv, from 0, or else -1
+    flagged: np.ndarray  # those of them that it calls positive
+    clusters: np.ndarray  # rows that stay on one side of a split
+    remaining: Interval  # the run's estimate of the positives among its blank rows
+    seed: int = 0
+
+    @classmethod
+    def unscored(cls, ids: pd.Index, keys: np.ndarray, roles: np.ndarray, **known: Any) -> "Pool":
+        """Rows that no model has seen. `known` has any other fields."""
+        rows, blank = np.arange(len(ids)), np.full(len(ids), UNLABELED, "int8")
+        fields: dict[str, Any] = {
+            "digests": np.zeros(len(ids), "uint64"),
+            "copies": rows,
+            "given": blank,
+            "trained_on": blank,
+            "chances": np.zeros(len(ids)),
+            "places": np.full(len(ids), -1),
+            "flagged": np.zeros(len(ids), bool),
+            "clusters": rows,
+            "remaining": {"value": 0, "low": 0, "high": len(ids)},
+        }
+        return cls(ids=ids, keys=keys, roles=roles, **fields | known)
+
+    @cached_property
+    def _by_key(self) -> np.ndarray:
+        rows = np.full(self.keys.max() + 3, -1)  # The last two are for -1 and for higher keys.
+        rows[self.keys[self.keys >= 0]] = np.flatnonzero(self.keys >= 0)
+        return rows
+
+    def rows_of(self, keys: Any) -> np.ndarray:
+        """Each key's row, or -1 if that is gone."""
+        return self._by_key[np.minimum(np.array(list(keys), int), len(self._by_key) - 2)]
+
+    def once(self, rows: np.ndarray) -> np.ndarray:
+        """`rows`, less the copies of earlier ones."""
+        return rows[~pd.Index(self.copies[rows]).duplicated()]
+
+    def with_copies(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each row is one of `rows`, or a copy of one."""
+        marked = np.zeros(len(self.copies), bool)
+        marked[self.copies[rows]] = True
+        return marked[self.copies] & (self.keys >= 0)
+
+    def chances_along(self, ranked: np.ndarray) -> np.ndarray:
+        """Rough chances for a new ranking: the run's own, dealt out in the new order."""
+        return -np.sort(-self.chances[ranked])
+
+    def asked(self, row: int, how: How, number: int, **more: Any) -> Asked:
+        return Asked(key=int(self.keys[row]), id=self.ids[row], how=how, round=number, **more)
+
+    def with_round(self, record: Record, chosen: dict[int, How]) -> Record:
+        number = record.next_round
+        return record.with_events(self.asked(row, how, number) for row, how in chosen.items())
+
+    def decided(self, row: int, decision: Decision, **more: Any) -> Decided:
+        key, digest = int(self.keys[row]), f"{self.digests[row]:016x}"
+        return Decided(key=key, id=self.ids[row], digest=digest, decision=decision, **more)
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """The features of every row: dense ones, and for text the weights of its terms."""
+
+    vectors: np.ndarray
+    terms: "sparse.csr_array | None" = None
+    is_text: bool = False  # the vectors say nothing but what the text does

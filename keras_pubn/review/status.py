@@ -1,0 +1,166 @@
+"""Where a review stands: what was found, what is left, and whether to stop."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_pubn import findings
+from keras_pubn.errors import listing
+from keras_pubn.findings import Findings, warning
+from keras_pubn.review import audit, fairness, stop
+from keras_pubn.review.history import History
+from keras_pubn.review.pool import Interval, Pool
+from keras_pubn.roles import POSITIVE, UNLABELED
+
+
+@dataclass(frozen=True)
+class Status:
+    answered: int
+    found: int  # positives among the answers
+    known: int  # those, and the labeled ones
+    copies: int  # answered rows that have the decision of a copy
+    skipped: int
+    conflicts: int
+    undecided: int
+    remaining: dict[str, Any]  # an interval, and its source
+    unaudited: int  # undecided rows that no audit covers
+    recall: Interval
+    target: float
+    stop: bool
+    recall_at_least: float  # by the test that decides `stop`
+    rows_to_stop: int | None  # None while an audit says that too many positives are left
+    flags: dict[str, Interval] | None  # precision and recall of the run's flags, by an audit
+    findings: Findings
+
+    def as_json(self) -> dict[str, Any]:
+        values = asdict(self)
+        del values["findings"]
+        return values | {"warnings": findings.as_json(self.findings)["warnings"]}
+
+
+def assess(
+    pool: Pool, history: History, target: float, likeness: Callable[[], np.ndarray]
+) -> Status:
+    """`likeness` is called only if there is an audit to compare the labeled positives with."""
+    known, positives, samples = history.known, history.positives, history.samples
+    verdict, undecided = stop.judge(pool, history, target), len(history.undecided)
+    unaudited = int(audit.uncovered(samples, known).sum())
+    # An audit of some old rows verifies no count of a pool that is mostly new.
+    audited = bool(samples) and (2 * unaudited <= undecided or unaudited <= len(samples[0].drawn))
+    if samples:
+        left = audit.remaining(samples, known, pool.chances)
+        left |= {"low": math.floor(left["low"]), "high": math.ceil(left["high"])}
+        about = _about_fairness(pool, history, likeness())
+    else:
+        left, about = _by_model(pool, history, verdict.most_left)
+    left = _whole(left, undecided)
+    vetoed = bool(samples) and left["low"] > stop.allowed_left(positives, target)
+    return Status(
+        answered=int(history.answered.sum()),
+        found=int((known[history.answered] == POSITIVE).sum()),
+        known=positives,
+        copies=int(history.inherited.sum()),
+        skipped=int(history.skipped.sum()),
+        conflicts=len(history.conflicts),
+        undecided=undecided,
+        remaining={**left, "source": "audit" if audited else "model"},
+        unaudited=unaudited,
+        recall={
+            end: positives / (positives + left[other]) if left[other] else 1.0
+            for end, other in (("value", "value"), ("low", "high"), ("high", "low"))
+        },
+        target=target,
+        stop=verdict.stop and not vetoed,
+        recall_at_least=verdict.recall_at_least,
+        rows_to_stop=None if vetoed and verdict.stop else verdict.rows_to_stop,
+        flags=_judge_flags(pool, history),
+        findings=about + _about_open_rows(pool, history, verdict),
+    )
+
+
+def _whole(left: Interval, undecided: int) -> Interval:
+    """Whole numbers, and never one alone while a row is unread."""
+    high = min(max(round(left["high"]), round(left["low"]) + 1), undecided)
+    low = max(min(round(left["low"]), high - 1), 0)
+    return {"value": min(max(round(left["value"]), low), high), "low": low, "high": high}
+
+
+def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval, Findings]:
+    """The run's estimate less what has been found since, kept within what reading has shown."""
+    found = int((history.known[pool.places >= 0] == POSITIVE).sum())
+    low, value, high = (max(pool.remaining[end] - found, 0) for end in ("low", "value", "high"))
+    about: Findings = ()
+    if (recent := _recent_hits(pool, history)) >= value:
+        # The estimate is used up, or positives still come faster than it allows.
+        value, high = max(pool.chances[history.undecided].sum(), recent, value), most
+    if found > pool.remaining["high"]:
+        message = (
+            f"You have found {found:,} positives, and the run expected at most "
+            f"{pool.remaining['high']:,.0f}. Its estimates were too low, perhaps because the first "
+            "positives were no fair sample. Count what is left with `pubn next --audit`."
+        )
+        about = (warning("estimate_exceeded", message),)
+    low, value, high = (float(min(end, most)) for end in (low, value, high))
+    return {"value": value, "low": low, "high": high}, about
+
+
+def _recent_hits(pool: Pool, history: History) -> int:
+    latest = history.read[-max(len(history.read) // 4, 1) :]
+    return int((history.known[pool.with_copies(latest)] == POSITIVE).sum())
+
+
+def _about_fairness(pool: Pool, history: History, likeness: np.ndarray) -> Findings:
+    if not fairness.contradicted(history.samples, pool.roles, history.known, likeness):
+        return ()
+    message = (
+        "The audit found positives unlike the labeled ones, so those are no fair sample, and "
+        "estimates that assume so are too hopeful. Go by the audit's figures. "
+        "`pubn train --from RUN` learns from your answers, and takes π from the audit."
+    )
+    return (warning("positives_biased", message),)
+
+
+def _about_open_rows(pool: Pool, history: History, verdict: stop.Verdict) -> Findings:
+    about = []
+    for last in history.audits[-1:]:
+        lacking = pool.once(last.drawn[history.known[last.drawn] == UNLABELED])
+        if last.reached and len(lacking):
+            cost = (
+                "That widens the intervals."
+                if last.sample(history.known)
+                else "It does not count yet, since the rows that you chose are no random sample."
+            )
+            message = f"{len(lacking):,} row(s) of the audit have no decision. {cost} Decide them."
+            about.append(warning("audit_unfinished", message))
+    if len(history.conflicts):
+        message = (
+            f"{len(history.conflicts):,} row(s) were decided both ways, the second time without "
+            f"sight of the first: {listing(pool.ids[history.conflicts])}. Both decisions are kept, "
+            "and the first stands. Decide again on the page, or on the sheet of `pubn next`."
+        )
+        about.append(warning("decisions_clash", message))
+    if verdict.in_the_way:
+        message = (
+            f"{verdict.in_the_way:,} row(s) were skipped, left blank or decided both ways, and "
+            "count as positives that you may have missed. Only they keep you from stopping: "
+            "decide them."
+        )
+        about.append(warning("rows_skipped", message))
+    if len(verdict.added):
+        message = (
+            f"{len(verdict.added):,} undecided row(s) were added after you began, so your earlier "
+            "reading says nothing about them. They are asked next."
+        )
+        about.append(warning("rows_added", message))
+    return tuple(about)
+
+
+def _judge_flags(pool: Pool, history: History) -> dict[str, Interval] | None:
+    """Only by audits whose answers the run was not trained on."""
+    unseen = [a for a in history.samples if (pool.trained_on[a.drawn] == UNLABELED).all()]
+    if not unseen or not pool.flagged.any():
+        return None
+    return audit.quality(unseen, history.known, pool.places >= 0, pool.flagged)

@@ -1,0 +1,120 @@
+"""When to stop reading: a test that may be looked at after every row.
+
+If many positives were left, the last rows read would have held more of them, even had they been
+drawn at random (Callaghan and Müller-Hansen, Systematic Reviews, 2020). The test asks nothing of
+the ranking but to be no worse than that. It counts a row and its copies as one.
+"""
+
+import bisect
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from keras_pubn.review.history import History
+from keras_pubn.review.pool import Pool
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+
+
+def level(left: int) -> float:
+    """The level of one look, such that all looks together wrongly refute `left` in under 5%.
+
+    Each positive that is found starts a new dry run, and so a new chance to err. The more may be
+    left, the more such chances count. The worst case is an endless list in random order, which
+    depends on `left` alone: `benchmarks/review_errors.py` measures it.
+    """
+    return 0.04 / (1 + left / 4)
+
+
+def windows(left: int) -> np.ndarray:
+    """How many positives the tested stretches hold: 0, 1, 3, 7 and so on, up to half of `left`."""
+    return 2 ** np.arange((max(left // 2, 1) + 1).bit_length()) - 1
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Rows read from the top of a pool, which held the `unread` rows all the while."""
+
+    dry: np.ndarray  # at k, the length of the longest stretch at the end that holds k positives
+    unread: int
+
+    @classmethod
+    def of(cls, hits: np.ndarray, unread: int) -> "Reading":
+        """`hits` says of each row that was read, in order, whether it was positive."""
+        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread)
+
+    def refutes(self, left: int, more: int = 0) -> bool:
+        """Whether fewer than `left` positives are unread, after `more` negatives in a row."""
+        if left > self.unread - more:
+            return True
+        held = np.minimum(windows(left), len(self.dry) - 1)
+        share_read = (self.dry[held] + more) / (self.dry[held] + self.unread)
+        # The binomial chance is a little above the hypergeometric one.
+        return bool((bdtr(held, left + held, share_read) < level(left)).any())
+
+    def most_left(self) -> int:
+        return bisect.bisect_left(range(1, self.unread + 1), True, key=self.refutes)
+
+    def rows_to_show(self, most: int) -> int:
+        """How many negatives in a row would show that at most `most` positives are left."""
+        return bisect.bisect_left(range(self.unread), True, key=lambda n: self.refutes(most + 1, n))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    stop: bool
+    recall_at_least: float
+    rows_to_stop: int
+    most_left: int  # in rows, copies included
+    in_the_way: int  # rows that were passed over, if only they keep the review from stopping
+    added: np.ndarray  # rows that joined later, if deciding them is the quickest way to stop
+
+
+def allowed_left(positives: float, target: float) -> int:
+    """How many positives may stay unfound, with `positives` known, at a recall of `target`."""
+    return math.floor(positives * (1 - target) / target + 1e-9)
+
+
+def judge(pool: Pool, history: History, target: float) -> Verdict:
+    """Rows that joined later void no evidence, but it says nothing about them.
+
+    So the pool is tested as it was after each addition, and any undecided row that joined after
+    that may be a positive. So may any row that was passed over, or is negative and in conflict.
+    """
+    known, undecided = history.known, pool.once(history.undecided)
+    is_open = pool.with_copies(history.conflicts[known[history.conflicts] == NEGATIVE])
+    is_open |= history.skipped | pool.with_copies(history.read[known[history.read] == UNLABELED])
+    passed, unread = len(pool.once(np.flatnonzero(is_open))), undecided[~is_open[undecided]]
+    first_key = np.full(len(known), np.iinfo(int).max)
+    np.minimum.at(first_key, pool.copies[pool.keys >= 0], pool.keys[pool.keys >= 0])
+    first_key, positive = first_key[pool.copies], pool.with_copies(known == POSITIVE)
+
+    # The target must hold for distinct rows, and for all rows if the unread ones are typical.
+    size = max(len(history.undecided), 1) / max(len(undecided), 1)
+    found = min(len(pool.once(np.flatnonzero(known == POSITIVE))), history.positives / size)
+    allowed = allowed_left(found, target)
+
+    bounds, ways = [], []
+    for keys in history.joined:
+        read = history.read[(history.keys_then >= keys) & (first_key[history.read] < keys)]
+        read, later = pool.once(read[~is_open[read]]), unread[first_key[unread] >= keys]
+        reading = Reading.of(positive[read], len(unread) - len(later))
+        bounds.append(passed + len(later) + reading.most_left())
+        # Rows that were passed over come back last, so they use up what is allowed, if they can.
+        spare, to_decide = (allowed - passed, 0) if passed <= allowed else (allowed, passed)
+        if (from_top := reading.rows_to_show(spare)) or not len(later):
+            ways.append((to_decide + from_top + len(later), later[:0]))
+        else:
+            ways.append((to_decide + len(later) + reading.most_left() - spare, later))
+    most = min(bounds)
+    rows_to_stop, added = min(ways, key=lambda way: way[0])
+    stop = most <= allowed
+    return Verdict(
+        stop=stop,
+        recall_at_least=found / (found + most) if most else 1.0,
+        rows_to_stop=0 if stop else max(rows_to_stop, 1),
+        most_left=min(math.ceil(most * size), len(history.undecided)),
+        in_the_way=passed if allowed < most <= allowed + passed else 0,
+        added=added[:0] if stop else added,
+    )
