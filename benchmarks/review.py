@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from common import arguments, markdown, remembered, timed
 from draws import STARTS
-from keras_pubn.labeling import ledger, ranking
 from review_speed import speed
 from reviewers import TEXTS, Case
 from scipy.stats import beta
+
+from keras_pubn.labeling import ledger, ranking
 
 REVIEWS = TEXTS[:2]
 TABLES = "magic mushroom online_shoppers phoneme spambase splice telco_churn thyroid_sick".split()  # noqa: SIM905

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from common import remembered
 from draws import as_points, first_labels, read_table, write_task
-from keras_pubn.labeling import ranking, rounds, status
 from keras_pubn.labeling.ledger import Ledger
 from keras_pubn.runs.review import ReviewFolder
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.actions import answers, training
 from keras_pubn.config import Reading, make_config
+from keras_pubn.labeling import ranking, rounds, status
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.progress import Progress
 from keras_pubn.readers.open import python_rows

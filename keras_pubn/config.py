@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     ValidationError,
     field_validator,
     model_validator,
@@ -27,6 +28,19 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Rate = Annotated[float, Field(gt=0)]
 # In JSON, a class or a label such as 3 is as likely to be typed without quotes as with them.
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float, bool) else v)]
+
+
+def _as_list(paths: Any) -> list[Any]:
+    many = paths if isinstance(paths, list | tuple) else [paths] if paths else []
+    return [str(path) if isinstance(path, Path) else path for path in many]
+
+
+# One path or several. One is stored as itself.
+Paths = Annotated[
+    list[str],
+    BeforeValidator(_as_list),
+    PlainSerializer(lambda paths: paths[0] if len(paths) == 1 else paths or None),
+]
 
 
 class Strict(BaseModel):
@@ -62,10 +76,10 @@ class Spellings(Strict):
 class Data(Reading, Spellings):
     """Where the rows come from."""
 
-    input: str | None = None
-    positives: str | None = None
-    unlabeled_data: str | None = None
-    negatives: str | None = None
+    input: Paths = []
+    positives: Paths = []
+    unlabeled_data: Paths = []
+    negatives: Paths = []
     label: Name | None = None
     id: Name | None = None
     ignore: list[Name] = []
@@ -92,7 +106,7 @@ class Data(Reading, Spellings):
 
     def paths(self) -> list[Path]:
         named = (self.input, self.positives, self.negatives, self.unlabeled_data)
-        return [Path(name).expanduser() for name in named if name]
+        return [Path(name).expanduser() for names in named for name in names]
 
 
 class Encoding(Strict):
@@ -237,12 +251,9 @@ class Config(Data, Encoding, Training, Quick, Machine):
                 f"class {listing(both)} is in both positive_classes and negative_weights. "
                 "Remove it from one of them."
             )
-        sources = [key for key in ("dataset", "input", "positives") if getattr(self, key)]
-        if len(sources) > 1:
-            raise ValueError(f"{' and '.join(sources)} each name the data. Give only one.")
-        if bool(self.positives) != bool(self.unlabeled_data) or (
-            self.negatives and not self.positives
-        ):
+        if self.dataset and self.paths():
+            raise ValueError("dataset and your own files each name the data. Give only one.")
+        if self.paths() and not (self.input or self.unlabeled_data):
             raise ValueError("separate files need both --positives and --unlabeled-data.")
         if self.dataset and not self.positive_classes:
             raise ValueError("a named dataset needs positive_classes, a list of class names.")

@@ -1,12 +1,22 @@
 """`inspect`: the data as it is understood, without TensorFlow."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
 
 from keras_pubn.config import Config
+from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged
-from keras_pubn.readers.open import load_task
+from keras_pubn.readers.assembly import as_task
+from keras_pubn.readers.collection import Collection, Duplicate
 from keras_pubn.readers.paper_sampling import draw_task
+from keras_pubn.readers.sources import read_collection
 from keras_pubn.report import columns, words
+from keras_pubn.runs.folder import refuse_overwriting
+from keras_pubn.runs.tables import check_ending, write_table
+
+_SHOWN_DUPLICATES = 5
 
 
 @dataclass(frozen=True)
@@ -15,7 +25,31 @@ class Inspection:
     findings: Findings
 
 
-def inspect(config: Config) -> Inspection:
-    task = draw_task(config, config.seed)[0] if config.dataset else load_task(config)
+def inspect(config: Config, duplicates: str | None = None) -> Inspection:
+    """`duplicates` names a table for the rows that were merged."""
+    if duplicates:
+        if config.dataset:
+            raise PUbNError("--duplicates is for your own files, and not for a named data set.")
+        check_ending(Path(duplicates))
+        refuse_overwriting(Path(duplicates), config.paths())
+    if config.dataset:
+        task, sources = draw_task(config, config.seed)[0], []
+    else:
+        rows = read_collection(config, for_training=True)
+        task, sources = as_task(rows, config), _describe_sources(rows)
+        if duplicates:
+            listed = pd.DataFrame(rows.duplicates, columns=Duplicate._fields, dtype="str")
+            write_table(Path(duplicates), [listed.drop(columns="searched")])
     lines, found = columns.describe_inputs(task)
-    return Inspection(words.describe_task(task) + lines, merged(task.findings, found))
+    return Inspection(words.describe_task(task) + sources + lines, merged(task.findings, found))
+
+
+def _describe_sources(rows: Collection) -> list[str]:
+    lines = []
+    if len(rows.found) > 1:
+        lines.append("Found: " + ", ".join(f"{n:,} in {name}" for name, n in rows.found.items()))
+    if rows.duplicates:
+        lines.append(f"Merged: {len(rows.duplicates):,}, such as")
+    for each in rows.duplicates[:_SHOWN_DUPLICATES]:
+        lines.append(f"  {each.own_id} of {each.source} into {each.id}  {each.title[:60]}".rstrip())
+    return lines

@@ -35,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # Not every terminal has a π.
     gc.set_threshold(20_000)  # Imports and tracing make many objects and little garbage.
     typed = sys.argv[1:] if arguments is None else arguments
-    flags = {k: v for k, v in vars(build_parser(typed).parse_args(typed)).items() if v is not None}
+    parsed = vars(build_parser(typed).parse_args(typed))
+    flags = {key: value for key, value in parsed.items() if value not in (None, [])}
     try:
         return flags.pop("handler")(flags) or 0
     except PUbNError as error:

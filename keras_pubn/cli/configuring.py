@@ -35,7 +35,8 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
     if earlier and name:
         raise PUbNError("--from takes the run's own config. Leave out --config, or use --set.")
     said = flags | settings | ({"types": types} if types else {})
-    data = next((str(said[key]) for key in _SOURCES if said.get(key)), None)
+    named = next((said[key] for key in _SOURCES if said.get(key)), "")
+    data = str(named[0] if isinstance(named, list) else named)
     if not name and not data and not earlier:
         _refuse_the_demo(said)
         name = _DEMO

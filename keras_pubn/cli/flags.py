@@ -44,11 +44,14 @@ def add_labels(parser: argparse.ArgumentParser, roles: Sequence[str]) -> None:
 
 def add_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
-    add("input", nargs="?", help="a partly labeled table, a folder or an .npz file")
+    add("input", nargs="*", help="partly labeled tables, folders or .npz files")
     add("--config", metavar="FILE", help="a JSON file or a preset's name; flags override it")
-    add("--positives", metavar="PATH", help="the positives, where each group has its own file")
-    add("--unlabeled-data", metavar="PATH", help="the unlabeled rows")
-    add("--negatives", metavar="PATH", help="the biased negatives, if any")
+    for name, what in [
+        ("--positives", "the positives, where each group has its own files"),
+        ("--unlabeled-data", "the unlabeled rows"),
+        ("--negatives", "the biased negatives, if any"),
+    ]:
+        add(name, metavar="PATH", action="append", help=f"{what} (repeatable)")
     add("--id", metavar="COL", help="the column that names each row")
     add("--group", metavar="COL", help="rows with one value, such as a customer's, stay together")
     add("--time", metavar="COL", help="measure quality on the latest rows by this column")

@@ -26,7 +26,8 @@ def add_commands(command: AddCommand, typed: list[str]) -> None:
     tune.add_argument("--max-trials", type=int, metavar="N")
     _add_training(tune, typed)
     purpose = "Show the roles and column types as they are understood."
-    add_data(command("inspect", purpose, _inspect))
+    add_data(inspect := command("inspect", purpose, _inspect))
+    inspect.add_argument("--duplicates", metavar="FILE", help="list the merged rows in a table")
 
 
 def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
@@ -97,6 +98,7 @@ def _train(flags: Flags, searches: bool = False) -> int:
 def _inspect(flags: Flags) -> None:
     from keras_pubn.actions.inspecting import inspect
 
-    inspection, console = inspect(configure(flags).config), Console()
+    duplicates = flags.pop("duplicates", None)
+    inspection, console = inspect(configure(flags).config, duplicates), Console()
     console.say("\n".join(inspection.lines))
     console.show(inspection.findings)

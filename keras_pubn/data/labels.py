@@ -28,7 +28,7 @@ def spelling(value: Any) -> str:
     return number[1] if number else text
 
 
-def _meanings(found: Iterable[str], spellings: Spellings) -> dict[str, int]:
+def known_labels(spellings: Spellings) -> dict[str, int]:
     """The role of each label that the flags or an everyday word settle."""
     named = [spellings.positive_label, spellings.negative_label, spellings.unlabeled_label]
     known = dict.fromkeys(_WORDS[UNLABELED], UNLABELED)
@@ -39,7 +39,11 @@ def _meanings(found: Iterable[str], spellings: Spellings) -> dict[str, int]:
         for label in map(spelling, values):
             if claimed.setdefault(label, role) != role:
                 raise PUbNError(f"The label {label!r} is given two meanings. Check {_FLAGS}.")
-    known |= claimed
+    return known | claimed
+
+
+def _meanings(found: Iterable[str], spellings: Spellings) -> dict[str, int]:
+    known = known_labels(spellings)
     return {label: known[label] for label in found if label in known}
 
 

@@ -15,6 +15,7 @@ INVISIBLE = "\u00ad\u200b\u200e\u200f\u202a\u202b\u202c\u2060\ufeff"
 # Scripts that leave no spaces between words, by the schema's version.
 UNSPACED = {1: r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"}
 UNSPACED[2] = UNSPACED[1] + r"\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\p{Yi}\p{Javanese}"
+UNSPACED[3] = UNSPACED[2]
 
 NUMERIC_DATE = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d\d)\b"
 YEAR_FIRST_DATE = r"^(\d{4})[./-](\d{1,2})[./-](\d{1,2})"

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,13 +13,13 @@ import pandas as pd
 
 from keras_pubn.config import ColumnType, Strict
 from keras_pubn.findings import Findings
-from keras_pubn.roles import GROUP_NAMES, UNLABELED
 
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 4 << 20
 IMAGE_CHUNK_ROWS = 64
 # Version 2 made equal text and equal instants equal, and stores each column's format.
-SCHEMA_VERSION = 2
+# Version 3 keeps the words in a column of numbers or dates.
+SCHEMA_VERSION = 3
 
 
 class Column(Strict):
@@ -39,11 +40,16 @@ class Column(Strict):
     # Of one entry of a column of lists: that column, and the place in each list.
     list_name: str | None = None
     position: int | None = None
+    # Words that recur among numbers or dates. A category of their own holds them, beside that
+    # column, which it names.
+    words: list[str] = []
+    words_of: str | None = None
+    bare_percent: bool = False  # no cell was above 100%, so a bare 52 is 52%
 
     @property
     def heading(self) -> str:
         """The name of the table's column that this one is read from."""
-        return self.list_name or self.name
+        return self.list_name or self.words_of or self.name
 
     @property
     def sent_as(self) -> str:
@@ -51,6 +57,8 @@ class Column(Strict):
         facts = []
         if self.list_name:
             facts.append(f"entry {self.position} of the list {self.list_name!r}, from 0")
+        if self.words_of:
+            facts.append(f"the cell if it is one of {self.words}, and otherwise empty")
         if self.type == "date":
             facts.append("YYYY-MM-DD or YYYY-MM-DD HH:MM" + " in UTC" * (self.unit == "UTC"))
         elif self.unit == "%":
@@ -79,6 +87,10 @@ class Schema(Strict):
     @property
     def is_text(self) -> bool:
         return self.kind == "table" and all(column.type == "text" for column in self.columns)
+
+    @property
+    def headings(self) -> list[str]:
+        return [column.heading for column in self.columns]
 
     def input_names(self) -> dict[str, str]:
         """Each column's name in the model: what TensorFlow accepts of it, made unique."""
@@ -110,6 +122,7 @@ class Batch:
     inputs: dict[str, Any]
     cells: pd.DataFrame | None = None  # all of a table's columns, as the user wrote them
     findings: Findings = ()  # about the input so far
+    files: list[Path] | None = None  # where each row is a file
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -124,24 +137,24 @@ def in_chunks(rows: np.ndarray | None, count: int, size: int) -> Iterator[np.nda
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def chain(sources: list[Source], roles: list[np.ndarray]) -> Source:
-    """One source whose rows are those of several, which have these roles, one after another.
-
-    The IDs of a file of labeled rows start with its role, so that IDs are unique across files.
-    """
+def chain(parts: list[tuple[Source, int, str]]) -> Source:
+    """The rows of several sources, each given with its size and a prefix for its IDs."""
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         start = 0
-        for source, own in zip(sources, roles, strict=True):
-            stop = start + len(own)
-            labeled_file = len(sources) > 1 and len(own) and own[0] != UNLABELED
-            prefix = f"{GROUP_NAMES[own[0]]}:" if labeled_file else ""
+        for source, size, prefix in parts:
+            stop = start + size
             wanted = None if rows is None else rows[(rows >= start) & (rows < stop)] - start
-            for batch in source(wanted):
+            for batch in source(wanted) if wanted is None or len(wanted) else ():
                 yield replace(batch, ids=prefix + batch.ids) if prefix else batch
             start = stop
 
     return read
+
+
+def with_inputs(source: Source, names: list[str]) -> Source:
+    """A source with only these of its inputs."""
+    return lambda rows: (replace(b, inputs={n: b.inputs[n] for n in names}) for b in source(rows))
 
 
 def subset(source: Source, kept: np.ndarray) -> Source:

@@ -3,7 +3,7 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
@@ -15,8 +15,8 @@ from keras_pubn.readers import limits
 from keras_pubn.readers.log import Log
 
 # A table holds too little prose to tell other code pages from Windows-1252.
-_GUESSED = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_BLOCK_BYTES = 1 << 20
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()  # noqa: SIM905
+_SAMPLE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -49,34 +49,22 @@ class TextFile:
 
 
 def open_text(path: Path, given: str | None, log: Log) -> TextFile:
-    """This reads all of the file, so that damage and size are checked before any row is used."""
-    telling = b""  # Blocks of ASCII say nothing of an encoding.
-    for block in _blocks(path):
-        if not telling or (telling.isascii() and not block.isascii()):
-            telling = block
-    return TextFile(path, _encoding_of(telling, given, path, log))
+    _check_gzip(path)
+    with _open(path) as file:
+        return TextFile(path, _encoding_of(file.read(_SAMPLE_BYTES + 1), given, path, log))
 
 
-def document_reader(folder: Path, given: str | None, log: Log) -> Callable[[str], str]:
-    """From a file's name to its text. A run reads each file several times, and guesses once."""
-    encodings: dict[str, str] = {}
-
-    def read(name: str) -> str:
-        path = folder / name
-        if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
-            raise PUbNError(
-                f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
-            )
-        content = path.read_bytes()
-        if name not in encodings:
-            encodings[name] = _encoding_of(content, given, folder, log)
-        try:
-            text = content.decode(encodings[name], "strict" if given else "replace")
-        except UnicodeError:
-            raise _undecodable(path, encodings[name]) from None
-        return text.removeprefix("\ufeff")
-
-    return read
+def read_document(path: Path, given: str | None, log: Log, folder: Path) -> str:
+    if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
+        raise PUbNError(
+            f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
+        )
+    content = path.read_bytes()
+    encoding = _encoding_of(content, given, folder, log)
+    try:
+        return content.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise _undecodable(path, encoding) from None
 
 
 def _encoding_of(content: bytes, given: str | None, source: Path, log: Log) -> str:
@@ -86,14 +74,14 @@ def _encoding_of(content: bytes, given: str | None, source: Path, log: Log) -> s
         except LookupError:
             raise PUbNError(f"There is no encoding {given!r}. Try utf-8 or cp1252.") from None
         return given
-    guess = chardet.detect(
-        content, max_bytes=len(content) + 1, include_encodings=_GUESSED, compat_names=False
+    found = chardet.detect(
+        content, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )["encoding"]
-    if guess in (None, "ascii", "utf-8", "utf-8-sig"):
+    if found in (None, "ascii", "utf-8", "utf-8-sig"):
         return "utf-8"
-    message = f"{source}: text was read as {guess}. If that is wrong, name it with --encoding."
-    log.note("encoding", message, f"{source}:{guess}")
-    return str(guess)
+    message = f"{source}: text was read as {found}. If that is wrong, name it with --encoding."
+    log.note("encoding", message, f"{source}:{found}")
+    return str(found)
 
 
 def _undecodable(path: Path, encoding: str) -> PUbNError:
@@ -108,17 +96,16 @@ def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def _check_gzip(path: Path) -> None:
+    """Damage and size are checked before any row is used."""
     allowed = max(limits.GZIP_FREE_BYTES, limits.MAX_GZIP_RATIO * path.stat().st_size)
     try:
         with _open(path) as file:
-            # With the rest of its last line, so that a block ends on a whole character.
-            while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+            while isinstance(file, gzip.GzipFile) and (block := file.read(1 << 20)):
                 if (allowed := allowed - len(block)) < 0:
                     raise PUbNError(
                         f"{path} unpacks to over {limits.MAX_GZIP_RATIO} times its size, which "
                         "is the limit. If it is sound, unpack it first."
                     )
-                yield block
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise PUbNError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error

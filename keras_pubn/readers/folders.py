@@ -22,7 +22,7 @@ from keras_pubn.data.schema import (
 )
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import limits
-from keras_pubn.readers.encodings import document_reader
+from keras_pubn.readers.encodings import read_document
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.cells import composed
 
@@ -88,19 +88,19 @@ def file_source(
 ) -> Source:
     images = schema.kind == "images"
     key = "image_bytes" if images else schema.columns[0].name
-    read_document = document_reader(folder, reading.encoding, log)
 
     def content_of(name: str) -> bytes | str:
         if images:
             return read_image(folder / name)
-        text = read_document(name)
+        text = read_document(folder / name, reading.encoding, log, folder)
         return composed(text) if schema.version > 1 else text
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         for chunk in in_chunks(rows, len(names), IMAGE_CHUNK_ROWS if images else 512):
             ids = [names[row] for row in chunk]
             contents = [content_of(name) for name in ids]
-            yield Batch(np.array(ids, dtype=object), {key: np.array(contents, dtype=object)})
+            inputs, files = {key: np.array(contents, dtype=object)}, [folder / n for n in ids]
+            yield Batch(np.array(ids, dtype=object), inputs, files=files)
 
     return read
 

@@ -1,15 +1,14 @@
-"""Rows of a file of labeled rows that are also in the file of unlabeled ones."""
+"""Rows of one file that are also in another."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from keras_pubn.data.schema import Batch
+from keras_pubn.data.schema import Batch, Source, with_inputs
 from keras_pubn.data.sketch import row_digests
-from keras_pubn.data.task import Task
 from keras_pubn.readers.side_columns import column_of
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
@@ -18,25 +17,49 @@ _COMPARED_COLUMNS = 200
 _LONG_TEXT = 40  # characters that two rows hardly share by chance
 
 
-def find_twins(task: Task, id_column: str | None) -> np.ndarray:
-    """For each labeled row, the unlabeled row that is the same one, and −1 for all other rows."""
-    digests, id_digests = [], []
-    for batch in task.source(None):
-        digests.append(_content_digests(batch))
-        id_digests.append(_id_digests(batch, id_column))
-    contents, ids = np.concatenate(digests), np.concatenate(id_digests)
-    blank, twins = np.flatnonzero(task.roles == UNLABELED), np.full(task.size, -1)
-    for role in (POSITIVE, NEGATIVE):
-        rows = np.flatnonzero(task.roles == role)
-        named = rows[ids[rows] != 0]
-        by_id = _paired(ids, named, blank)
-        if _agree(task, named[by_id >= 0], by_id[by_id >= 0]):
-            twins[named], rows = by_id, rows[ids[rows] == 0]
-        # Of several equal rows, those that no other label has claimed come first.
-        free_first = blank[np.argsort(np.isin(blank, twins), kind="stable")]
-        equal = _paired(contents, rows, free_first)
-        if (equal >= 0).any():
-            twins[rows] = np.where(_beyond_chance(task, contents, rows, equal >= 0), equal, -1)
+class Digests(NamedTuple):
+    contents: np.ndarray
+    ids: np.ndarray
+    source: Source  # of the inputs that were compared
+
+
+def digests(source: Source, id_column: str | None, compared: list[str] | None) -> Digests:
+    """`compared` names the inputs that all files have, unless that is all of them."""
+    source = source if compared is None else with_inputs(source, compared)
+    both = [(_content_digests(batch), _id_digests(batch, id_column)) for batch in source(None)]
+    contents, ids = map(np.concatenate, zip(*both, strict=True))
+    return Digests(contents, ids, source)
+
+
+def find_twins(rows: Digests, origins: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the one of another file that it is the same as, or −1.
+
+    The rows of the search have the group unlabeled. Each of their files is held against those
+    before it, and a labeled file against the search and the earlier files of its own group.
+    """
+    twins, earlier = np.full(len(origins), -1), np.zeros(len(origins), bool)
+    for group in (UNLABELED, POSITIVE, NEGATIVE):
+        for origin in np.unique(origins[groups == group]):
+            own = np.flatnonzero((origins == origin) & (groups == group))
+            among = np.flatnonzero(earlier & (twins < 0) & np.isin(groups, (group, UNLABELED)))
+            if len(among):
+                # Of several equal rows, those that no other label has claimed come first.
+                claimed = np.isin(among, twins[groups != UNLABELED])
+                twins[own] = _twins(rows, own, among[np.argsort(claimed, kind="stable")])
+            earlier[own] = True
+    return twins
+
+
+def _twins(rows: Digests, own: np.ndarray, among: np.ndarray) -> np.ndarray:
+    named, twins = rows.ids[own] != 0, np.full(len(own), -1)
+    by_id = _paired(rows.ids, own[named], among)
+    open_rows = np.ones(len(own), bool)
+    if _agree(rows.source, own[named][by_id >= 0], by_id[by_id >= 0]):
+        twins[named], open_rows = by_id, ~named
+    equal = _paired(rows.contents, own[open_rows], among)
+    if (equal >= 0).any() and rows.contents.any():
+        sure = _beyond_chance(rows, own[open_rows], equal >= 0, np.sort(among))
+        twins[open_rows] = np.where(sure, equal, -1)
     return twins
 
 
@@ -85,12 +108,12 @@ def _columns(values: Any) -> Iterator[np.ndarray]:
         yield from flat[:, :: max(1, flat.shape[1] // _COMPARED_COLUMNS)].T
 
 
-def _cells(task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cells(source: Source, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A hash of each cell of `rows`, and which of them hold too much to be equal by chance."""
     wanted, back = np.unique(rows, return_inverse=True)
     hashes, rich = [], []
-    for batch in task.source(wanted):
-        columns, full = [], np.zeros(len(batch), bool)
+    for batch in source(wanted):
+        columns, full = [np.zeros(len(batch), "uint64")], np.zeros(len(batch), bool)
         for values in batch.inputs.values():
             if sparse.issparse(values):
                 full |= np.diff(values.indptr) >= 8
@@ -104,12 +127,14 @@ def _cells(task: Task, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(hashes)[back], np.concatenate(rich)[back]
 
 
-def _agree(task: Task, rows: np.ndarray, twins: np.ndarray) -> bool:
+def _agree(source: Source, rows: np.ndarray, twins: np.ndarray) -> bool:
     """Whether rows with equal IDs have like contents. Two files may both just count from 1."""
     step = len(rows) // _SAMPLE_ROWS + 1
-    if len(rows) < 5:
+    if not len(rows):
         return False
-    mine, theirs = np.split(_cells(task, np.concatenate([rows[::step], twins[::step]]))[0], 2)
+    mine, theirs = np.split(_cells(source, np.concatenate([rows[::step], twins[::step]]))[0], 2)
+    if len(rows) < 5 or not mine.any():  # Too few to weigh, or a list of IDs alone.
+        return bool((mine == theirs).all())
     agreement = (mine == theirs).mean(axis=0)
     generator = np.random.default_rng(0)
     chance = np.mean([(mine == generator.permutation(theirs)).mean(axis=0) for _ in range(5)], 0)
@@ -121,15 +146,15 @@ def _agree(task: Task, rows: np.ndarray, twins: np.ndarray) -> bool:
 
 
 def _beyond_chance(
-    task: Task, contents: np.ndarray, rows: np.ndarray, matched: np.ndarray
+    digests: Digests, rows: np.ndarray, matched: np.ndarray, blank: np.ndarray
 ) -> np.ndarray:
-    """Which of `rows` have an equal unlabeled row because they are that row."""
-    blank = np.flatnonzero(task.roles == UNLABELED)
-    # The unlabeled rows show how often two different rows are equal.
+    """Which of `rows` have an equal row among `blank` because they are that row."""
+    contents = digests.contents
+    # Those rows show how often two different rows are equal.
     if matched.mean() >= max(0.5, 5 * pd.Series(contents[blank]).duplicated(keep=False).mean()):
         return matched
     sample = blank[:: len(blank) // _SAMPLE_ROWS + 1]
-    hashes, rich = _cells(task, np.concatenate([rows[matched], sample]))
+    hashes, rich = _cells(digests.source, np.concatenate([rows[matched], sample]))
     count = matched.sum()
     surprise = np.zeros(count)
     for mine, seen in zip(hashes[:count].T, np.sort(hashes[count:].T), strict=True):

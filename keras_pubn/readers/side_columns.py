@@ -11,7 +11,7 @@ from keras_pubn.config import Data
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
-from keras_pubn.data.schema import Column
+from keras_pubn.data.schema import Column, Source
 from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
@@ -35,17 +35,17 @@ def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
     return cells.texts(frame[own]).str.strip()
 
 
-def read_side_columns(task: Task, config: Data) -> pd.DataFrame:
+def read_side_columns(source: Source, size: int, config: Data) -> pd.DataFrame:
     """The named columns under their flags, with empty text for a gap. This reads every row."""
     named, parts = config.side_columns(), []
-    for batch in task.source(None) if named else ():
+    for batch in source(None) if named else ():
         if batch.cells is None:
             raise PUbNError(
                 f"{' and '.join(named)} must name a table's column, and this data is no table. "
                 "Leave that out."
             )
         parts.append(pd.DataFrame({key: column_of(batch.cells, n) for key, n in named.items()}))
-    side = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(task.size))
+    side = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(size))
     for key in side:
         side[key] = side[key].mask(side[key].str.lower().isin(MISSING_WORDS), "")
     return side

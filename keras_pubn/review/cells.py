@@ -34,8 +34,7 @@ def shown(batch: Batch, config: Config) -> pd.DataFrame:
     own: dict[str, Any] = {"id": batch.ids, "decision": [""] * len(batch)}
     cells = batch.cells
     if "image_bytes" in batch.inputs:
-        top = Path(config.unlabeled_data or config.input or "").expanduser().absolute()
-        own["file"] = [str(top / name) for name in batch.ids]
+        own["file"] = [str(Path(path).absolute()) for path in batch.files or batch.ids]
     elif "pixels" in batch.inputs:
         own["png"] = np.array([_png(pixels) for pixels in batch.inputs["pixels"]], object)
     elif "x" in batch.inputs:

@@ -78,8 +78,14 @@ class Run:
         """With absolute paths, so that it repeats the run from any folder."""
         values: dict[str, Any] = config.model_dump(mode="json", exclude={"out"})
         for key in PATH_KEYS:
-            values[key] = values[key] and str(Path(values[key]).expanduser().absolute())
+            values[key] = _absolute(values[key])
         write_json(self.folder / "config.json", values)
+
+
+def _absolute(paths: Any) -> Any:
+    if isinstance(paths, list):
+        return list(map(_absolute, paths))
+    return paths and str(Path(paths).expanduser().absolute())
 
 
 def _holds(path: Path, keys: set[str]) -> bool:

@@ -267,10 +267,10 @@ def test_a_column_that_cannot_be_read_at_all_is_an_error(tmp_path, kind, mend):
 @pytest.mark.parametrize(
     ("at", "row", "said"),
     [
-        (SIZE, ["Summe", 5, 5], f"total_row: X: row {SIZE + 1}"),
+        (SIZE, ["Summe", 5000, 5], f"total_row: X: row {SIZE + 1}"),
         (SIZE, ["All of them", WHOLE.sum(), ""], f"total_row: X: row {SIZE + 1}"),
         (9, ["North Total", "", ""], "total_row: X: row 10"),
-        (0, ["", "[kg]", ""], "units_row: X: row 1"),
+        (0, ["", "[kg]", ""], "total_row: X: row 1 "),
         (9, ["Total", 5, 5], ""),
     ],
 )

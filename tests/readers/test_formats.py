@@ -168,7 +168,6 @@ def test_web_of_sciences_plain_text_may_have_any_tags(tmp_path):
     [
         ("a.bib", b"", "BibTeX"),
         ("a.txt", b"@article{key,\n title = {x}}", "BibTeX"),
-        ("a.txt", b"PMID- 123\nTI  - x", "MEDLINE"),
         ("a.xml", b"<rows/>", "XML"),
         ("a.sav", b"$FL2@", "SPSS"),
         ("a.csv", b"PK\x03\x04", "zip archive"),

@@ -151,9 +151,9 @@ def test_a_stray_word_stays_a_gap_and_is_announced(tmp_path):
     assert any("'call me' in row 7" in finding.message for finding in found(task))
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path):
+def test_a_row_of_totals_is_left_out(tmp_path):
     task, _ = read(tmp_path / "leads.csv", CSV + "Total,99999,,,,,\n")
-    assert codes(task) == {"total_row"}
+    assert codes(task) == {"summary_rows"} and task.size == len(TABLE[SPEND])
 
 
 def test_useless_and_leaking_columns_are_reported(tmp_path):

@@ -1,7 +1,7 @@
 """What every table format gives: named columns, a chunk of rows at a time, as often as needed."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +13,26 @@ from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.readers import limits
 
 Item = TypeVar("Item")
+
+# What databases and reference managers call a reference's fields in a table.
+_HEADINGS = {
+    "title": "article title, document title, item title, primary_title, ti",
+    "abstract": "abstract note, ab",
+    "keywords": "author keywords, manual tags",
+    "authors": "author, author names, author(s), first_authors",
+    "journal": "source title, publication title, journal/book, journal_name",
+    "year": "publication year, published year, publication_year",
+    "doi": "",
+    "pubmed_id": "pmid, pubmed id, medline pmid",
+    "volume": "",
+    "start_page": "pages, page start, start page",
+    "notes": "",
+}
+REFERENCE_COLUMNS = {
+    heading: name
+    for name, others in _HEADINGS.items()
+    for heading in filter(None, [name, *others.split(", ")])
+}
 
 
 @dataclass
@@ -27,6 +47,10 @@ class Table:
     is_file: bool = True
     is_batch: bool = False  # new rows from Python, which have no notation of their own
     prose: tuple[str, ...] = ()  # the columns to learn from, where the format says which
+    ids: Sequence[str] | None = None  # where rows are not named by their numbers
+    # By row number, the rows that are no data, each with the count of rows of data before it.
+    left_out: dict[int, int] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)  # why a column must not be used
 
     def __post_init__(self) -> None:
         if len(self.columns) > limits.MAX_COLUMNS:
@@ -40,6 +64,27 @@ class Table:
         self._only_frame: pd.DataFrame | None = None
         self._exact = set(self.columns)
         self._by_key = {name_key(name): name for name in reversed(self.columns)}
+        usual = {REFERENCE_COLUMNS.get(key): name for key, name in self._by_key.items()}
+        self.has_references = "title" in usual and bool(
+            usual.keys() & {"abstract", "doi", "pubmed_id"}
+        )
+        for heading, name in REFERENCE_COLUMNS.items() if self.has_references else ():
+            if name in usual:
+                self._by_key.setdefault(heading, usual[name])
+
+    def with_frames(
+        self, columns: list[str], frames: Callable[[], Iterator[pd.DataFrame]]
+    ) -> "Table":
+        """The same rows with other columns."""
+        return replace(self, columns=columns, raw_frames=frames)
+
+    def ids_of(self, places: Iterable[int]) -> np.ndarray:
+        """The IDs of rows that have been read, where no column names them."""
+        if self.ids is not None:
+            return np.array([self.ids[at] for at in places], object)
+        rows = np.asarray(places)
+        numbers = rows + 1 + np.searchsorted(sorted(self.left_out.values()), rows, "right")
+        return np.array(list(map(str, numbers.tolist())), object)
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """A table of one chunk is read only once."""
@@ -57,6 +102,8 @@ class Table:
     def require(self, name: str, purpose: str) -> str:
         if (found := self.find(name)) is None:
             raise PUbNError(f"{self.name} has no column {name!r} ({purpose}). {self.hint(name)}")
+        if found in self.faults:
+            raise PUbNError(self.faults[found])
         return found
 
     def hint(self, name: str) -> str:

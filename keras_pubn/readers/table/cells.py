@@ -58,6 +58,10 @@ def arrow(cells: pd.Series) -> pa.Array:
     return text.fill_null("") if text.null_count else text
 
 
+def lowered(cells: pd.Series) -> pa.Array:
+    return pc.utf8_lower(pc.utf8_trim_whitespace(arrow(cells)))
+
+
 def distinct(text: pa.Array) -> tuple[list[str], np.ndarray]:
     """The different texts, and each cell's place among them."""
     encoded = text.dictionary_encode()

@@ -26,6 +26,8 @@ _VERSION_NAME = re.compile(r"(?i)version|release|build|firmware|(^|[\W_])ver$")
 _VERSION = re.compile(r"([1-9]?\d)\.([1-9]?\d)\.[1-9]?\d")
 _DOTTED_MONTH = re.compile(r"(0[1-9]|1[012])\.(19|20)\d\d")
 _RECENT_SERIALS = (36_526, 49_310)  # 2000 to 2034, as a spreadsheet counts days
+_MOST_BANDS = 20  # different numbers beside words, which are then all levels of a category
+_MOST_WORDS = 200
 
 
 @dataclass
@@ -35,7 +37,7 @@ class _Sample:
 
     @cached_property
     def lowered(self) -> list[str]:
-        return pc.utf8_lower(pc.utf8_trim_whitespace(cells.arrow(self.raw))).to_pylist()
+        return cells.lowered(self.raw).to_pylist()
 
     @cached_property
     def present(self) -> list[str]:
@@ -48,6 +50,10 @@ class _Sample:
     @cached_property
     def is_whole(self) -> bool:
         return all(cell.isascii() and cell.isdigit() and len(cell) < 40 for cell in self.counts)
+
+    @cached_property
+    def not_numbers(self) -> list[str]:
+        return _not_numbers(self)
 
     def share(self, test: Callable[[str], object]) -> float:
         return sum(count for cell, count in self.counts.items() if test(cell)) / len(self.present)
@@ -76,7 +82,11 @@ def infer_columns(
             log.note("column_dropped", message, name)
         else:
             digits = _code_width(found) if kind == "category" else None
-            columns.append(Column(name=name, type=kind, digits=digits))
+            words = [] if name in types or f"{name} (words)" in sample else _words(found, kind)
+            columns.append(Column(name=name, type=kind, digits=digits, words=words))
+            if words:
+                beside = Column(name=f"{name} (words)", type="category", words=words, words_of=name)
+                columns.append(beside)
             if name not in types and kind == "number" and _may_be_serials(found):
                 message = (
                     f"Column {name!r} is read as numbers. If they are dates as a spreadsheet "
@@ -114,17 +124,26 @@ def _type_of(found: _Sample, log: Log) -> ColumnType:
         return "number"
     if found.is_whole and found.share(lambda cell: len(cell) > 1 and cell[0] == "0") > 0.01:
         return "category"  # Leading zeros mark a code.
-    strays = _not_numbers(found)
-    numeric = 1 - len(strays) / len(found.present)
-    if numeric >= 0.9 or (numeric >= 0.5 and len(set(strays)) <= 2):
+    strays, words = found.not_numbers, set(_recurring(found.not_numbers))
+    numeric, amounts = 1 - len(strays) / len(found.present), len(found.counts) - len(set(strays))
+    are_bands = bool(words) and amounts <= _MOST_BANDS
+    kept = 1 - sum(stray not in words for stray in strays) / len(found.present)
+    if not are_bands and (
+        (kept >= 0.9 and (numeric >= 0.3 or amounts > len(words)))
+        or (numeric >= 0.5 and len(set(strays)) <= 2)
+    ):
         return "number"
-    if found.share(dates.is_date) >= 0.8:
+    dated = found.share(dates.is_date)
+    if dated >= 0.8 or (
+        sum(map(dates.is_date, found.counts)) > _MOST_BANDS
+        and dated + found.share(set(_words(found, "date")).__contains__) >= 0.9
+    ):
         return "category" if _are_versions(found) else "date"
     if found.counts.keys() <= {*TRUE_WORDS, *FALSE_WORDS}:
         return "boolean"
     if _are_tags(found):
         return "text"
-    if numeric >= 0.3:
+    if numeric >= 0.3 and not are_bands:
         log.warn(
             "mixed_column",
             f"Column {found.name!r} mixes numbers with words such as "
@@ -133,6 +152,20 @@ def _type_of(found: _Sample, log: Log) -> ColumnType:
             found.name,
         )
     return "text" if _is_text(found) else "category"
+
+
+def _recurring(strays: list[str]) -> list[str]:
+    return sorted(word for word, count in Counter(strays).most_common(_MOST_WORDS) if count >= 3)
+
+
+def _words(found: _Sample, kind: ColumnType) -> list[str]:
+    """What recurs among numbers or dates and is neither, such as "never" or "<0.1"."""
+    if kind not in ("number", "date") or cells.is_typed_number(found.raw):
+        return []
+    if kind == "number":
+        return _recurring(found.not_numbers)
+    others = {cell for cell in found.counts if not (dates.is_date(cell) or dates.counted(cell))}
+    return _recurring([cell for cell in found.present if cell in others])
 
 
 def _counts_days(found: _Sample) -> bool:

@@ -11,9 +11,12 @@ from keras_pubn.config import Reading
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers.encodings import open_text
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.table import parquet, records, references
+from keras_pubn.readers.references.records import ReferenceFile, format_of
+from keras_pubn.readers.table import parquet, records
 from keras_pubn.readers.table.base import Table, numbered, rows_per_chunk
 from keras_pubn.readers.table.delimited import delimited_table
+from keras_pubn.readers.table.nesting import unnested
+from keras_pubn.readers.table.summaries import without_summaries
 from keras_pubn.readers.table.workbooks import workbook_table
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -21,7 +24,6 @@ _JSON = {".jsonl", ".ndjson", ".json"}
 # Formats that are not read: their endings, and how they start under any other ending.
 _REFUSED: dict[str, tuple[str, bytes | None]] = {
     "BibTeX": (".bib .bibtex", rb"(?s)(?:%[^\n]*\n|\s)*@[A-Za-z]+\s*\{[^\n]*,\s*\w+\s*="),
-    "PubMed's MEDLINE format": (".nbib .medline", rb"\s*PMID- \d"),
     "EndNote's own format": (".enw .enl .enlx", rb"\s*%0 [A-Z]"),
     "HTML": (".html .htm .mhtml", rb"(?i)\s*<(?:!doctype html|html|table)[\s>]"),
     "XML": (".xml .rdf .fods", rb"\s*<\?xml"),
@@ -57,7 +59,19 @@ def is_table(path: Path) -> bool:
 
 def open_table(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
     """Open a file or a folder of Parquet shards. Expected `names` help to find the header."""
-    table = _open(path, reading, names, log)
+    file = open_file(path, reading, names, log)
+    return file if isinstance(file, Table) else file.table()
+
+
+def open_file(
+    path: Path, reading: Reading, names: Collection[str], log: Log, whole: Collection[str] = ()
+) -> Table | ReferenceFile:
+    """As `open_table`, but references stay records. Objects named in `whole` are not unnested."""
+    table = _open(path, reading, names, log, [*names, *whole])
+    if isinstance(table, ReferenceFile):
+        return table
+    for name in filter(table.find, names):
+        table.require(name, "")  # Its formulas may lack their values.
     if table.renamed:
         message = f"{path} repeats column names. The repeats are called {listing(table.renamed)}."
         log.note("repeated_names", message, str(path))
@@ -82,12 +96,14 @@ def frame_table(frame: pd.DataFrame, name: str = "X", is_batch: bool = False) ->
     )
 
 
-def _open(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
+def _open(
+    path: Path, reading: Reading, names: Collection[str], log: Log, whole: Collection[str]
+) -> Table | ReferenceFile:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if path.is_dir() or suffix in parquet.ENDINGS:
-        return parquet.parquet_table(path)
+        return unnested(parquet.parquet_table(path), whole)
     if suffix in _WORKBOOKS:
-        return workbook_table(path, reading, names, log)
+        return without_summaries(workbook_table(path, reading, names, log), log)
     _refuse_other_formats(path, suffix)
     file = open_text(path, reading.encoding, log)
     start = file.read(4096)
@@ -97,10 +113,10 @@ def _open(path: Path, reading: Reading, names: Collection[str], log: Log) -> Tab
             "encoding with --encoding."
         )
     if suffix in _JSON or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
-        return records.json_table(file, start)
-    if suffix == ".ris" or references.starts_like_references(start):
-        return references.references_table(file, start)
-    return delimited_table(file, reading, names, log)
+        return unnested(records.json_table(file, start), whole)
+    if kind := format_of(start, suffix):
+        return ReferenceFile(file, kind)
+    return without_summaries(delimited_table(file, reading, names, log), log)
 
 
 def _refuse_other_formats(path: Path, suffix: str) -> None:
@@ -111,5 +127,5 @@ def _refuse_other_formats(path: Path, suffix: str) -> None:
     if found := by_ending + by_start:
         raise PUbNError(
             f"{path} is {found[0]}, which is not read as a table. Save or unpack it as CSV, Excel "
-            "(.xlsx), Parquet, JSON or, for references, RIS."
+            "(.xlsx), Parquet, JSON or, for references, RIS or PubMed's format."
         )

@@ -67,9 +67,9 @@ class Grid:
         if not head:
             raise PUbNError(f"{path} is empty. It needs a header and rows.")
         at = header_position(head, header_row, names)
-        self._header_number, self.header = head[at]
+        self.header_number, self.header = head[at]
         if at and not header_row:
-            message = f"{path}: row {self._header_number} is the header. Else use --header-row."
+            message = f"{path}: row {self.header_number} is the header. Else use --header-row."
             log.note("header", message, str(path))
 
     def frames(self) -> Iterator[pd.DataFrame]:
@@ -84,7 +84,7 @@ class Grid:
 
     def _body(self) -> Iterator[Row]:
         width, empty, repeats, warned = len(self.header), 0, 0, False
-        for number, cells in itertools.islice(self._rows(), self._header_number, None):
+        for number, cells in itertools.islice(self._rows(), self.header_number, None):
             if is_empty(cells):
                 empty += 1
                 continue

@@ -122,6 +122,8 @@ def read_cell(cell: str, column: Column) -> tuple[float, int]:
 
 def _in_own_unit(value: float, amount: Amount, column: Column) -> tuple[float, int]:
     unit, own = amount.unit, column.unit or ""
+    if not unit and column.bare_percent and abs(value) > 1:
+        return value / 100, Remark.NONE
     if not unit:
         lacks_unit = (own == "%" and abs(value) > 1) or column.clock
         return value, Remark.OTHER_UNIT if lacks_unit else Remark.NONE
@@ -210,6 +212,8 @@ def with_format(column: Column, sample: pd.Series) -> Column:
     if not typed and plain_numbers(text := cells.arrow(sample), column.decimal) is None:
         amounts = [amount for amount in map(amount_in, text.to_pylist()) if amount]
         found["unit"] = _usual_unit(amounts)
+        percents = [abs(a.point or a.comma or 0) for a in amounts if units.key(a.unit) == "%"]
+        found["bare_percent"] = found["unit"] == "%" and max(percents) <= 100
         is_time = units.ratio(found["unit"], units.HOURS) is not None
         if is_time and sum(amount.clock_parts > 0 for amount in amounts) > 0.1 * len(amounts):
             found["unit"] = units.HOURS

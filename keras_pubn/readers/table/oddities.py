@@ -1,4 +1,4 @@
-"""What one pass over a table finds odd: unreadable cells, other units, rows that are no data."""
+"""What one pass over a table finds odd: unreadable cells, other units, mixed notation."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -6,20 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from keras_pubn.config import Reading
 from keras_pubn.data.notation import flag
 from keras_pubn.data.schema import Column
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.table import cells, units
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.marks import mend_for
 from keras_pubn.readers.table.remarks import Remark
 
-_TOTAL = (
-    r"(?i)^\s*(?:(?:\S+ ){0,2}(?:sub-?)?totals?|total(?:e|t| général| general)|sum|somme|suma|summa"
-    r"|(?:zwischen)?summe|gesamt(?:summe|ergebnis)?|totaal|razem|toplam|итого|всего"
-    r"|合计|合計|总计|総計|합계|average|mean|mittelwert|moyenne)[\s:]*$"
-)
 # Fewer cells may be strays that happen to come alone.
 _LEAST_FOR_A_COLUMN = 5
 
@@ -34,37 +29,25 @@ class Read(NamedTuple):
 
 
 class Oddities:
-    def __init__(self, table: Table, log: Log, in_training: bool) -> None:
+    def __init__(self, table: Table, log: Log, in_training: bool, reading: Reading) -> None:
+        self._reading = reading
         self._table, self._log, self._in_training = table, log, in_training
         self._columns: dict[str, Column] = {}
         self._counts: Counter[tuple[str, Remark]] = Counter()
         self._readable: Counter[str] = Counter()
         self._examples: dict[tuple[str, Remark], str] = {}
-        # Of each column of numbers: its sum, its count of positive ones, and its last one.
-        self._sums: dict[str, tuple[float, int, float]] = {}
-        self._last: pd.DataFrame | None = None
 
-    def add(self, frame: pd.DataFrame, reads: list[Read]) -> None:
-        numeric = [read for read in reads if read.values.ndim == 1 and read.column.type == "number"]
-        start = int(self._last is None and len(frame) > 1 and self._has_units_row(frame, numeric))
+    def add(self, reads: list[Read]) -> None:
         for column, raw, values, remarks in reads:
             name = column.heading
             self._columns[name] = column
             filled = values != "" if column.type == "date" else ~np.isnan(values)
             self._readable[name] += int(filled.reshape(len(raw), -1).any(axis=1).sum())
-            for remark in Remark if remarks[start:].any() else ():
-                if len(rows := start + np.flatnonzero(remarks[start:] & remark)):
+            for remark in Remark if remarks.any() else ():
+                if len(rows := np.flatnonzero(remarks & remark)):
                     self._counts[name, remark] += len(rows)
                     example = f"{listing([raw.iloc[rows[0]]])} in row {raw.index[rows[0]]}"
                     self._examples.setdefault((name, remark), example)
-        for read in numeric:
-            total, count, _ = self._sums.get(read.column.name, (0.0, 0, 0.0))
-            tame = read.values[np.abs(read.values) < 1e30]
-            total, count = total + tame.sum(), count + (tame > 0).sum()
-            self._sums[read.column.name] = total, count, float(read.values[-1])
-        if numeric:
-            self._find_totals(frame)
-        self._last = frame.iloc[-1:, :3]
 
     def report(self, whole: bool) -> None:
         """Say what was found, in the `whole` table or in a sample of it."""
@@ -74,13 +57,6 @@ class Oddities:
                 count = f"{self._counts[name, remark]:,}" if whole else "some"
                 message = f"{self._table.name}: {count} cell(s) of column {name!r} {rest}"
                 self._log.warn(code, message, f"{self._table.name}:{name}")
-        if whole and self._last is not None and self._sums:
-            adds_up = any(
-                count >= 6 and last > 0 and abs(total - 2 * last) < 1e-4 * last
-                for total, count, last in self._sums.values()
-            )
-            if adds_up or _says_total(self._last)[0]:
-                self._warn_of_total(self._last.index[0])
 
     def _finding(self, column: Column, remark: Remark) -> tuple[str, str] | None:
         name = column.heading
@@ -99,6 +75,13 @@ class Oddities:
         if remark == Remark.TWO_READINGS and (other or unsettled):
             used = column.decimal or "." if column.type == "number" else column.date_order or "dmy"
             beside = f", though {other} is written the other way" if other else ""
+            strays = self._counts[name, Remark.OTHER_NOTATION]
+            given = self._reading.decimal if column.type == "number" else self._reading.date_order
+            if self._in_training and not given and strays >= max(3, 0.1 * self._readable[name]):
+                raise PUbNError(
+                    f"{self._table.name}: column {name!r} is written in two ways, so {example} is "
+                    f"ambiguous. Write all cells alike, or use {mend_for(column, self._table)}"
+                )
             return "mixed_notation", (
                 f"can be read in two ways, such as {example}. They are read with {used!r}{beside}. "
                 f"If that is wrong, write all cells alike, or use {mend_for(column, self._table)}"
@@ -120,42 +103,6 @@ class Oddities:
                 f"cells such as {example}. {mend}"
             )
         return f"are not a {column.type} and count as missing, such as {example}. {mend}"
-
-    def _has_units_row(self, frame: pd.DataFrame, numeric: list[Read]) -> bool:
-        if not all(np.isnan(read.values[0]) for read in numeric):
-            return False
-        words = [
-            str(read.raw.iloc[0]).strip(" []()")
-            for read in numeric
-            if read.remarks[0] & Remark.UNREADABLE and not read.remarks[1] & Remark.UNREADABLE
-        ]
-        if len(words) < 2 and not any(map(units.is_known, words)):
-            return False
-        message = (
-            f"{self._table.name}: row {frame.index[0]} looks like units or a second header "
-            f"({listing(words, 3)}) and counts as data. Remove it."
-        )
-        self._log.warn("units_row", message, self._table.name)
-        return True
-
-    def _find_totals(self, frame: pd.DataFrame) -> None:
-        """Above the last row, a word alone is not enough: the row must have gaps too."""
-        for at in np.flatnonzero(_says_total(frame.iloc[:, :3]))[:20].tolist():
-            if (cells.texts(frame.iloc[at]) == "").sum() >= max(2, frame.shape[1] / 3):
-                return self._warn_of_total(frame.index[at])
-        return None
-
-    def _warn_of_total(self, row: int) -> None:
-        message = f"{self._table.name}: row {row} looks like a total and counts as data. Remove it."
-        self._log.warn("total_row", message, self._table.name)
-
-
-def _says_total(frame: pd.DataFrame) -> np.ndarray:
-    found = np.zeros(len(frame), bool)
-    for _, raw in frame.items():
-        if not cells.is_typed_number(raw):
-            found |= cells.matching(cells.arrow(raw), _TOTAL)
-    return found
 
 
 def _other_unit(column: Column, example: str) -> str:

@@ -18,13 +18,13 @@ _MEND = "Write an array of objects, [{...}, {...}], or one {...} on each line."
 
 
 def records_table(
-    file: TextFile, records: Callable[[], Iterable[Record]], prose: tuple[str, ...] = ()
+    file: TextFile, records: Callable[[], Iterable[Record]], first: tuple[str, ...] = ()
 ) -> Table:
-    """The columns are `prose` and every field that any record has."""
+    """The columns are `first` and every field that any record has."""
     found = dict.fromkeys(key for _, record in records() for key in record)
     if not found:
         raise PUbNError(f"{file.path} is empty: it holds no record.")
-    columns = list(dict.fromkeys([*prose, *found]))
+    columns = list(dict.fromkeys([*first, *found]))
 
     def size_of(record: Record) -> int:
         return sum(len(value) for value in record[1].values() if isinstance(value, str | list))
@@ -33,7 +33,7 @@ def records_table(
         for chunk in map(dict, chunked(records(), size_of)):
             yield pd.DataFrame(list(chunk.values()), list(chunk), columns, dtype=object)
 
-    return Table(str(file.path), columns, frames, encoding=file.encoding, prose=prose)
+    return Table(str(file.path), columns, frames, encoding=file.encoding)
 
 
 def json_table(file: TextFile, start: str) -> Table:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_pubn.config import Reading
@@ -39,6 +40,7 @@ class TableSource:
     ) -> None:
         self._table, self._log, self._id_column = table, log, id_column
         self._in_training, self._version = sample is not None, schema.version
+        self._reading = reading
         self._names = _names_in(table, schema)
         self._list_lengths = Counter(column.list_name for column in schema.columns)
         self.columns = with_marks(table, schema, self._names, reading, log)
@@ -47,7 +49,7 @@ class TableSource:
 
     def __call__(self, rows: np.ndarray | None) -> Iterator[Batch]:
         start = 0
-        oddities = Oddities(self._table, self._log, self._in_training)
+        oddities = Oddities(self._table, self._log, self._in_training, self._reading)
         for frame in self._table.frames():
             places = np.arange(start, start + len(frame))
             start += len(frame)
@@ -56,18 +58,18 @@ class TableSource:
                 frame = frame.iloc[places - (start - len(frame))]
             if len(frame):
                 named = self._id_column is not None
-                ids = cells.texts(frame[self._id_column]) if named else (places + 1).astype(str)
+                ids = cells.texts(frame[self._id_column]) if named else self._table.ids_of(places)
                 inputs, reads = self._read(frame)
                 if rows is None:
-                    oddities.add(frame, reads)
+                    oddities.add(reads)
                 yield Batch(np.asarray(ids, dtype=object), inputs, frame)
         oddities.report(whole=True)
 
     def checked(self, sample: pd.DataFrame, whole: bool) -> dict[str, Any]:
         """The inputs of some rows, with a warning of all that is odd in them."""
         inputs, reads = self._read(sample)
-        oddities = Oddities(self._table, self._log, self._in_training)
-        oddities.add(sample, reads)
+        oddities = Oddities(self._table, self._log, self._in_training, self._reading)
+        oddities.add(reads)
         oddities.report(whole)
         return inputs
 
@@ -75,12 +77,18 @@ class TableSource:
         inputs: dict[str, Any] = {}
         reads: dict[str, Read] = {}
         for column in self.columns:
+            if column.words_of:
+                inputs[column.name] = _words(frame[self._names[column.heading]], column)
+                continue
             if column.heading not in reads:
                 raw = frame[self._names[column.heading]]
                 if column.type not in ("number", "date"):
                     inputs[column.name] = self._texts(raw, column)
                     continue
-                reads[column.heading] = Read(column, raw, *self._values(raw, column))
+                values, remarks = self._values(raw, column)
+                if column.words:
+                    remarks = np.where(_words(raw, column) == "", remarks, 0)
+                reads[column.heading] = Read(column, raw, values, remarks)
             values = reads[column.heading].values
             values = values[:, column.position] if column.list_name else values
             if column.type == "number":
@@ -112,6 +120,13 @@ class TableSource:
             for at in np.flatnonzero(cells.matching(text, r"^\s*\d+(?:\.0)?\s*$")):
                 values[at] = values[at].strip().removesuffix(".0").zfill(column.digits)
         return values
+
+
+def _words(raw: pd.Series, column: Column) -> np.ndarray:
+    """The cells that are among the column's words, and empty text for the others."""
+    text = cells.lowered(raw)
+    known = pc.is_in(text, pa.array(column.words, text.type))
+    return pc.if_else(known, text, "").to_numpy(zero_copy_only=False)
 
 
 def _names_in(table: Table, schema: Schema) -> dict[str, str]:

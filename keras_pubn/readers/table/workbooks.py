@@ -12,6 +12,7 @@ from keras_pubn.readers import limits
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import as_text
+from keras_pubn.readers.table.formulas import unread_cells
 from keras_pubn.readers.table.grid import Grid, Row, head_of, matches
 
 
@@ -26,8 +27,19 @@ def workbook_table(path: Path, reading: Reading, names: Collection[str], log: Lo
     if len(heads) > 1:
         log.note("sheet", f"{path}: only the sheet {fitting[0]!r} was read.", str(path))
     rows = sheets[fitting[0]] if fitting else []
+    errors, uncomputed = unread_cells(path, fitting[0]) if fitting else ({}, [])
+    for row, column in [*errors, *uncomputed]:
+        if row < len(rows) and column < len(rows[row][1]):
+            rows[row][1][column] = errors.get((row, column), "")
     grid = Grid(path, lambda: iter(rows), reading.header_row, names, log)
-    return Table(str(path), grid.header, grid.frames)
+    table = Table(str(path), grid.header, grid.frames)
+    for row, column in reversed(uncomputed):
+        if row >= grid.header_number and column < len(table.columns):
+            table.faults[table.columns[column]] = (
+                f"{path}, row {row + 1}, column {table.columns[column]!r} holds a formula that was "
+                "never computed. Open the workbook in a spreadsheet program and save it."
+            )
+    return table
 
 
 def check_unpacked_size(path: Path) -> None:
@@ -58,7 +70,12 @@ def _sheets(path: Path, wanted: str | None, log: Log) -> dict[str, list[Row]]:
             log.note("hidden_sheets", message, str(path))
         sheets = {}
         for name in shown if wanted is None else [wanted]:
-            cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name)
+            cells = sheet.to_python(skip_empty_area=False)
+            # A merged cell counts for each of its rows, and only for its first column.
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                for row in cells[top + 1 : bottom + 1]:
+                    row[left : left + 1] = cells[top][left : left + 1]
             sheets[name] = [(n, [as_text(cell) for cell in row]) for n, row in enumerate(cells, 1)]
     except CalamineError as error:
         raise PUbNError(f"{path} cannot be read as a workbook ({error}). Save it again.") from error

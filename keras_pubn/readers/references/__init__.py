@@ -1,0 +1,1 @@
+"""References from literature databases: reading, matching, merging and writing them."""

@@ -1,0 +1,294 @@
+"""Which references are the same paper.
+
+A wrong merge hides a paper from its reviewers, and a missed one costs a second reading. So two
+records stay apart on any sign that they differ.
+"""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+from urllib.parse import unquote
+
+_NEIGHBOURS = 12  # of records that share a key, so that a common key costs no more than this
+_ABSTRACT_CHARACTERS = 400
+
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho"
+_LETTERS = dict(zip(range(ord("α"), ord("ς")), _GREEK.split(), strict=True))
+_LETTERS |= str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "e", "œ": "e", "ω": "omega"}
+)
+_LETTERS |= dict.fromkeys(range(0x300, 0x370), "")
+_SPELLING = re.compile(r"[ao](?=e)|(?<=o)u(?=r)|(?<=l)l")  # anaemia, tumour, controlled
+_NUMBERS = dict(zip("i ii iii iv".split(), "1234", strict=True))  # noqa: SIM905
+_NUMBERS |= dict(zip("one two three four five six".split(), "123456", strict=True))  # noqa: SIM905
+_FILLERS = {"a", "an", "the", "and"}
+# What databases add to a title: [Review] [45 refs], [Article in German], (Provisional abstract).
+_ADDED = re.compile(
+    r"(?i)(?<=\S)[\s.]*(?:\[(?!(?:erratum|correction|corrigendum|reply|letter)\]|part\b)[^\[\]]*\]"
+    r"|\((?:review|(?:structured|provisional) abstract|(?:retracted article|reprinted)[^()]*)\))"
+    r"[\s.]*$"
+)
+_NOTICE = re.compile(
+    r"(?i)\b(?:errat(?:um|a)|corrigend(?:um|a)|correction|retraction|addendum|reply|comment"
+    r"|commentary|letter|response to|protocol)\b|^re:|\(vol \d+, pg"
+)
+_PARTICLES = {"van", "von", "der", "den", "de", "del", "da", "di", "la", "le", "al", "el", "et"}
+_PARTICLES |= {"anonymous", "anon", "no", "author", "authors", "name", "available", "listed"}
+
+
+class Citation(NamedTuple):
+    """What tells one paper from another, in one spelling. What is unknown is empty."""
+
+    doi: str
+    pmid: str
+    title: str  # its words
+    letters: str  # and those without spaces
+    notice: bool  # an erratum, a reply or the like
+    translated: bool
+    first_author: tuple[str, ...]  # the parts of the surname
+    authors: str
+    year: int
+    journal: str
+    volume: str
+    page: str
+    abstract: str
+
+
+def citation(row: Mapping[str, str]) -> Citation:
+    def field(*names: str) -> str:
+        return next((row[name] for name in names if row.get(name)), "")
+
+    title = row.get("title", "").strip()[:1000]
+    for _ in range(3):
+        title = _ADDED.sub("", title) if title.rstrip(" .").endswith((")", "]")) else title
+    words = " ".join(_NUMBERS.get(w, w) for w in _words(title) if w not in _FILLERS)
+    year = re.search(r"\b(1[5-9]|20)\d\d", field("year", "date"))
+    page = re.search(r"\d+", field("start_page", "beginning_page"))
+    volume = re.search(r"\d+", field("volume"))
+    authors = field("authors")[:300]
+    return Citation(
+        doi=_doi(field("doi")) or _doi(field("urls").partition("doi.org/")[2]),
+        pmid=_pmid(row),
+        title=words,
+        letters=words.replace(" ", ""),
+        notice=bool(_NOTICE.search(title)),
+        translated=title.startswith("["),
+        first_author=_surname(re.split(r"[;,]| and ", authors, maxsplit=1)[0]),
+        authors=authors,
+        year=int(year[0]) if year else 0,
+        journal=field("journal", "alternate_title1", "alternate_title2")[:200],
+        volume=volume[0] if volume else "",
+        # Articles that have a number for a page are often given as pages 1 to n.
+        page=page[0].lstrip("0") if page and page[0] != "1" else "",
+        abstract=field("abstract")[:_ABSTRACT_CHARACTERS],
+    )
+
+
+def _words(text: str) -> list[str]:
+    if "&" in text or "<" in text:
+        text = re.sub(r"</?[a-zA-Z][^<>]{0,40}>", "", html.unescape(text))
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", re.sub("[®™]", "", text).casefold())
+        text = text.translate(_LETTERS)
+    return re.findall(r"[^\W_]+", _SPELLING.sub("", text.lower()).replace("z", "s"))
+
+
+def _surname(name: str) -> tuple[str, ...]:
+    parts = name.split()
+    parts = [p for p in parts if not (p.isupper() and len(p) <= 3)] or parts[:1]
+    words = _words(" ".join(parts))
+    return tuple(w.replace("ue", "u") for w in words if len(w) > 1 and w not in _PARTICLES)[:3]
+
+
+def _doi(text: str) -> str:
+    found = re.search(r"10\.\d{4,9}/\S+", unquote(text[:300]).lower())
+    return found[0].rstrip(".,;") if found else ""
+
+
+def _pmid(row: Mapping[str, str]) -> str:
+    """Scopus has it in C2, Embase in C5, and MEDLINE's hosts as their own number."""
+    database = f"{row.get('name_of_database')} {row.get('database_provider')}".lower()
+    places = ["pubmed_id", *(["custom2"] if "scopus" in database else [])]
+    places += ["custom5"] if "embase" in database else []
+    if "embase" not in database and re.search("pubmed|medline|nlm", database):
+        places.append("accession_number")
+    for place in places:
+        if re.fullmatch(r"[1-9]\d{0,8}", number := row.get(place, "").strip()):
+            return number
+    found = re.search(r"(?:pubmed\.ncbi\.nlm\.nih\.gov|nih\.gov/pubmed)/(\d+)", row.get("urls", ""))
+    return found[1] if found else ""
+
+
+def same_papers(citations: Sequence[Citation], known: Sequence[Sequence[int]] = ()) -> list[int]:
+    """For each citation, the first that is the same paper.
+
+    Each group in `known` is one paper already, and two of them never become one.
+    """
+    members = {at: [at] for at in range(len(citations))}
+    first = list(range(len(citations)))
+    for group in known:
+        members[min(group)] = list(group)
+        for at in group:
+            first[at] = min(group)
+    settled = {min(group) for group in known}
+    for a, b in _candidates(citations):
+        keep, drop = sorted((first[a], first[b]))
+        if keep == drop or {keep, drop} <= settled or not _same(citations[a], citations[b]):
+            continue
+        # A bare record may fit two papers, and must not join them.
+        pairs = ((x, y) for x in members[keep][:_NEIGHBOURS] for y in members[drop][:_NEIGHBOURS])
+        if not _share_an_id(citations[a], citations[b]) and any(
+            _differ(citations[x], citations[y]) for x, y in pairs
+        ):
+            continue
+        for at in members[drop]:
+            first[at] = keep
+        members[keep] += members.pop(drop)
+        if drop in settled:
+            settled.add(keep)
+    return first
+
+
+def _candidates(citations: Sequence[Citation]) -> Iterator[tuple[int, int]]:
+    """Pairs that share a key, the surest keys first. A typo spares one end of a title."""
+    for keys_of in (
+        lambda c: [c.pmid],
+        lambda c: [c.doi],
+        lambda c: [c.letters and f"{c.letters} {c.year} {c.page} {c.first_author}"],
+        lambda c: [c.letters],
+        lambda c: [f"{name} {c.letters[:12]}" for name in c.first_author],
+        lambda c: [f"{name} {c.letters[-12:]}" for name in c.first_author],
+        lambda c: [c.letters[:30]],
+        lambda c: [c.letters[-40:]],
+    ):
+        blocks: dict[str, list[int]] = {}
+        for at, each in enumerate(citations):
+            for key in filter(None, keys_of(each)):
+                blocks.setdefault(key, []).append(at)
+        for block in blocks.values():
+            if len(block) > _NEIGHBOURS:
+                block.sort(key=lambda at: (citations[at].letters, citations[at].first_author))
+            for place in range(1, len(block)):
+                for other in block[max(0, place - _NEIGHBOURS) : place]:
+                    yield other, block[place]
+
+
+def _share_an_id(a: Citation, b: Citation) -> bool:
+    return bool((a.doi and a.doi == b.doi) or (a.pmid and a.pmid == b.pmid))
+
+
+def _unequal(a: str, b: str) -> bool:
+    return bool(a and b and a != b)
+
+
+def _same(a: Citation, b: Citation) -> bool:
+    if _share_an_id(a, b):
+        return _same_under_one_id(a, b)
+    if _other_issue(a, b) or not (titles := _compare_titles(a, b)) or _differ(a, b):
+        return False
+    place = bool(a.page and a.page == b.page)
+    authors, abstracts = _same_authors(a, b), _same_abstract(a, b)
+    words = min(a.title.count(" "), b.title.count(" ")) + 1
+    if titles == "shortened" or words < 4:  # such as "Editorial"
+        return bool(abstracts or (place and authors))
+    return bool(authors or abstracts or place or (titles == "equal" and words >= 6))
+
+
+def _same_under_one_id(a: Citation, b: Citation) -> bool:
+    """An erratum may carry its paper's DOI, and all abstracts of a meeting may share one."""
+    if not a.title or not b.title or a.letters == b.letters:
+        return a.notice == b.notice or not a.title or not b.title
+    if _compare_titles(a, b) == "shortened":
+        return a.notice == b.notice or not _NOTICE_OF_ANOTHER.search(max(a.title, b.title))
+    authors = _same_authors(a, b)
+    if a.notice != b.notice or _unequal(a.pmid, b.pmid) or authors is False:
+        return False
+    if _compare_titles(a, b) or (a.pmid and a.pmid == b.pmid):
+        return True
+    if _unequal(a.page, b.page) or _unequal(_digits(a), _digits(b)):
+        return False
+    overlap = _overlap(a.title.split(), b.title.split())
+    in_two_languages = a.translated != b.translated or overlap < 0.2
+    if authors and in_two_languages:
+        return True
+    return overlap >= 0.6 and _same_abstract(a, b) is not False
+
+
+_NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
+
+
+def _other_issue(a: Citation, b: Citation) -> bool:
+    """A paper may come out online in one year and in print in the next."""
+    if a.year and b.year and abs(a.year - b.year) > 1:
+        return True
+    return any(map(_unequal, (a.doi, a.pmid, a.volume, a.page), (b.doi, b.pmid, b.volume, b.page)))
+
+
+def _differ(a: Citation, b: Citation) -> bool:
+    if _share_an_id(a, b):
+        return False
+    if _other_issue(a, b) or a.notice != b.notice or _same_authors(a, b) is False:
+        return True
+    if a.page and a.page == b.page and a.volume == b.volume:
+        return False
+    return _same_journal(a, b) is False or _same_abstract(a, b) is False
+
+
+def _digits(citation: Citation) -> str:
+    return re.sub(r"\D", "", citation.letters)
+
+
+def _compare_titles(a: Citation, b: Citation) -> str:
+    """Whether they are "equal", one is "shortened" or has a "typo". Otherwise empty."""
+    short, long = sorted((a.letters, b.letters), key=len)
+    if long.startswith(short):
+        if re.search(r"\bpart \w\b", max(a.title, b.title, key=len)) and "part" not in short:
+            return ""
+        return "" if not short else "equal" if short == long else "shortened"
+    if len(long) - len(short) > 1 or _digits(a) != _digits(b):
+        return ""
+    ours, theirs = a.title.split(), b.title.split()
+    changed = [pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]]
+    if len(ours) != len(theirs) or len(changed) != 1:
+        return ""
+    one, other = changed[0]
+    letters = (Counter(one) - Counter(other)) + (Counter(other) - Counter(one))
+    # Not "typical" and "atypical", "hypotension" and "hypertension", or "men" and "man".
+    return "typo" if one[0] == other[0] and len(one + other) > 8 and letters.total() <= 2 else ""
+
+
+def _overlap(ours: Sequence[str], theirs: Sequence[str]) -> float:
+    return len(set(ours) & set(theirs)) / min(len(set(ours)), len(set(theirs)))
+
+
+# Each of these gives None where one of the two does not say.
+
+
+def _same_authors(a: Citation, b: Citation) -> bool | None:
+    if not a.first_author or not b.first_author:
+        return None
+    if set(a.first_author) & set(b.first_author):
+        return True
+    if "".join(a.first_author) == "".join(b.first_author):
+        return True
+    # One database puts a study group first, and another its members.
+    return any(
+        set(one.first_author) <= {word.replace("ue", "u") for word in _words(other.authors)}
+        for one, other in ((a, b), (b, a))
+    )
+
+
+def _same_abstract(a: Citation, b: Citation) -> bool | None:
+    ours, theirs = ([word for word in _words(c.abstract) if len(word) > 3] for c in (a, b))
+    return _overlap(ours, theirs) >= 0.7 if min(len(ours), len(theirs)) >= 10 else None
+
+
+def _same_journal(a: Citation, b: Citation) -> bool | None:
+    """An abbreviation's letters stand in the full name, in their order."""
+    names = (_words(re.split(r"[(:=]", c.journal)[0]) for c in (a, b))
+    short, long = sorted(("".join(w for w in n if w not in _FILLERS) for n in names), key=len)
+    letters = iter(long)
+    return short[0] == long[0] and all(letter in letters for letter in short) if short else None

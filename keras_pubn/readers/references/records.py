@@ -1,0 +1,212 @@
+"""References as databases export them: RIS, MEDLINE, Web of Science's plain text, and tables."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import rispy
+
+from keras_pubn.errors import PUbNError
+from keras_pubn.readers.encodings import TextFile
+from keras_pubn.readers.table import cells
+from keras_pubn.readers.table.base import REFERENCE_COLUMNS, Table
+from keras_pubn.readers.table.records import records_table
+from keras_pubn.roles import UNLABELED
+
+Field = tuple[str, str]  # a tag or a column's name, and one value
+
+# The other fields tell more of the database that a record came from than of the study.
+PROSE = ("title", "abstract", "keywords")
+USUAL_COLUMNS = (*PROSE, "authors", "journal", "year")
+
+
+class Format(NamedTuple):
+    tag: str  # the pattern of a line's start, up to its value
+    start: str  # the tag that a record has once
+    lists: str  # tags with one value a line; others wrap
+    usual: dict[str, str]  # for a column, the tags that may hold it, best first
+    names: dict[str, str]  # the columns of the other tags
+
+
+FORMATS = {
+    "ris": Format(
+        r"([A-Z][A-Z0-9])  -",
+        "TY",
+        "A1 A2 A3 A4 AU KW UR",
+        {
+            "title": "TI T1 CT BT",
+            "abstract": "AB N2",
+            "keywords": "KW",
+            "authors": "AU A1",
+            "journal": "JO T2 JF",
+            "year": "PY Y1",
+        },
+        rispy.TAG_KEY_MAPPING | {"PM": "pubmed_id"},
+    ),
+    "wos": Format(
+        r"([A-Z][A-Z0-9])(?= |$)",
+        "PT",
+        "AF AU BA BE BF C1 CA CR GP",
+        {
+            "title": "TI",
+            "abstract": "AB",
+            "keywords": "DE",
+            "authors": "AU",
+            "journal": "SO",
+            "year": "PY",
+        },
+        rispy.config.WOK_TAG_KEY_MAPPING,
+    ),
+    "medline": Format(
+        r"(?=[A-Z ]{4}-)([A-Z]{2,4}) *-",
+        "PMID",
+        "",
+        {
+            "title": "TI BTI",
+            "abstract": "AB OAB",
+            "keywords": "OT",
+            "authors": "FAU AU CN",
+            "journal": "JT TA",
+            "year": "DP",
+        },
+        {"PMID": "pubmed_id", "VI": "volume", "IP": "number", "PG": "start_page", "MH": "OT"}
+        | {"LA": "language", "PT": "type_of_work", "AD": "author_address", "IS": "issn"},
+    ),
+}
+_LINE = {kind: re.compile(form.tag) for kind, form in FORMATS.items()}
+_TAGGED = {kind: re.compile(f"\n{form.tag}", re.MULTILINE) for kind, form in FORMATS.items()}
+_USUAL = {
+    kind: [(name, [form.names.get(tag, tag) for tag in tags.split()]) for name, tags in usual]
+    for kind, form in FORMATS.items()
+    for usual in [form.usual.items()]
+}
+_STARTS = {
+    "wos": re.compile(r"\s*FN .*\nVR \d"),
+    "medline": re.compile(r"\s*PMID- ?\d"),
+    # In a CSV file, an open quote comes before a cell that holds such a record.
+    "ris": re.compile(r'(?:[^"]*\n)?(?:TY|TI|T1|AU|A1)  -'),
+}
+
+
+class Record(NamedTuple):
+    """One reference as one file holds it. All is plain, so that it can be stored as a row."""
+
+    source: str  # the file's short name
+    id: str  # in that file
+    format: str  # a key of FORMATS, or "table"
+    text: str  # its lines, or a table's row as JSON
+    role: int = UNLABELED  # what its file or its label says of it
+    searched: bool = True  # False in a file of known positives or negatives
+
+    def fields(self) -> list[Field]:
+        """Every field that is filled, under the file's own tag, in the file's order."""
+        if self.format == "table":
+            return [field for field in json.loads(self.text).items() if field[1].strip()]
+        parts = _TAGGED[self.format].split("\n" + self.text)
+        fields = []
+        for tag, value in zip(parts[1::2], parts[2::2], strict=True):
+            if "\n" not in value:
+                fields.append((tag, value.strip()))
+            elif tag in FORMATS[self.format].lists.split():
+                fields += [(tag, line.strip()) for line in value.split("\n")]
+            else:
+                fields.append((tag, " ".join(map(str.strip, value.split("\n"))).strip()))
+        return [field for field in fields if field[1]]
+
+    def entries(self) -> dict[str, list[str]]:
+        """The values of each column, under names that are the same for all formats."""
+        if self.format == "table":
+            return {usual_name(name): [value] for name, value in self.fields()}
+        names = FORMATS[self.format].names
+        found: dict[str, list[str]] = {}
+        for tag, value in self.fields():
+            found.setdefault(names.get(tag, tag), []).append(value)
+        usual = {}
+        for name, choices in _USUAL[self.format]:
+            for choice in choices:
+                if choice in found:
+                    usual[name] = found.pop(choice)
+                    break
+        if self.format == "medline":
+            ids = found.get("AID", []) + found.get("LID", [])
+            usual["doi"] = [i.removesuffix(" [doi]") for i in ids if i.endswith(" [doi]")][:1]
+            usual["year"] = [date[:4] for date in usual.get("year", [])]
+        return found | usual
+
+    def row(self) -> dict[str, str]:
+        return as_row(self.entries())
+
+
+def as_row(entries: dict[str, list[str]]) -> dict[str, str]:
+    return {
+        name: (" " if name in ("title", "abstract") else "; ").join(values)
+        for name, values in entries.items()
+    }
+
+
+def usual_name(column: str) -> str:
+    return REFERENCE_COLUMNS.get(column.casefold(), column)
+
+
+def format_of(start: str, suffix: str) -> str | None:
+    """The format of a file of references that starts so, or None for any other file."""
+    by_ending = {".ris": "ris", ".nbib": "medline", ".medline": "medline"}.get(suffix)
+    return next((kind for kind, mark in _STARTS.items() if mark.match(start)), by_ending)
+
+
+@dataclass(frozen=True)
+class ReferenceFile:
+    file: TextFile
+    format: str
+
+    def records(self, source: str) -> Iterator[Record]:
+        """Those with a type are numbered from 1, and one that lacks it after the one before."""
+        typed = untyped = 0
+        for lines, has_type in self._split():
+            typed, untyped = (typed + 1, 0) if has_type else (typed, untyped + 1)
+            name = f"{typed}_{untyped}" if untyped else str(typed)
+            yield Record(source, name, self.format, "\n".join(lines))
+        if not typed + untyped:
+            raise PUbNError(
+                f"{self.file.path} holds no reference. Export it again as RIS, whose lines start "
+                "like 'TI  - ', or in PubMed's format."
+            )
+
+    def table(self) -> Table:
+        """Each record as a row, as it streams."""
+        ids = [record.id for record in self.records("")]
+        rows = lambda: enumerate((record.row() for record in self.records("")), 1)  # noqa: E731
+        table = records_table(self.file, rows, USUAL_COLUMNS)
+        table.prose, table.ids = PROSE, ids
+        return table
+
+    def _split(self) -> Iterator[tuple[list[str], bool]]:
+        """A record stops at its end mark, or at the start of the next if it has none."""
+        tagged, start = _LINE[self.format].match, FORMATS[self.format].start
+        lines: list[str] = []
+        has_type = False
+        for line in self.file.lines():
+            # Files that were joined keep a byte-order mark before a record.
+            if not (line := line.rstrip().removeprefix("\ufeff")):
+                continue
+            tag = found[1] if (found := tagged(line)) else None
+            if tag == "ER" or line == "ER" or (tag == start and has_type):
+                yield from [(lines, has_type)] if lines else []
+                lines, has_type = [], False
+            if tag == start:
+                has_type = True
+            if lines or has_type or (tag and tag != "ER" and self.format == "ris"):
+                lines.append(line)
+        yield from [(lines, has_type)] if lines else []
+
+
+def table_records(table: Table, source: str) -> Iterator[Record]:
+    start = 0
+    for frame in table.frames():
+        ids = table.ids_of(range(start, start := start + len(frame)))
+        columns = [cells.texts(column).tolist() for _, column in frame.items()]
+        for name, row in zip(ids, zip(*columns, strict=True), strict=True):
+            text = json.dumps(dict(zip(table.columns, row, strict=True)), ensure_ascii=False)
+            yield Record(source, name, "table", text)

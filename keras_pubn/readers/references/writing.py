@@ -1,0 +1,64 @@
+"""Papers as RIS, with their decisions."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from keras_pubn.config import Spellings
+from keras_pubn.files import atomic
+from keras_pubn.readers.references import decisions
+from keras_pubn.readers.references.papers import Paper
+from keras_pubn.readers.references.records import FORMATS, Field
+
+_TAGS = {name: tag for tag, name in FORMATS["ris"].names.items() if tag not in ("ER", "UK")}
+_TAGS |= {"journal": "JO", "issue": "IS", "beginning_page": "SP", "ending_page": "EP"}
+_WORDS = decisions.words_for("notes", Spellings())
+
+
+def write_ris(path: Path, decided: Iterable[tuple[Paper, int, Sequence[str]]]) -> None:
+    """Write each paper with its role and its notes. The file is replaced whole or not at all."""
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="\r\n") as file:
+        file.writelines(as_ris(*each) for each in decided)
+
+
+def as_ris(paper: Paper, role: int, notes: Sequence[str] = ()) -> str:
+    fields = []
+    for tag, value in _fields(paper):
+        if tag in ("N1", "KW", "RN") and not value.startswith((decisions.NOTE, decisions.EARLIER)):
+            value = decisions.MARK.sub("", value).replace("<p></p>", "").strip("; ")
+            if decisions.votes_in(value, _WORDS if tag == "N1" else {}) - {role}:
+                value = decisions.EARLIER + value
+        fields.append((tag, value))
+    kind = next((value for tag, value in fields if tag == "TY"), "JOUR")
+    fields = [("TY", kind), *(field for field in fields if field[0] != "TY")]
+    fields.append(("N1", decisions.MARKS[role]))
+    added = (("N1", decisions.NOTE + " ".join(note.split())) for note in notes if note.strip())
+    fields += [field for field in added if field not in fields]
+    lines = (f"{tag}  - {' '.join(value.splitlines())}\n" for tag, value in fields if value)
+    return "".join(lines) + "ER  - \n\n"
+
+
+def _fields(paper: Paper) -> list[Field]:
+    """One RIS record stays as it was. Others are merged, and what RIS has no tag for is a note."""
+    if len(paper.records) == 1 and paper.records[0].format == "ris":
+        return paper.records[0].fields()
+    every = [(record, record.entries()) for record in paper.records]
+    merged = paper.entries()
+    keywords = [word for _, entries in every for word in entries.get("keywords", ())]
+    merged["keywords"] = merged.get("keywords", []) + keywords
+    own = {tag for record, _ in every if record.format == "ris" for tag, _ in record.fields()}
+    tags = _TAGS | {
+        name: tag
+        for name, choices in FORMATS["ris"].usual.items()
+        for tag in choices.split()[::-1]
+        if tag in own
+    }
+    fields = []
+    for name, values in merged.items():
+        if name in ("authors", "keywords"):
+            values = [part.strip() for value in values for part in value.split(";")]
+            values = list(dict.fromkeys(values)) if name == "keywords" else values
+        if tag := tags.get(name, name if name in own else ""):
+            fields += [(tag, value) for value in values]
+        else:
+            fields += [("N1", f"{name}: {value}") for value in values]
+    return fields
