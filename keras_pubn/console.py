@@ -11,6 +11,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 
 from keras_pubn.findings import Finding, Findings
 from keras_pubn.progress import Curve, Item, Progress, Rows, Watcher
+from keras_pubn.windows import for_tensorflow
 
 
 @dataclass
@@ -82,7 +83,8 @@ class Console(Progress):
             def watcher(member: int) -> Watcher:
                 writer = None
                 if self.logs:
-                    writer = tf.summary.create_file_writer(str(self.logs / f"{name}-{member + 1}"))
+                    logs = writers.enter_context(for_tensorflow(self.logs / f"{name}-{member + 1}"))
+                    writer = tf.summary.create_file_writer(logs)
                     writers.callback(writer.close)
 
                 def on_epoch(curve: Curve) -> None:

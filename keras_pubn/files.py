@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Any
 
 import psutil
 
+from keras_pubn import windows
 from keras_pubn.errors import PUbNError
 
 _SCRATCH = ".partial-"
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 2)  # seconds, for a reader or a virus scanner to let go
 
 
 @contextmanager
@@ -40,13 +43,22 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
                 os.fsync(file.fileno())
         if model:
             _set_permissions(scratch, model)
-        scratch.replace(target)
+        _replace(scratch, target)
     except OSError as error:
         if error.filename and _SCRATCH not in str(error.filename):
             raise  # It is about what was being read.
         raise could_not_write(path, error) from error
     finally:
         _remove(scratch)
+
+
+def _replace(scratch: Path, target: Path) -> None:
+    """Windows refuses to replace a file that any program has open."""
+    for pause in _PAUSES if windows.IS_WINDOWS else ():
+        with suppress(PermissionError):
+            return os.replace(scratch, target)
+        time.sleep(pause)
+    return os.replace(scratch, target)
 
 
 def _set_permissions(path: Path, model: os.stat_result) -> None:
@@ -64,10 +76,14 @@ def real_path(path: Path) -> Path:
 
 
 def could_not_write(path: Path, error: OSError) -> PUbNError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, None)
+    mend = "Choose"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, None):
+        mend = "Free some space or choose"
+    elif windows.IS_WINDOWS and isinstance(error, PermissionError):
+        mend = "Close it in Excel or any other program, or choose"
     return PUbNError(
         f"Could not write {path}: {error.strerror or error}. What was there before is intact. "
-        f"{'Free some space or choose' if full else 'Choose'} another place, then try again."
+        f"{mend} another place, then try again."
     )
 
 

@@ -91,9 +91,8 @@ def predict(
         arranged = ranking.best_of_groups(frames())
     else:
         arranged = reordered(frames(), ranking.likeliest_first) if wishes.sort else frames()
-    count = write_table(
-        out, arranged, float_format="%.9f" if wishes.is_for_people else scores.EXACT
-    )
+    digits = "%.9f" if wishes.is_for_people else scores.EXACT
+    count = write_table(out, arranged, float_format=digits, for_people=wishes.is_for_people)
     return Predicted(count, findings)
 
 

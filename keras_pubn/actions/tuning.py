@@ -12,6 +12,7 @@ from keras_pubn.learners.neural.devices import helps_search
 from keras_pubn.progress import Progress
 from keras_pubn.report import charts
 from keras_pubn.runs.folder import Run
+from keras_pubn.windows import for_tensorflow
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.plan import Plan
@@ -41,8 +42,11 @@ def _log(run: Run, name: str, trial: "Trial") -> None:
     from tensorboard.plugins.hparams import api as hparams
 
     given = {key: value for key, value in trial.settings.items() if value is not None}
-    writer = tf.summary.create_file_writer(str(run.folder / "logs" / f"trial-{name}"))
-    with contextlib.closing(writer), writer.as_default():
+    with (
+        for_tensorflow(run.folder / "logs" / f"trial-{name}") as logs,
+        contextlib.closing(tf.summary.create_file_writer(logs)) as writer,
+        writer.as_default(),
+    ):
         hparams.hparams({**given, "epochs": trial.epochs}, trial_id=name)
         risk = math.nan if trial.failure else trial.validation_risk
         tf.summary.scalar("validation_risk", risk, step=trial.epochs)

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from keras_pubn.cli.flags import AddCommand, Flags, Handler
 from keras_pubn.console import Console
 from keras_pubn.review import words
 from keras_pubn.runs.folder import Run
+from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
     from keras_pubn.review.session import Session
@@ -65,7 +65,7 @@ def _next(flags: Flags) -> None:
         console.say(f"The first {first:,} were decided both ways. This sheet settles them.")
     console.say(
         "Fill in its decision column with positive, negative or skip. Then run:\n"
-        f"  pubn answer {shlex.join([flags['run'], flags['out']])}"
+        f"  pubn answer {quoted(flags['run'], flags['out'])}"
     )
 
 

@@ -1,7 +1,6 @@
 """`train`, `tune` and `inspect`."""
 
 import argparse
-import shlex
 import sys
 from typing import get_args
 
@@ -12,6 +11,7 @@ from keras_pubn.console import Console
 from keras_pubn.learners.neural.devices import is_chief
 from keras_pubn.methods import METHODS
 from keras_pubn.pipeline.spaces import with_full_space
+from keras_pubn.windows import quoted
 
 
 def add_commands(command: AddCommand, typed: list[str]) -> None:
@@ -83,7 +83,7 @@ def _train(flags: Flags, searches: bool = False) -> int:
         except KeyboardInterrupt:
             again = [*typed, *([] if "out" in flags else ["--out", str(run.folder)])]
             again += [] if resume else ["--resume"]
-            print(f"\nStopped. To go on:\n  pubn {shlex.join(again)}", file=sys.stderr)
+            print(f"\nStopped. To go on:\n  pubn {quoted(*again)}", file=sys.stderr)
             return 130
     if trained is None:
         return 0

@@ -1,11 +1,11 @@
 """Spellings that the readers, the served graph and messages must share."""
 
-import shlex
 import unicodedata
 
 import numpy as np
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.windows import quoted
 
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "#n/a", "nan", "nat", "null", "<na>", "?")
 TRUE_WORDS = ("true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero", "ja", "oui")
@@ -54,7 +54,7 @@ def on_log_scale(numbers: np.ndarray) -> np.ndarray:
 
 def flag(name: str, value: str) -> str:
     """A flag with its value, ready to be pasted into a shell."""
-    return f"{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+    return f"{name}{'=' if value.startswith('-') else ' '}{quoted(value)}"
 
 
 def corrupt_image(name: str) -> PUbNError:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -29,6 +28,7 @@ from keras_pubn.pipeline.steps import validation_scores
 from keras_pubn.pipeline.tuners import declare, make_oracle
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
+from keras_pubn.windows import temporary_folder
 
 _WORST_LOSS = 2.0
 
@@ -69,7 +69,7 @@ def search(
         trials.recorded(trials.default)
     # keras-tuner's own files are not written atomically and lose a grid's place. So a resumed
     # search starts afresh from the same seed, and finished trials answer from our records.
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         tuner = _Tuner(make_oracle(plan.config, trials.space), directory=scratch)
         try:
             tuner.search(trials, verbose=0)

@@ -1,6 +1,5 @@
 """One self-contained page about a run."""
 
-import shlex
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,6 +8,7 @@ from keras_pubn.estimates.priors import Share
 from keras_pubn.methods import METHODS
 from keras_pubn.report import advice, plots, words
 from keras_pubn.report.exhibits import Exhibits
+from keras_pubn.windows import quoted
 
 
 def _render(template: str, **values: Any) -> str:
@@ -29,7 +29,7 @@ def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") 
         "page.html",
         r=result,
         e=exhibits,
-        run=shlex.quote(run),
+        run=quoted(run),
         method=METHODS[result["method"]].title,
         found_plot=plots.found_against_checked(exhibits.found),
         threshold_plot=plots.against_threshold(holdout, prior, threshold),

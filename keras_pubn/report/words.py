@@ -1,10 +1,10 @@
 """A run in words, for the terminal and the report."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_pubn.data.task import Task
+from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
     from keras_pubn.estimates.priors import Share
@@ -97,7 +97,7 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         *(f"  {name:<32}{text}" for name, text in figures.items()),
     ]
     if is_unchecked(result):
-        audit = f"pubn next {shlex.quote(str(folder))} --audit --out audit.xlsx"
+        audit = f"pubn next {quoted(str(folder))} --audit --out audit.xlsx"
         lines.append(f"{UNCHECKED} To check: {audit}")
     lines.append(f"The model is {describe_learners(result)}.")
     lines += [

@@ -29,7 +29,7 @@ def score_columns(
 def write_scores(path: Path, chunks: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> int:
     """Write chunks of IDs, probabilities and flags, and return the number of rows."""
     frames = (pd.DataFrame(score_columns(*chunk)) for chunk in itertools.chain([NO_ROWS], chunks))
-    return write_table(path, frames, float_format=EXACT)
+    return write_table(path, frames, float_format=EXACT, for_people=False)
 
 
 def own_cells(batch: Batch, id_column: str | None) -> pd.DataFrame | None:

@@ -4,7 +4,7 @@ import itertools
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,10 @@ from keras_pubn.scoring.cells import as_typed
 
 Choices = Mapping[str, Sequence[str]]
 
-_NOT_WRITTEN = {".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".ndjson", ".gz", ".zip"}
+_ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".pq", "")
 _FORMULA = r" *[=+\-@\t\r\n]"
 _NEGATIVE_NUMBER = r"-[\d.,]*(?:[eE][-+]?\d+)?%?"
-_SHEET_ROWS, _CELL_CHARACTERS = 1_048_575, 32_767
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 _WIDEST = 60
 
 
@@ -32,11 +32,13 @@ def write_table(
     frames: Iterable[pd.DataFrame],
     choices: Choices | None = None,
     float_format: str = "%.6f",
+    for_people: bool = True,
 ) -> int:
     """Write what the path's ending says, and return the number of rows.
 
     There must be at least one frame, perhaps without rows. Columns hold numbers or text. In a
-    workbook, a column named in `choices` gets a drop-down of them.
+    workbook, a column named in `choices` gets a drop-down of them. A CSV for people starts with a
+    byte-order mark, without which Excel garbles its accents.
     """
     check_ending(path)
     ending, count = path.suffix.lower(), 0
@@ -45,10 +47,10 @@ def write_table(
         nonlocal count
         for frame in frames:
             count += len(frame)
-            if ending == ".xlsx" and count > _SHEET_ROWS:
+            if ending == ".xlsx" and (count > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS):
                 raise PUbNError(
-                    f"A workbook holds at most {_SHEET_ROWS:,} rows. Give {path} the ending .csv "
-                    "or .parquet."
+                    f"A workbook holds at most {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} "
+                    f"columns. Give {path} the ending .csv or .parquet."
                 )
             yield frame
 
@@ -58,12 +60,14 @@ def write_table(
         elif ending in (".parquet", ".pq"):
             _write_parquet(scratch, counted())
         else:
-            _write_csv(scratch, counted(), "\t" if ending == ".tsv" else ",", float_format)
+            with scratch.open("w", encoding="utf-8", newline="") as file:
+                file.write("\ufeff" * for_people)
+                _write_csv(file, counted(), "\t" if ending == ".tsv" else ",", float_format)
     return count
 
 
 def check_ending(path: Path) -> None:
-    if path.suffix.lower() in _NOT_WRITTEN:
+    if path.suffix.lower() not in _ENDINGS:
         raise PUbNError(f"{path}: that format is not written. End it with .csv, .xlsx or .parquet.")
 
 
@@ -98,20 +102,19 @@ def _is_number(column: pd.Series) -> bool:
     return column.dtype.kind in "iuf"
 
 
-def _write_csv(path: Path, frames: Iterator[pd.DataFrame], mark: str, float_format: str) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        for number, frame in enumerate(frames):
-            safe = {n: c if _is_number(c) else as_plain_text(c) for n, c in frame.items()}
-            header = number == 0 and as_plain_text(frame.columns.to_series()).tolist()
-            # With CRLF endings, as in RFC 4180, a lone CR in a cell gets its quotes too.
-            pd.DataFrame(safe).to_csv(
-                file,
-                sep=mark,
-                header=header,
-                index=False,
-                float_format=float_format,
-                lineterminator="\r\n",
-            )
+def _write_csv(file: TextIO, frames: Iterator[pd.DataFrame], mark: str, float_format: str) -> None:
+    for number, frame in enumerate(frames):
+        safe = {n: c if _is_number(c) else as_plain_text(c) for n, c in frame.items()}
+        header = number == 0 and as_plain_text(frame.columns.to_series()).tolist()
+        # With CRLF endings, as in RFC 4180, a lone CR in a cell gets its quotes too.
+        pd.DataFrame(safe).to_csv(
+            file,
+            sep=mark,
+            header=header,
+            index=False,
+            float_format=float_format,
+            lineterminator="\r\n",
+        )
 
 
 def _write_parquet(path: Path, frames: Iterator[pd.DataFrame]) -> None:

@@ -18,6 +18,7 @@ from keras_pubn.features.base import Tensors, lowered
 from keras_pubn.features.dates import date_numbers
 from keras_pubn.files import atomic, write_json
 from keras_pubn.scoring.scorer import Scorer
+from keras_pubn.windows import for_tensorflow
 
 _STRINGS = "serving_strings"
 _NUMBER = r"[-+]?((\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[-+]?\d{1,3})?|inf(inity)?)"
@@ -49,8 +50,8 @@ def export(scorer: Scorer, folder: Path) -> None:
         files["example_strings.json"] = {"signature_name": _STRINGS, "instances": [instance]}
     with atomic(folder) as scratch:
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                archive.write_out(str(scratch))
+            with contextlib.redirect_stdout(io.StringIO()), for_tensorflow(scratch) as place:
+                archive.write_out(place)
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
         for name, content in files.items():

@@ -56,7 +56,7 @@ def test_predict_writes_a_sorted_workbook_with_reasons(pubn, table_run, new):
 def test_a_file_without_rows_gives_the_columns_that_were_asked_for(pubn, table_run, new):
     new[:0].to_csv("none.csv", index=False)
     pubn("predict", table_run / "run", "none.csv", "--sort", "--reasons", 1)
-    assert Path("scores.csv").read_text() == "id,probability,prediction,reason_1\n"
+    assert Path("scores.csv").read_text("utf-8-sig") == "id,probability,prediction,reason_1\n"
 
 
 def test_changed_columns_are_named_and_strict_writes_nothing(pubn, table_run, new):

@@ -1,0 +1,55 @@
+"""Where Windows needs another way than Linux and macOS."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keras_pubn.errors import PUbNError
+
+IS_WINDOWS = os.name == "nt"
+
+
+def quoted(*words: str) -> str:
+    """Words of a command, ready to be pasted into this system's shell."""
+    return " ".join(map(_quoted_for_cmd if IS_WINDOWS else shlex.quote, words))
+
+
+def _quoted_for_cmd(word: str) -> str:
+    """`subprocess.list2cmdline` leaves a bare & or ( for the shell to act on."""
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", word).replace('"', '""') + '"'
+
+
+@contextmanager
+def for_tensorflow(folder: Path) -> Iterator[str]:
+    """Where TensorFlow is to write so that its files are in `folder` afterwards."""
+    if _suits_tensorflow(folder):
+        yield str(folder)
+        return
+    with temporary_folder() as detour:
+        try:
+            yield detour
+        finally:
+            shutil.copytree(detour, folder, dirs_exist_ok=True)
+
+
+def temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """One that TensorFlow can write to. The usual place lies under the user's own name."""
+    for place in (tempfile.gettempdir(), os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA")):
+        if place and _suits_tensorflow(Path(place)) and Path(place).is_dir():
+            return tempfile.TemporaryDirectory(dir=place, ignore_cleanup_errors=True)
+    raise PUbNError(
+        f"TensorFlow cannot write under {tempfile.gettempdir()}. Set TMPDIR to a folder whose "
+        "path has only ASCII characters."
+    )
+
+
+def _suits_tensorflow(folder: Path) -> bool:
+    """Its file system fails on Windows under any folder with a non-ASCII name (its issue 60682)."""
+    return not IS_WINDOWS or os.path.realpath(folder).isascii()
