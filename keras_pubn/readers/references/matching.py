@@ -4,10 +4,12 @@ A wrong merge hides a paper from its reviewers, and a missed one costs a second 
 records stay apart on any sign that they differ.
 """
 
+import bisect
 import html
+import itertools
+import os
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -22,8 +24,8 @@ _LETTERS |= str.maketrans(
 )
 _LETTERS |= dict.fromkeys(range(0x300, 0x370), "")
 _SPELLING = re.compile(r"[ao](?=e)|(?<=o)u(?=r)|(?<=l)l")  # anaemia, tumour, controlled
-_NUMBERS = dict(zip("i ii iii iv".split(), "1234", strict=True))  # noqa: SIM905
-_NUMBERS |= dict(zip("one two three four five six".split(), "123456", strict=True))  # noqa: SIM905
+_SYNONYMS = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "one": "1", "two": "2", "three": "3"}
+_SYNONYMS |= {"four": "4", "five": "5", "six": "6", "versus": "vs"}
 _FILLERS = {"a", "an", "the", "and"}
 # What databases add to a title: [Review] [45 refs], [Article in German], (Provisional abstract).
 _ADDED = re.compile(
@@ -35,6 +37,7 @@ _NOTICE = re.compile(
     r"(?i)\b(?:errat(?:um|a)|corrigend(?:um|a)|correction|retraction|addendum|reply|comment"
     r"|commentary|letter|response to|protocol)\b|^re:|\(vol \d+, pg"
 )
+_GROUP = re.compile(r"(?i)group|investigator|consortium|collaborat|committee|network|team|study")
 _PARTICLES = {"van", "von", "der", "den", "de", "del", "da", "di", "la", "le", "al", "el", "et"}
 _PARTICLES |= {"anonymous", "anon", "no", "author", "authors", "name", "available", "listed"}
 
@@ -64,7 +67,7 @@ def citation(row: Mapping[str, str]) -> Citation:
     title = row.get("title", "").strip()[:1000]
     for _ in range(3):
         title = _ADDED.sub("", title) if title.rstrip(" .").endswith((")", "]")) else title
-    words = " ".join(_NUMBERS.get(w, w) for w in _words(title) if w not in _FILLERS)
+    words = " ".join(_SYNONYMS.get(w, w) for w in _words(title) if w not in _FILLERS)
     year = re.search(r"\b(1[5-9]|20)\d\d", field("year", "date"))
     page = re.search(r"\d+", field("start_page", "beginning_page"))
     volume = re.search(r"\d+", field("volume"))
@@ -99,8 +102,13 @@ def _words(text: str) -> list[str]:
 def _surname(name: str) -> tuple[str, ...]:
     parts = name.split()
     parts = [p for p in parts if not (p.isupper() and len(p) <= 3)] or parts[:1]
-    words = _words(" ".join(parts))
-    return tuple(w.replace("ue", "u") for w in words if len(w) > 1 and w not in _PARTICLES)[:3]
+    return _names_in(" ".join(parts))[:3]
+
+
+def _names_in(text: str) -> tuple[str, ...]:
+    """Longer ones without their vowels, as Müller is also Mueller, Muller and Mller."""
+    words = (word for word in _words(text) if len(word) > 1 and word not in _PARTICLES)
+    return tuple(w if len(w) < 5 else w[0] + re.sub("[aeiou]", "", w[1:]) for w in words)
 
 
 def _doi(text: str) -> str:
@@ -192,7 +200,7 @@ def _same(a: Citation, b: Citation) -> bool:
     place = bool(a.page and a.page == b.page)
     authors, abstracts = _same_authors(a, b), _same_abstract(a, b)
     words = min(a.title.count(" "), b.title.count(" ")) + 1
-    if titles == "shortened" or words < 4:  # such as "Editorial"
+    if titles in ("shortened", "near") or words < 4:  # such as "Editorial"
         return bool(abstracts or (place and authors))
     return bool(authors or abstracts or place or (titles == "equal" and words >= 6))
 
@@ -206,15 +214,14 @@ def _same_under_one_id(a: Citation, b: Citation) -> bool:
     authors = _same_authors(a, b)
     if a.notice != b.notice or _unequal(a.pmid, b.pmid) or authors is False:
         return False
-    if _compare_titles(a, b) or (a.pmid and a.pmid == b.pmid):
+    if _compare_titles(a, b) == "typo" or (a.pmid and a.pmid == b.pmid):
         return True
-    if _unequal(a.page, b.page) or _unequal(_digits(a), _digits(b)):
+    if not authors or _unequal(a.page, b.page) or _unequal(_digits(a), _digits(b)):
         return False
-    overlap = _overlap(a.title.split(), b.title.split())
-    in_two_languages = a.translated != b.translated or overlap < 0.2
-    if authors and in_two_languages:
+    if a.translated != b.translated and _overlap(a.title.split(), b.title.split()) < 0.2:
         return True
-    return overlap >= 0.6 and _same_abstract(a, b) is not False
+    abstracts = _same_abstract(a, b)
+    return bool(a.page and b.page) or bool(_compare_titles(a, b)) if abstracts is None else abstracts
 
 
 _NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
@@ -242,22 +249,24 @@ def _digits(citation: Citation) -> str:
 
 
 def _compare_titles(a: Citation, b: Citation) -> str:
-    """Whether they are "equal", one is "shortened" or has a "typo". Otherwise empty."""
+    """Whether they are "equal", one is "shortened" or has a "typo", or they are "near"."""
     short, long = sorted((a.letters, b.letters), key=len)
     if long.startswith(short):
         if re.search(r"\bpart \w\b", max(a.title, b.title, key=len)) and "part" not in short:
             return ""
         return "" if not short else "equal" if short == long else "shortened"
-    if len(long) - len(short) > 1 or _digits(a) != _digits(b):
+    start = len(os.path.commonprefix([short, long]))
+    end = len(os.path.commonprefix([short[start:][::-1], long[start:][::-1]]))
+    if len(long) - start - end > 2 or len(long) - len(short) > 1 or _digits(a) != _digits(b):
         return ""
-    ours, theirs = a.title.split(), b.title.split()
-    changed = [pair for pair in zip(ours, theirs, strict=False) if pair[0] != pair[1]]
-    if len(ours) != len(theirs) or len(changed) != 1:
-        return ""
-    one, other = changed[0]
-    letters = (Counter(one) - Counter(other)) + (Counter(other) - Counter(one))
-    # Not "typical" and "atypical", "hypotension" and "hypertension", or "men" and "man".
-    return "typo" if one[0] == other[0] and len(one + other) > 8 and letters.total() <= 2 else ""
+    # "typical" and "atypical", or "hepatitis B" and "hepatitis C", are near and yet no typo.
+    ours, theirs = (_word_at(each.title, start) for each in (a, b))
+    return "typo" if ours[0] == theirs[0] and len(ours + theirs) > 8 else "near"
+
+
+def _word_at(title: str, letter: int) -> str:
+    words = title.split()
+    return words[bisect.bisect(list(itertools.accumulate(map(len, words))), letter)]
 
 
 def _overlap(ours: Sequence[str], theirs: Sequence[str]) -> float:
@@ -276,7 +285,8 @@ def _same_authors(a: Citation, b: Citation) -> bool | None:
         return True
     # One database puts a study group first, and another its members.
     return any(
-        set(one.first_author) <= {word.replace("ue", "u") for word in _words(other.authors)}
+        _GROUP.search(one.authors.partition(";")[0])
+        and set(other.first_author) <= set(_names_in(one.authors))
         for one, other in ((a, b), (b, a))
     )
 
