@@ -9,13 +9,17 @@ if TYPE_CHECKING:
     from keras_pubn.errors import PUbNError
     from keras_pubn.estimator import PUbNClassifier
     from keras_pubn.hypermodel import PUbNHyperModel
+    from keras_pubn.learners.neural.interleaving import interleave
+    from keras_pubn.learners.neural.metrics import EstimatedAUC, EstimatedPrecision, EstimatedRecall
     from keras_pubn.learners.neural.model import PUbNModel
-    from keras_pubn.learners.neural.streams import interleave
     from keras_pubn.methods import Risk, choose_eta
 
 __version__ = "0.2.0"
 
 __all__ = [
+    "EstimatedAUC",
+    "EstimatedPrecision",
+    "EstimatedRecall",
     "PUbNClassifier",
     "PUbNError",
     "PUbNHyperModel",
@@ -30,6 +34,9 @@ __all__ = [
 
 # Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
 _MODULES = {
+    "EstimatedAUC": "learners.neural.metrics",
+    "EstimatedPrecision": "learners.neural.metrics",
+    "EstimatedRecall": "learners.neural.metrics",
     "PUbNClassifier": "estimator",
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
@@ -38,7 +45,7 @@ _MODULES = {
     "Risk": "methods",
     "choose_eta": "methods",
     "error_bound": "bound",
-    "interleave": "learners.neural.streams",
+    "interleave": "learners.neural.interleaving",
     "linear_rademacher": "bound",
 }
 

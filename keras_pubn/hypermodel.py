@@ -12,13 +12,16 @@ import keras_tuner
 from keras_pubn.config import Training, check_searchable
 from keras_pubn.data.splits import Fold
 from keras_pubn.errors import PUbNError
+from keras_pubn.learners.neural.jobs import Job
 from keras_pubn.learners.neural.model import PUbNModel
-from keras_pubn.learners.neural.stock_fit import OwnRows, StockFit
+from keras_pubn.learners.neural.own_rows import OwnRows
+from keras_pubn.learners.neural.stock_fit import StockFit
 from keras_pubn.methods import METHODS, Risk
 from keras_pubn.pipeline.spaces import DEFAULTS, SIGMA_RATE, full_space
 from keras_pubn.pipeline.steps import Course, train_steps
 from keras_pubn.pipeline.tuners import declare
 from keras_pubn.progress import Progress
+from keras_pubn.roles import GROUP_NAMES, Groups
 
 
 class PUbNHyperModel(keras_tuner.HyperModel):
@@ -77,15 +80,15 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         **options: Any,
     ) -> keras.callbacks.History:
         values = declare(hp, self._space)
-        rows = OwnRows(train, validation, batch_sizes)
-        fold = Fold(rows.numbers, rows.numbers, rows.numbers)
-        risk, size = self._risk, sum(map(len, rows.numbers))
-        course = Course(risk.name, risk.prior, risk.rho, Training(**values), [fold], size, seed=0)
+        rows = OwnRows([(n, part.get(n)) for part in (train, validation) for n in GROUP_NAMES])
+        validated, risk = Groups(*rows.numbers[3:]), self._risk
+        fold = Fold(Groups(*rows.numbers[:3]), validated, validated)
+        course = Course(risk.name, risk.prior, risk.rho, Training(**values), [fold], rows.size, 0)
         for_sigma = [
-            StockFit(rows, partial(self._first_step, hp, rate, sigma_epochs))
+            StockFit(rows, partial(self._first_step, hp, rate, sigma_epochs), batch_sizes)
             for rate in self._sigma_rates
         ]
-        classifier = StockFit(rows, partial(_classifier, model, options))
+        classifier = StockFit(rows, partial(_classifier, model, options), batch_sizes)
         train_steps(course, classifier, Progress(), for_sigma)
         return model.history
 
@@ -95,21 +98,21 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         return model
 
     def _first_step(
-        self, hp: keras_tuner.HyperParameters, rate: float, epochs: int, risk: Risk, streams: Any
+        self, hp: keras_tuner.HyperParameters, rate: float, epochs: int, job: Job, streams: Any
     ) -> PUbNModel:
         own = {k: v for k, v in hp.values.items() if k not in self._space and "tuner/" not in k}
         key = json.dumps([own, rate, epochs], sort_keys=True)
         if key not in self._first_steps:
-            model = self._compiled(hp, risk, rate)
+            model = self._compiled(hp, job.risk, rate)
             keep_best = keras.callbacks.EarlyStopping(
                 self.OBJECTIVE.name, patience=epochs, mode="min", restore_best_weights=True
             )
-            model.fit(**streams, epochs=epochs, callbacks=[keep_best], shuffle=False, verbose=0)
+            model.fit(**streams, epochs=epochs, callbacks=[keep_best], verbose=0)
             self._first_steps[key] = model
         return self._first_steps[key]
 
 
-def _classifier(model: PUbNModel, options: dict[str, Any], risk: Risk, streams: Any) -> PUbNModel:
-    model._use(risk)
-    model.fit(**streams, shuffle=False, **options)
+def _classifier(model: PUbNModel, options: dict[str, Any], job: Job, streams: Any) -> PUbNModel:
+    model._use(job.risk)
+    model.fit(**streams | options)
     return model

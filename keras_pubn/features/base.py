@@ -61,6 +61,8 @@ class Preprocessor(Fitted):
         super().__init__(arrays, **kwargs)
         self._schema_json = schema
         self.parts = parts
+        # Where Keras sees a GPU it would compile `predict` with XLA, which has no string ops.
+        self.supports_jit = False
 
     @property
     def schema(self) -> Schema:

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from samples import KNOWN_SHARES, leads, scores_of
 
 from keras_pubn import PUbNModel, Risk, interleave
 from keras_pubn.learners.neural import devices
@@ -75,3 +76,31 @@ def test_a_driver_without_a_usable_gpu_is_pointed_out(monkeypatch, tmp_path):
     assert [finding.code for finding in devices.check_gpu()] == ["gpu_unused"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert not devices.check_gpu()
+
+
+@pytest.fixture
+def gpu_in_sight(monkeypatch):
+    """Keras then turns XLA on wherever it may."""
+    gpu = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [gpu])
+    assert keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]).jit_compile
+
+
+@pytest.mark.usefixtures("gpu_in_sight")
+def test_a_default_run_trains_and_predicts_where_keras_sees_a_gpu(pubn):
+    rows = leads(300).drop(columns="truth")
+    rows.to_csv("leads.csv", index=False)
+    pubn("train", "leads.csv", "--label", "status", "--id", "id", "--out", "run", *KNOWN_SHARES)
+    pubn("predict", "run", "leads.csv")
+    predicted = keras.saving.load_model("run/model.keras").predict(rows, 300, verbose=0)
+    np.testing.assert_allclose(predicted["probability"], scores_of("scores.csv").probability, 1e-3)
+
+
+@pytest.mark.usefixtures("gpu_in_sight")
+def test_a_network_that_reads_strings_trains_where_keras_sees_a_gpu():
+    length = keras.layers.Lambda(lambda x: tf.cast(tf.strings.length(x), "float32"), (1,))
+    network = keras.Sequential([keras.Input((1,), dtype="string"), length, keras.layers.Dense(1)])
+    model, words = PUbNModel(network, Risk("nnpu", 0.5)), tf.constant([["a"], ["abc"]])
+    model.compile()
+    assert np.isfinite(model.fit(interleave(words[:1], words), verbose=0).history["loss"])
+    assert model.predict(words, verbose=0).shape == (2, 1)

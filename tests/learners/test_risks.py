@@ -92,15 +92,14 @@ def test_pubn_is_unbiased_and_pn_is_not(eta):
 
     def estimates(risk):
         model = PUbNModel(network, risk)
-        model.compile()
+        model.compile(keras.optimizers.SGD(0.0))
         for _ in range(60):
             samples = [(50, [1, 0, 0]), (50, [0, 1, 0]), (500, [0.3, 0.3, 0.4])]
             rows = np.concatenate([mixture(n, generator, shares)[0] for n, shares in samples])
             group = np.repeat([0, 1, 2], [50, 50, 500])
             model.reset_metrics()
-            yield model.test_step((rows, {"group": group, "sigma": np.float32(true_sigma(rows))}))[
-                "loss"
-            ]
+            targets = {"group": group, "sigma": np.float32(true_sigma(rows))}
+            yield model.train_step((rows, targets))["loss"]
 
     pubn = np.array(list(estimates(Risk("pubn", 0.3, 0.3, eta=eta))))
     assert abs(pubn.mean() - truth) < 3 * pubn.std() / np.sqrt(len(pubn)) < 0.03

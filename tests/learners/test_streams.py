@@ -60,9 +60,8 @@ def test_the_loop_and_evaluate_validate_alike(criterion, expected):
     logits, risk = chances.map(lambda p: np.log(p / (1 - p))), Risk("pn", 0.3, 0.2)
     assert losses.validation_risk(logits, risk, criterion) == pytest.approx(expected, abs=1e-6)
     group = tf.constant([0, 0, 1, 2, 2])
-    rows = losses.validation_losses(tf.concat(list(logits), 0), group, risk, criterion)
-    sums = losses.group_sums(rows, group)
-    assert float(losses.group_means(sums, sums[:, -1])[0]) == pytest.approx(expected, abs=1e-6)
+    sums = losses.group_sums(losses.criterion_terms(tf.concat(list(logits), 0)), group)
+    assert float(losses.selection_risk(sums, risk, criterion)) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("strength", [0.0, 0.5])

@@ -39,13 +39,15 @@ def row_losses(
     return tf.stack([as_positive * LOSSES[loss](logits), as_negative * LOSSES[loss](-logits)], 1)
 
 
-def validation_losses(
-    logits: tf.Tensor, group: tf.Tensor, risk: Risk, criterion: Criterion
-) -> tf.Tensor:
-    """Each row's term of the criterion that picks checkpoints: [rows, 1]."""
-    terms = tf.stack([tf.sigmoid(-logits), tf.sigmoid(logits), tf.sigmoid(logits) ** 2], 1)
-    weights = tf.gather(_criterion_table(risk, criterion), group)
-    return tf.reduce_sum(weights * terms, axis=1, keepdims=True)
+def criterion_terms(logits: tf.Tensor) -> tf.Tensor:
+    """What every criterion for checkpoints is made of: [rows, 3]."""
+    return tf.stack([tf.sigmoid(-logits), tf.sigmoid(logits), tf.sigmoid(logits) ** 2], 1)
+
+
+def selection_risk(sums: tf.Tensor, risk: Risk, criterion: Criterion) -> tf.Tensor:
+    """The criterion that picks checkpoints, from the `group_sums` of `criterion_terms`."""
+    means = tf.math.divide_no_nan(sums[:, :-1], sums[:, -1:])
+    return tf.reduce_sum(_criterion_table(risk, criterion) * means)
 
 
 def validation_risk(logits: Groups, risk: Risk, criterion: Criterion) -> float:

@@ -8,9 +8,28 @@ import keras
 import tensorflow as tf
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.learners.neural.losses import group_means, group_sums, row_losses, validation_losses
+from keras_pubn.learners.neural.losses import (
+    criterion_terms,
+    group_means,
+    group_sums,
+    row_losses,
+    selection_risk,
+)
+from keras_pubn.learners.neural.metrics import Estimated, metric_objects, reads_logits
 from keras_pubn.methods import Criterion, Risk
-from keras_pubn.roles import GROUP_NAMES, NEGATIVE
+from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
+
+_NOT_PAIRS = "PUbNModel trains on batches from keras_pubn.interleave, not on (x, y)."
+_WEIGHED = "The risk weighs the rows, by π and ρ. To flag more or fewer rows, move the threshold."
+_REFUSED = {
+    "y": _NOT_PAIRS,
+    "loss": "The risk takes its place. For the sigmoid loss, use Risk(..., loss='sigmoid').",
+    "loss_weights": _WEIGHED,
+    "class_weight": _WEIGHED,
+    "sample_weight": _WEIGHED,
+    "validation_split": "Each group needs its own split. Pass validation_data=interleave(..., "
+    "training=False), or let keras_pubn.fit_network hold rows out.",
+}
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -18,8 +37,9 @@ class PUbNModel(keras.Model):
     """Trains a network that returns one logit per row on batches from `interleave`.
 
     `fit` logs `loss`, the risk with its negative part clipped at zero if the risk is corrected,
-    and `reversed`, the share of reversed steps. `evaluate` gives `loss` and `selection_risk`,
-    the paper's criterion for checkpoints, each over the whole set.
+    and `reversed`, the share of reversed steps. `evaluate` gives the paper's criterion for
+    checkpoints over the whole set, as `selection_risk` and also as `loss`, which callbacks watch
+    by default. On rows with true labels, its `loss` is the cross-entropy.
 
     Args:
         network: any Keras model or layer. Its regularisers apply on reversed steps too.
@@ -31,6 +51,7 @@ class PUbNModel(keras.Model):
 
     def __init__(self, network: keras.Layer, risk: Risk, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        _refuse_probabilities(network)
         self.network = network
         self.l2 = l2
         # The risk lives in variables, so that one traced step serves a method's every step.
@@ -41,11 +62,14 @@ class PUbNModel(keras.Model):
         self._mean_loss = keras.metrics.Mean("loss")
         self._reversed = keras.metrics.Mean("reversed")
         self._totals = _GroupTotals(columns=4)
+        # Through `__dict__`, since Keras would save an attribute with the weights.
+        self.__dict__["_user_metrics"] = {"metrics": [], "weighted_metrics": []}
         self.built = network.built
 
-    def _use(self, risk: Risk) -> None:
+    def _use(self, risk: Risk, criterion: Criterion | None = None) -> None:
         """Switch to a risk with the same loss and reversal rate, without tracing again."""
         self.risk = risk
+        self._criterion: Criterion = criterion or ("squared" if risk.name == "sigma" else "error")
         self._table.assign(risk.table)
         self._eta_and_floor.assign([risk.eta, risk.floor])
 
@@ -55,19 +79,32 @@ class PUbNModel(keras.Model):
     def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
         return self.network(inputs, training=training)
 
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.fit`, on batches from `interleave`."""
+        _refuse(
+            "fit", {**kwargs, "y": y, "validation_split": kwargs.get("validation_split") or None}
+        )
+        return super().fit(x, y, *args, **{**kwargs, "shuffle": False})  # `interleave` does.
+
     def train_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-        logs, negatives = self.__dict__.get("_compiled_descent", self._descend)(*data)
+        inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
+        _refuse("fit", {"sample_weight": weights})
+        if not _has_groups(targets):
+            raise PUbNError(_NOT_PAIRS)
+        compiled = None if has_strings(inputs) else self.__dict__.get("_compiled_descent")
+        logs, logits, negatives = (compiled or self._descend)(inputs, targets)
+        logs |= self._estimates(targets["group"], logits)
         # Without this, a risk that lacks its bN term would train on in silence.
         wanted = tf.reduce_any(self._table[NEGATIVE] != 0)
         message = "The risk needs negatives, and the batch has none: pass them, or set rho=0."
         with tf.control_dependencies([tf.Assert(~wanted | (negatives > 0), [message])]):
             return self._logs(**tf.nest.map_structure(tf.identity, logs))
 
-    def _descend(self, inputs: Any, targets: dict[str, tf.Tensor]) -> tuple[Any, tf.Tensor]:
-        """One update. Returns the logs, and the number of negatives in the global batch."""
+    def _descend(self, inputs: Any, targets: dict[str, tf.Tensor]) -> tuple[Any, ...]:
+        """One update. Returns the logs, the logits, and the global batch's count of negatives."""
         with tf.GradientTape() as tape:
-            losses = self._row_losses(self._logits(inputs, training=True), targets)
-            own = group_sums(losses, targets["group"])
+            logits = self._logits(inputs, training=True)
+            own = group_sums(self._row_losses(logits, targets), targets["group"])
             # The correction is not linear, so the global batch decides it. Gradients are summed
             # over replicas, so each descends on its own sums over the global counts.
             overall = _sum_over_replicas(tf.stop_gradient(own))
@@ -81,7 +118,7 @@ class PUbNModel(keras.Model):
         self._mean_loss.update_state(self._logged_loss(parts))
         self._reversed.update_state(tf.cast(reverse, "float32"))
         logs = {"loss": self._mean_loss.result(), "reversed": self._reversed.result()}
-        return logs, overall[NEGATIVE, -1]
+        return logs, logits, overall[NEGATIVE, -1]
 
     def _sharing_overflow(self, gradients: list[Any]) -> list[Any]:
         """NaN on every replica if one overflowed, since loss scaling looks at the first alone."""
@@ -94,16 +131,55 @@ class PUbNModel(keras.Model):
         factor = tf.where(overflows > 0, math.nan, 1.0)
         return [None if each is None else tf.scalar_mul(factor, each) for each in gradients]
 
-    def test_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-        inputs, targets = data
-        logits, group = self._logits(inputs, training=False), targets["group"]
-        criterion: Criterion = "squared" if self.risk.name == "sigma" else "error"
-        selection = validation_losses(logits, group, self.risk, criterion)
-        losses = tf.concat([self._row_losses(logits, targets), selection], axis=1)
-        self._totals.update_state(_sum_over_replicas(group_sums(losses, group)))
-        totals = self._totals.result()
-        parts = group_means(totals, totals[:, -1])
-        return self._logs(loss=self._logged_loss(parts), selection_risk=parts[2])
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.evaluate`, on batches from `interleave` or on rows with true labels."""
+        figures, counts = super().evaluate(*args, **kwargs), self._totals.result()[:, -1].numpy()
+        if counts.any() and not (counts[POSITIVE] and counts[UNLABELED]):
+            raise PUbNError(
+                "The validation ended before it had seen both positive and unlabeled rows, which "
+                "come one group after the other. Leave out validation_steps and steps."
+            )
+        return figures
+
+    def test_step(self, data: Any) -> dict[str, tf.Tensor]:
+        inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
+        logits = self._logits(inputs, training=False)
+        if not _has_groups(targets):
+            return self._logs(**self._against_truth(targets, logits, weights))
+        sums = group_sums(criterion_terms(logits), targets["group"])
+        self._totals.update_state(_sum_over_replicas(sums))
+        risk = selection_risk(self._totals.result(), self.risk, self._criterion)
+        estimates = self._estimates(targets["group"], logits)
+        return self._logs(loss=risk, selection_risk=risk, **estimates)
+
+    def _estimates(self, group: tf.Tensor, logits: tf.Tensor) -> dict[str, tf.Tensor]:
+        metrics = [metric for metric in self.metrics if isinstance(metric, Estimated)]
+        batch = [_from_all_replicas(rows) for rows in (group, logits)] if metrics else []
+        for metric in metrics:
+            metric.prior_in_use = metric.prior or self.risk.prior
+            metric.update_state(*batch)
+        return {metric.name: metric.result() for metric in metrics}
+
+    def _against_truth(self, truth: Any, logits: tf.Tensor, weights: Any) -> dict[str, tf.Tensor]:
+        if truth is None:
+            raise PUbNError("evaluate needs true labels, or batches from keras_pubn.interleave.")
+        weights = tf.ones_like(logits) if weights is None else weights
+        truth, logits, weights = (
+            _from_all_replicas(tf.cast(tf.reshape(rows, [-1, 1]), "float32"))
+            for rows in (truth, logits, weights)
+        )
+        message = "True labels are 1 or 0. Unlabeled rows go through keras_pubn.interleave."
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(truth * truth == truth), [message])]):
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(tf.identity(truth), logits)
+        self._mean_loss.update_state(losses * weights)
+        logs = {"loss": self._mean_loss.result()}
+        for kind, metrics in self._user_metrics.items():
+            for metric in (one for one in metrics if not isinstance(one, Estimated)):
+                scores = logits if reads_logits(metric) else tf.sigmoid(logits)
+                weighted = {"sample_weight": weights[:, 0]} if kind == "weighted_metrics" else {}
+                metric.update_state(truth, scores, **weighted)
+                logs[metric.name] = metric.result()
+        return logs
 
     def _logits(self, inputs: Any, training: bool) -> tf.Tensor:
         logits = self(inputs, training=training)
@@ -115,8 +191,6 @@ class PUbNModel(keras.Model):
         return tf.cast(tf.reshape(logits, [-1]), "float32")
 
     def _row_losses(self, logits: tf.Tensor, targets: dict[str, tf.Tensor]) -> tf.Tensor:
-        if not isinstance(targets, dict) or "group" not in targets:
-            raise PUbNError("PUbNModel reads batches from keras_pubn.interleave, not (x, y).")
         if self.risk.name == "pubn" and "sigma" not in targets:
             raise PUbNError("The 'pubn' risk needs σ̂: pass sigma= to keras_pubn.interleave.")
         sigma = targets["sigma"] if "sigma" in targets else tf.ones_like(logits)
@@ -145,20 +219,26 @@ class PUbNModel(keras.Model):
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        return [self._mean_loss, self._reversed, self._totals]
+        given = [metric for metrics in self._user_metrics.values() for metric in metrics]
+        return [self._mean_loss, self._reversed, self._totals, *given]
 
     def get_metrics_result(self) -> dict[str, Any]:
         return {}  # Keras then keeps the logs that the last step returned.
 
     def compile(self, optimizer: Any = "adam", **kwargs: Any) -> None:
-        """As `keras.Model.compile`. The risk takes the place of `loss` and `metrics`."""
-        if kwargs.get("loss") or kwargs.get("metrics") or kwargs.get("weighted_metrics"):
-            raise PUbNError("Compile with an optimizer alone: a batch has no true labels to score.")
+        """As `keras.Model.compile`, but the risk takes the place of `loss`.
+
+        `EstimatedPrecision`, `EstimatedRecall` and `EstimatedAUC` are logged on batches from
+        `interleave`, and all other metrics on rows with true labels.
+        """
+        _refuse("compile", kwargs)
+        with self.distribute_strategy.scope():
+            for kind in self._user_metrics:
+                self._user_metrics[kind] = metric_objects(kwargs.pop(kind, None))
         if self.distribute_strategy.num_replicas_in_sync > 1:
             kwargs.update(steps_per_execution=1, jit_compile=False)  # Keras fails with either.
         super().compile(optimizer=optimizer, **kwargs)
-        # XLA drops assertions, so it gets the update alone and not all of `train_step`. Through
-        # `__dict__`, since Keras would try to save an attribute.
+        # XLA drops assertions, so it gets the update alone and not all of `train_step`.
         self.__dict__.pop("_compiled_descent", None)
         if self.jit_compile:
             self.__dict__["_compiled_descent"] = tf.function(self._descend, jit_compile=True)
@@ -175,6 +255,10 @@ class PUbNModel(keras.Model):
             self.network.export(filepath, *args, **kwargs)
         else:
             super().export(filepath, *args, **kwargs)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        metrics = keras.saving.serialize_keras_object(self._user_metrics)
+        return super().get_compile_config() | metrics if self.compiled else {}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -205,6 +289,41 @@ class _GroupTotals(keras.Metric):
 
     def result(self) -> tf.Tensor:
         return tf.identity(self.totals.value)
+
+
+def has_strings(inputs: Any) -> bool:
+    """XLA, which Keras turns on wherever it sees a GPU, cannot compile them."""
+    return any(part.dtype == tf.string for part in tf.nest.flatten(inputs))
+
+
+def _has_groups(targets: Any) -> bool:
+    return isinstance(targets, dict) and "group" in targets
+
+
+def _refuse(call: str, arguments: dict[str, Any]) -> None:
+    for name, reason in _REFUSED.items():
+        if arguments.get(name) is not None:
+            raise PUbNError(f"{call} takes no {name}. {reason}")
+
+
+def _refuse_probabilities(network: keras.Layer) -> None:
+    last = network
+    while getattr(last, "layers", None):
+        last = last.layers[-1]
+    squashing = (keras.activations.sigmoid, keras.activations.softmax)
+    # A subclass need not call its layers in the order in which it made them.
+    in_order = (
+        last is network or hasattr(network, "outputs") or isinstance(network, keras.Sequential)
+    )
+    if in_order and getattr(last, "activation", None) in squashing:
+        raise PUbNError(
+            "The network must return one logit: end it with Dense(1) and no activation."
+        )
+
+
+def _from_all_replicas(rows: tf.Tensor) -> tf.Tensor:
+    context = tf.distribute.get_replica_context()
+    return context.all_gather(rows, 0) if context.num_replicas_in_sync > 1 else rows
 
 
 def _sum_over_replicas(value: tf.Tensor) -> tf.Tensor:

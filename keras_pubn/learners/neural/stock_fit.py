@@ -1,68 +1,85 @@
 """Keras's own `fit` as a `Learner`, over arrays or datasets that the user holds."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from keras_pubn.learners.neural.interleaving import flat, for_fit, side_by_side, sizes_by_group
 from keras_pubn.learners.neural.jobs import Job, Predictor
 from keras_pubn.learners.neural.model import PUbNModel
-from keras_pubn.learners.neural.streams import count_rows, interleave, logits_of
-from keras_pubn.methods import Risk
+from keras_pubn.learners.neural.own_rows import Dataset, OwnRows
 from keras_pubn.progress import Curve, Watcher
-from keras_pubn.roles import GROUP_NAMES, Groups
+from keras_pubn.roles import POSITIVE, UNLABELED
 
 
 @dataclass(frozen=True)
-class OwnRows:
-    """What `interleave` takes, by group name."""
-
-    train: Mapping[str, Any]
-    validation: Mapping[str, Any]
-    batch_sizes: Mapping[str, int] | None
-
-    @cached_property
-    def numbers(self) -> Groups:
-        """The training rows, numbered through P, bN and U."""
-        counts = [count_rows(self.train.get(name)) for name in GROUP_NAMES]
-        return Groups(*np.split(np.arange(sum(counts)), np.cumsum(counts[:2])))
-
-
-@dataclass(frozen=True)
-class _Fitted:
+class Fitted:
     model: PUbNModel
     rows: OwnRows
+    keeps_last: bool
 
     @property
     def curve(self) -> Curve:
-        risks = np.nan_to_num(self.model.history.history["val_selection_risk"], nan=np.inf)
-        return Curve(tuple({"validation_risk": risk} for risk in risks), int(risks.argmin()))
+        logs = self.model.history.history
+        risks = np.nan_to_num(logs["val_loss"], nan=np.inf)
+        epochs = zip(logs["loss"], logs["reversed"], risks.tolist(), strict=True)
+        names = ("loss", "reversed", "validation_risk")
+        best = len(risks) - 1 if self.keeps_last else int(risks.argmin())
+        return Curve(tuple(dict(zip(names, epoch, strict=True)) for epoch in epochs), best)
+
+    @cached_property
+    def _every_logit(self) -> np.ndarray:
+        """Computed once, so that a row has one score however its dataset augments it."""
+        forward = tf.function(lambda inputs: flat(self.model(inputs)), reduce_retracing=True)
+        streams = self.rows.once(np.arange(self.rows.size))
+        return np.concatenate([forward(inputs) for stream in streams for _, inputs in stream])
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        groups = (self.rows.train.get(name) for name in GROUP_NAMES)
-        return np.concatenate([logits_of(self.model, g) for g in groups if g is not None])[rows]
+        return self._every_logit[rows]
 
     def as_layer(self) -> keras.Layer:
-        return self.model
+        return self.model.network
 
 
 @dataclass(frozen=True)
 class StockFit:
     rows: OwnRows
-    train: Callable[[Risk, dict[str, Any]], PUbNModel]  # given `fit`'s data arguments
+    train: Callable[[Job, dict[str, Any]], PUbNModel]  # given `fit`'s arguments about the data
+    batch_sizes: Mapping[str, int] | None = None
+    least_steps: int = 1  # of an epoch, which is otherwise one pass over U
     name: str = "network"
     epochs: int = 0  # Keras's callbacks show the progress.
 
     def fit(self, job: Job, watch: Watcher) -> Predictor:
-        rows, sigma, first_step = self.rows, None, None
-        if job.sigma is not None and isinstance(job.previous, _Fitted):
-            sigma = dict(zip(GROUP_NAMES, job.train.pick(job.sigma), strict=True))
-            first_step = job.previous.model
-        streams = {
-            "x": interleave(**rows.train, batch_sizes=rows.batch_sizes, sigma=sigma),
-            "validation_data": interleave(**rows.validation, sigma=first_step, training=False),
+        sizes = sizes_by_group(self.batch_sizes)
+        steps = math.ceil(max(map(len, job.train)) / sizes[UNLABELED])
+        if job.risk.name == "pn":  # With no U in its batches, the two sides share the room.
+            sizes = [(sizes[POSITIVE] + sizes[UNLABELED]) // 2] * 2
+        batches = [
+            self.rows.endless(job.train[group], job.seed + group)
+            .batch(sizes[group])
+            .map(partial(_with_targets, group, job.sigma))
+            for group in job.risk.groups
+        ]
+        validation = [
+            stream.map(partial(_with_targets, group, None))
+            for group, rows in enumerate(job.validation)
+            for stream in self.rows.once(rows)
+        ]
+        arguments = {
+            "x": for_fit(side_by_side(batches)),
+            "steps_per_epoch": max(steps, self.least_steps),
+            "validation_data": for_fit(reduce(Dataset.concatenate, validation)),
         }
-        return _Fitted(self.train(job.risk, streams), rows)
+        return Fitted(self.train(job, arguments), self.rows, job.refines)
+
+
+def _with_targets(group: int, sigma: np.ndarray | None, numbers: tf.Tensor, inputs: Any) -> Any:
+    targets = {"group": tf.fill(tf.shape(numbers), group)}
+    return inputs, targets if sigma is None else {**targets, "sigma": tf.gather(sigma, numbers)}

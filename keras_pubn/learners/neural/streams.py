@@ -1,109 +1,16 @@
-"""tf.data streams in which every batch holds rows of P, bN and U."""
+"""Batches of stored features for the training loop, the same whenever they are drawn."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_pubn.data.store import FeatureStore
-from keras_pubn.errors import PUbNError
 from keras_pubn.learners.neural.augmentation import Augment, mixed
-from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
-_SHUFFLE_BUFFER = 10_000
 _BLOCK_BYTES = 4 << 20
-
-
-def interleave(
-    positive: Any,
-    unlabeled: Any,
-    negative: Any = None,
-    *,
-    batch_sizes: Mapping[str, int] | None = None,
-    sigma: Callable[[Any], Any] | Mapping[str, Any] | None = None,
-    seed: int = 0,
-    training: bool = True,
-) -> tf.data.Dataset:
-    """Batches for `PUbNModel`, from arrays, dicts of arrays or unbatched datasets of inputs.
-
-    Args:
-        positive: a sample of the positives.
-        unlabeled: a sample of the whole population.
-        negative: the biased negatives, if any.
-        batch_sizes: rows per batch by group name; 32 positive, 32 negative and 128 unlabeled
-            unless given.
-        sigma: for the "pubn" risk, either the first step's model, which is run once over each
-            group, or σ̂ for every row by group name. Datasets must then keep their order.
-        seed: of the shuffle. Workers must share it.
-        training: if true, an epoch is one shuffled pass over U, and P and bN repeat so that
-            every batch holds every group. If false, each row comes once, for `evaluate`.
-    """
-    sizes = {"positive": 32, "negative": 32, "unlabeled": 128, **(batch_sizes or {})}
-    if set(sizes) != set(GROUP_NAMES):
-        raise PUbNError(f"The keys of batch_sizes are {GROUP_NAMES}.")
-    streams = []
-    for group, rows in ((POSITIVE, positive), (NEGATIVE, negative), (UNLABELED, unlabeled)):
-        if rows is None and group == NEGATIVE:
-            continue
-        stream = _with_targets(rows, group, sigma)
-        if training:
-            size = int(stream.cardinality())
-            buffer = _SHUFFLE_BUFFER if isinstance(rows, tf.data.Dataset) else size
-            stream = stream.shuffle(buffer, seed + group)
-            stream = stream if group == UNLABELED else stream.repeat()
-        streams.append(stream.batch(sizes[GROUP_NAMES[group]]))
-    if training:
-        batches = tf.data.Dataset.zip(*streams).map(_concatenate)
-    else:
-        batches = streams[0]
-        for stream in streams[1:]:
-            batches = batches.concatenate(stream)
-    # Sharding by file would give workers different numbers of batches.
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return batches.with_options(options).prefetch(2)
-
-
-def logits_of(model: Callable[[Any], Any], rows: Any) -> tf.Tensor:
-    logits = [tf.reshape(model(batch), [-1]) for batch in _as_dataset(rows).batch(512)]
-    return tf.cast(tf.concat(logits, 0), "float32")
-
-
-def count_rows(rows: Any) -> int:
-    if rows is None:
-        return 0
-    count = int(_as_dataset(rows).cardinality())
-    return sum(1 for _ in rows) if count == tf.data.UNKNOWN_CARDINALITY else count
-
-
-def _as_dataset(rows: Any) -> tf.data.Dataset:
-    return rows if isinstance(rows, tf.data.Dataset) else tf.data.Dataset.from_tensor_slices(rows)
-
-
-def _with_targets(rows: Any, group: int, sigma: Any) -> tf.data.Dataset:
-    name, rows = GROUP_NAMES[group], _as_dataset(rows)
-    if next(iter(rows), None) is None:
-        raise PUbNError(f"There are no {name} rows. Pass at least one.")
-    if sigma is None:
-        return rows.map(lambda *row: (_unpacked(row), {"group": group}))
-    if callable(sigma):
-        values = tf.sigmoid(logits_of(sigma, rows))
-    else:
-        values = tf.reshape(tf.cast(sigma[name], "float32"), [-1])
-        if int(rows.cardinality()) not in (len(values), tf.data.UNKNOWN_CARDINALITY):
-            raise PUbNError(f"sigma[{name!r}] must hold one value for each {name} row.")
-    paired = tf.data.Dataset.zip(rows, tf.data.Dataset.from_tensor_slices(values))
-    return paired.map(lambda row, value: (row, {"group": group, "sigma": value}))
-
-
-def _unpacked(row: tuple[Any, ...]) -> Any:
-    return row[0] if len(row) == 1 else row
-
-
-def _concatenate(*batches: Any) -> Any:
-    return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *batches)
 
 
 def batch_rows(
