@@ -55,8 +55,14 @@ class LinearLearner:
     penalty: float
 
     def fit(self, features: Features, weights: Weights, seed: int) -> Coefficients:
-        dense = features["vector"] * self.scales
         scattered = scattered_of(features, self.term_count, self.level_count)
+        return self.solve(features["vector"], scattered, weights)
+
+    def solve(
+        self, vectors: np.ndarray, scattered: sparse.csr_array, weights: Weights
+    ) -> Coefficients:
+        """`scattered` has the terms and the levels, as `scattered_of` gives them."""
+        dense = vectors * self.scales
         width = dense.shape[1]
         up, down = (weights.as_positive.sum() * side / side.sum() for side in weights)
 

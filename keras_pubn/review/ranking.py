@@ -1,97 +1,176 @@
-"""Ranking again in about a second: trees for tables and images, a linear model for text."""
+"""Ranking again in about a second: trees for tables and images, a linear model for text.
 
-from collections.abc import Callable
+It needs no trained run, and starts from one positive or from a description of what is sought.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Ridge
 
+from keras_pubn.data.sampling import some_of_each
+from keras_pubn.data.schema import in_chunks
+from keras_pubn.data.splits import make_parts
+from keras_pubn.learners.linear import LinearLearner
+from keras_pubn.learners.trees import Ensemble, TreeLearner
+from keras_pubn.review.features import Legend
 from keras_pubn.review.pool import Matrices, Pool
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups
+from keras_pubn.weights import Weights, against_rest
 
-_MOST_PER_ROLE = 2500
+_MOST_ROWS = (2500, 2500, 2500)  # of each role, in one fit
 _CHUNK_ROWS = 1 << 16
+_TREES = 50
 _BLANK_WEIGHT = 0.1
+_PENALTY = 1.0
 _HALF_LIFE = 10  # answers, after which the run's own ranking counts half
-_MOST_LEAN = 0.4
 _FOLDS = 5
+_MOST_WORDS, _MOST_CELLS = 10, 5
+_LEAST_REASON = 0.2  # as a share of the strongest
 
 
-def rank(pool: Pool, features: Matrices, known: np.ndarray) -> np.ndarray:
-    """The undecided rows, likeliest first."""
+class Reasons(NamedTuple):
+    """What raised a row's score, the strongest first."""
+
+    words: list[str]  # as its texts have them, in lower case
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Ranker:
+    features: Matrices
+    of_terms: np.ndarray | None = None
+    forest: Ensemble | None = None
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Standardised among `rows`. All are 0 while nothing is known of the positives."""
+        scores = []
+        if self.of_terms is not None:
+            scores.append((self.features.terms @ self.of_terms)[rows])
+        if self.forest:
+            chunks = in_chunks(rows, len(rows), _CHUNK_ROWS)
+            parts = [self.forest.scores({"vector": self.features.vectors[c]}) for c in chunks]
+            scores.append(np.concatenate(parts))
+        return _standardised(sum(map(_standardised, scores), np.zeros(len(rows))))
+
+    def reasons(self, row: int, cells: Mapping[str, str], legend: Legend) -> Reasons:
+        """`cells` has the row's cells by heading. This takes milliseconds: keep the ranker."""
+        words: dict[str, float] = {}
+        columns: dict[str, float] = {}
+        if self.of_terms is not None and self.features.terms is not None and legend.vocabulary:
+            own = self.features.terms[[row]]
+            worth = (own.data * self.of_terms[own.indices]).tolist()
+            texts = [cells.get(name, "") for name in legend.texts]
+            words = legend.vocabulary.credit(
+                texts, dict(zip(own.indices.tolist(), worth, strict=True))
+            )
+        if self.forest and legend.columns:
+            gains = _gains(self.forest, self.features.vectors[row])
+            for at in np.flatnonzero(gains).tolist():
+                if name := legend.columns[at]:
+                    columns[name] = columns.get(name, 0) + gains[at]
+        return Reasons(_strongest(words, _MOST_WORDS), _strongest(columns, _MOST_CELLS))
+
+
+def fit(
+    pool: Pool, features: Matrices, known: np.ndarray, about: sparse.csr_array | None = None
+) -> Ranker:
+    """`known` has every row's role so far. `about` is from `Legend.about`."""
+    seen = _sample(known, pool.seed)
+    return _fit(features, seen, known[seen], pool.chances[seen], pool.seed, about)
+
+
+def rank(
+    pool: Pool, features: Matrices, known: np.ndarray, ranker: Ranker | None = None
+) -> np.ndarray:
+    """The undecided rows, likeliest first. `ranker` is what `fit` gave, if it is at hand."""
     rows = np.flatnonzero(known == UNLABELED)
     news = ((pool.roles == UNLABELED) & (known != pool.trained_on)).sum()
     scores = pool.chances[rows].astype(float)
-    if news and len(rows):
-        seen = _thinned(known, pool.seed)
-        targets = np.where(known == UNLABELED, pool.chances, known == POSITIVE)
-        quick = _scores(features, seen, known[seen], targets[seen], rows, pool.seed)
+    scored = (pool.places[rows] >= 0) | (scores > 0)
+    if len(rows) and (news or not scored.all()):
+        quick = (ranker or fit(pool, features, known)).scores(rows)
+        if scored.any():  # A row that the run never saw gets the chance of its place among those.
+            scores[~scored] = np.interp(quick[~scored], *np.sort([quick[scored], scores[scored]]))
         trust = _HALF_LIFE / (_HALF_LIFE + news)
-        scores = trust * _standardised(scores) + (1 - trust) * quick
-    return rows[np.argsort(-scores, kind="stable")]
+        scores = trust * _standardised(scores) + (1 - trust) * quick if scored.any() else quick
+    # The stop test needs an order that is no worse than random, which a file's own may be.
+    lots = np.random.default_rng(pool.seed).random(len(known))[rows]
+    return rows[np.lexsort([lots, pool.places[rows], -scores])]
 
 
 def likeness(pool: Pool, features: Matrices) -> np.ndarray:
     """How much each row resembles the labeled positives, by a model that has not seen it."""
-    seen = _thinned(pool.roles, pool.seed)
-    clusters = np.unique(pool.clusters, return_inverse=True)[1]
-    folds = np.random.default_rng(pool.seed).permutation(clusters.max() + 1)[clusters] % _FOLDS
-    scores = np.zeros(len(folds), "float32")
-    for fold in range(_FOLDS):
-        train, rows = seen[folds[seen] != fold], np.flatnonzero(folds == fold)
+    seen, scores = _sample(pool.roles, pool.seed), np.zeros(len(pool.roles), "float32")
+    parts = make_parts(pool.roles, pool.clusters, _FOLDS, np.random.default_rng(pool.seed))
+    for part in np.unique(parts).tolist():
+        train, rows = seen[parts[seen] != part], np.flatnonzero(parts == part)
         roles = np.where(pool.roles[train] == POSITIVE, POSITIVE, NEGATIVE)
-        if len(rows) and 0 < (roles == POSITIVE).sum() < len(roles):
-            scores[rows] = _scores(features, train, roles, roles == POSITIVE, rows, fold, 25)
+        ranker = _fit(features, train, roles, np.zeros(len(train)), part, trees=_TREES // 2)
+        scores[rows] = ranker.scores(rows)
     return scores
 
 
-def _thinned(roles: np.ndarray, seed: int) -> np.ndarray:
-    shuffled = np.random.default_rng(seed).permutation(len(roles))
-    kept = [shuffled[roles[shuffled] == role][:_MOST_PER_ROLE] for role in range(3)]
-    return np.sort(np.concatenate(kept))
+def _sample(roles: np.ndarray, seed: int) -> np.ndarray:
+    return some_of_each(Groups.of(np.arange(len(roles)), roles, False), seed, _MOST_ROWS).rows()
 
 
-def _scores(
+def _fit(
     features: Matrices,
     seen: np.ndarray,
     roles: np.ndarray,
-    targets: np.ndarray,
-    rows: np.ndarray,
+    chances: np.ndarray,
     seed: int,
-    trees: int = 50,
-) -> np.ndarray:
-    """Standardised scores of `rows`, from models of the rows `seen`."""
-    scores = []
-    if features.terms is not None:
-        scores.append(_by_words(features.terms, seen, roles, rows))
-    if not features.is_text:
-        predict = _forest(features.vectors[seen], roles, targets, seed, trees)
-        chunks = np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
-        scores.append(np.concatenate([predict(features.vectors[chunk]) for chunk in chunks]))
-    return np.mean([_standardised(own) for own in scores], axis=0)
+    about: sparse.csr_array | None = None,
+    trees: int = _TREES,
+) -> Ranker:
+    has_positive, of_terms, forest = (roles == POSITIVE).any(), None, None
+    if (roles == POSITIVE).all():
+        return Ranker(features)
+    if features.terms is not None and (has_positive or about is not None):
+        of_terms = _by_words(features.terms[seen], roles, about)
+    if has_positive and not features.is_text:
+        forest = _by_cells(features.vectors[seen], roles, chances, seed, trees)
+    return Ranker(features, of_terms, forest)
 
 
 def _by_words(
-    terms: sparse.csr_array, seen: np.ndarray, roles: np.ndarray, rows: np.ndarray
+    terms: sparse.csr_array, roles: np.ndarray, about: sparse.csr_array | None
 ) -> np.ndarray:
-    """Ridge regression. Blank rows stand in for negatives until there are some."""
-    blank = 10 / max((roles == UNLABELED).sum(), 1) / (1 + (roles == NEGATIVE).sum() / 20)
-    weights = np.array([2, 0.7, blank])[roles]
-    model = Ridge(solver="sparse_cg", tol=0.01).fit(terms[seen], roles == POSITIVE, weights)
-    # Where the known positives are typical of the collection, so are the last ones to be found.
-    typical = _standardised(terms @ terms.mean(axis=0))
-    lean = np.clip(typical[seen[roles == POSITIVE]].mean(), 0, _MOST_LEAN)
-    return _standardised((terms @ model.coef_)[rows]) + lean * typical[rows]
+    """Each term's coefficient. Blank rows stand in for negatives until there are some."""
+    if about is not None:
+        terms, roles = sparse.vstack([terms, about], "csr"), np.append(roles, POSITIVE)
+    blank = 10 / max((roles == UNLABELED).sum(), 1)
+    up, down = against_rest(roles)
+    weights = Weights(up, down * np.where(roles == UNLABELED, blank, 1))
+    learner = LinearLearner(np.zeros(0, "float32"), terms.shape[1], 0, _PENALTY)
+    return learner.solve(np.zeros((len(roles), 0), "float32"), terms, weights).of_terms
 
 
-def _forest(
-    vectors: np.ndarray, roles: np.ndarray, targets: np.ndarray, seed: int, trees: int
-) -> Callable[[np.ndarray], np.ndarray]:
+def _by_cells(
+    vectors: np.ndarray, roles: np.ndarray, chances: np.ndarray, seed: int, trees: int
+) -> Ensemble:
     """Blank rows take part lightly, with what the run believes of them."""
-    tried = min(vectors.shape[1], round(1.5 * vectors.shape[1] ** 0.5))
-    forest = ExtraTreesRegressor(trees, min_samples_leaf=3, max_features=tried, random_state=seed)
-    return forest.fit(vectors, targets, np.where(roles == UNLABELED, _BLANK_WEIGHT, 1)).predict
+    width, blank = vectors.shape[1], _BLANK_WEIGHT * (roles == UNLABELED)
+    up, down = (roles == POSITIVE) + blank * chances, (roles == NEGATIVE) + blank * (1 - chances)
+    learner = TreeLearner(np.arange(width), 0, 2.0, trees, column_share=min(1, 1.5 / width**0.5))
+    return learner.fit({"vector": vectors}, Weights(up, down), seed)
+
+
+def _gains(forest: Ensemble, vector: np.ndarray) -> np.ndarray:
+    """For each entry, what the splits on it added to the score on the way down the trees."""
+    gains, x = np.zeros(len(vector)), vector[None].astype("float32")
+    for tree, values in zip(forest.trees, forest.values, strict=True):
+        path = tree.decision_path(x).indices
+        np.add.at(gains, tree.feature[path[:-1]], np.diff(values[path]))
+    return gains
+
+
+def _strongest(gains: dict[str, float], most: int) -> list[str]:
+    least = _LEAST_REASON * max([0, *gains.values()])
+    return sorted((name for name in gains if gains[name] > least), key=lambda n: -gains[n])[:most]
 
 
 def _standardised(scores: np.ndarray) -> np.ndarray:
