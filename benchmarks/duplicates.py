@@ -4,12 +4,15 @@ Titles and abstracts are real. Authors, journals and IDs are invented, and each 
 paper in its own way. One paper in six has a near-miss: another paper that looks much like it.
 """
 
+import gc
 import html
 import random
 import re
+import resource
 import time
 import unicodedata
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +24,8 @@ from keras_pubn.readers.sources import read_collection
 
 SURNAMES = """Smith Wang Li Zhang Kim Müller García Nguyen Johnson Brown Lee Chen Kowalski Rossi
 Sørensen O'Brien van_der_Berg Martínez-López Åström Dubois Yılmaz Novák Silva Patel Cohen Tanaka
-McDonald de_la_Cruz Schäfer Ivanov Jones Wilson Andersson Singh Ng Papadopoulos Öztürk""".split()
+McDonald de_la_Cruz Schäfer Ivanov Jones Wilson Andersson Singh Ng
+Papadopoulos Öztürk""".split()  # noqa: SIM905
 JOURNALS = {
     "Journal of Clinical Psychiatry": "J Clin Psychiatry",
     "The Lancet": "Lancet",
@@ -66,7 +70,9 @@ def with_near_miss(paper, draw):
     later = replace(paper, page=paper.page + 9, doi=paper.doi and other.doi, pmid=other.pmid)
     notice = replace(later, abstract="", page=other.page)
     pairs = {
-        "erratum": replace(notice, title=draw.choice(["Erratum: {}", "{} [Erratum]"]).format(title)),
+        "erratum": replace(
+            notice, title=draw.choice(["Erratum: {}", "{} [Erratum]"]).format(title)
+        ),
         "reply": replace(notice, title=f"{title}: authors' reply"),
         "letter": replace(notice, authors=other.authors),
         "second part": replace(later, title=f"{title}. Part II"),
@@ -124,9 +130,10 @@ def altered(paper, draw):
     spell = draw.choice([str, str, plain, str.upper, lambda n: n.replace("ü", "ue")])
     form = draw.choice(["{0}, {1}", "{0} {1}", "{0}, {1[0]}.{1[1]}.", "{1[0]}. {0}"])
     authors = [form.format(spell(name), initials) for name, initials in paper.authors]
+    abstract = sometimes(0.2, "BACKGROUND: {}".format, paper.abstract)
     return {
         "title": title,
-        "abstract": sometimes(0.2, lambda _: "", sometimes(0.2, "BACKGROUND: {}".format, paper.abstract)),
+        "abstract": sometimes(0.2, lambda _: "", abstract),
         "authors": sometimes(0.03, lambda _: [], sometimes(0.1, lambda a: a[:1], authors)),
         "journal": draw.choice([paper.journal, paper.journal.upper(), JOURNALS[paper.journal]]),
         "year": sometimes(0.02, lambda _: "", sometimes(0.07, lambda y: y - 1, paper.year)),
@@ -186,11 +193,12 @@ def write_exports(tables, folder, size, seed):
     return kinds
 
 
-def measure(tables, folder, size, seed):
-    kinds = write_exports(tables, folder, size, seed)
+def measure(folder, kinds, seed):
+    gc.set_threshold(20_000)  # as the command does
     started = time.process_time()
     papers = read_collection(Data(input=list(folder.iterdir()))).papers
     seconds = time.process_time() - started
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     groups = [Counter(int(re.search(r"paper#(\d+)", r.text)[1]) for r in p.records) for p in papers]
     records = sum(group.total() for group in groups)
     wrong = Counter(kinds[number] for group in groups for number in list(group)[1:])
@@ -203,6 +211,7 @@ def measure(tables, folder, size, seed):
         "wrong in 1,000 merges": f"{1000 * wrong.total() / (records - len(papers)):.2f}",
         "wrong, by kind": dict(wrong),
         "CPU seconds": round(seconds, 1),
+        "peak MB": megabytes,
     }
 
 
@@ -212,8 +221,13 @@ def main():
     parser.add_argument("--records", type=int, default=15_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     options = parser.parse_args()
-    given = options.tables_dir, options.out / "duplicates", options.records
-    print(markdown([measure(*given, seed) for seed in options.seeds]))
+    folder, rows = options.out / "duplicates", []
+    # A process for each step, so that the peak memory is that of reading alone.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for seed in options.seeds:
+            kinds = pool.submit(write_exports, options.tables_dir, folder, options.records, seed)
+            rows.append(pool.submit(measure, folder, kinds.result(), seed).result())
+    print(markdown(rows))
 
 
 if __name__ == "__main__":

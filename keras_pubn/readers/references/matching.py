@@ -5,6 +5,7 @@ records stay apart on any sign that they differ.
 """
 
 import bisect
+import functools
 import html
 import itertools
 import os
@@ -23,7 +24,9 @@ _LETTERS |= str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "e", "œ": "e", "ω": "omega"}
 )
 _LETTERS |= dict.fromkeys(range(0x300, 0x370), "")
-_SPELLING = re.compile(r"[ao](?=e)|(?<=o)u(?=r)|(?<=l)l")  # anaemia, tumour, controlled
+# anaemia, oesophagus, tumour, controlled, randomized
+_SPELLINGS = (("ae", "e"), ("oe", "e"), ("our", "or"), ("ll", "l"), ("z", "s"))
+_ASCII_GAPS = bytes(code if chr(code).isalnum() else 32 for code in range(256))
 _SYNONYMS = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "one": "1", "two": "2", "three": "3"}
 _SYNONYMS |= {"four": "4", "five": "5", "six": "6", "versus": "vs"}
 _FILLERS = {"a", "an", "the", "and"}
@@ -34,9 +37,13 @@ _ADDED = re.compile(
     r"[\s.]*$"
 )
 _NOTICE = re.compile(
-    r"(?i)\b(?:errat(?:um|a)|corrigend(?:um|a)|correction|retraction|addendum|reply|comment"
+    r"\b(?:errat(?:um|a)|corrigend(?:um|a)|correction|retraction|addendum|reply|comment"
     r"|commentary|letter|response to|protocol)\b|^re:|\(vol \d+, pg"
 )
+_NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
+_YEAR, _NUMBER = re.compile(r"\b(1[5-9]|20)\d\d"), re.compile(r"\d+")
+_MEDLINE = re.compile("pubmed|medline|nlm")
+_PUBMED_LINK = re.compile(r"(?:pubmed\.ncbi\.nlm\.nih\.gov|nih\.gov/pubmed)/(\d+)")
 _GROUP = re.compile(r"(?i)group|investigator|consortium|collaborat|committee|network|team|study")
 _PARTICLES = {"van", "von", "der", "den", "de", "del", "da", "di", "la", "le", "al", "el", "et"}
 _PARTICLES |= {"anonymous", "anon", "no", "author", "authors", "name", "available", "listed"}
@@ -58,26 +65,27 @@ class Citation(NamedTuple):
     volume: str
     page: str
     abstract: str
+    digest: int  # of all its fields as they are written
 
 
 def citation(row: Mapping[str, str]) -> Citation:
-    def field(*names: str) -> str:
-        return next((row[name] for name in names if row.get(name)), "")
+    def field(name: str, *others: str) -> str:
+        return row.get(name) or (field(*others) if others else "")
 
     title = row.get("title", "").strip()[:1000]
-    for _ in range(3):
-        title = _ADDED.sub("", title) if title.rstrip(" .").endswith((")", "]")) else title
-    words = " ".join(_SYNONYMS.get(w, w) for w in _words(title) if w not in _FILLERS)
-    year = re.search(r"\b(1[5-9]|20)\d\d", field("year", "date"))
-    page = re.search(r"\d+", field("start_page", "beginning_page"))
-    volume = re.search(r"\d+", field("volume"))
+    for _ in range(3 * title.rstrip(" .").endswith((")", "]"))):
+        title = _ADDED.sub("", title)
+    words = " ".join([_SYNONYMS.get(w, w) for w in _words(title) if w not in _FILLERS])
+    year = _YEAR.search(field("year", "date"))
+    page = _NUMBER.search(field("start_page", "beginning_page"))
+    volume = _NUMBER.search(field("volume"))
     authors = field("authors")[:300]
     return Citation(
         doi=_doi(field("doi")) or _doi(field("urls").partition("doi.org/")[2]),
         pmid=_pmid(row),
         title=words,
         letters=words.replace(" ", ""),
-        notice=bool(_NOTICE.search(title)),
+        notice=bool(_NOTICE.search(title.lower())),
         translated=title.startswith("["),
         first_author=_surname(re.split(r"[;,]| and ", authors, maxsplit=1)[0]),
         authors=authors,
@@ -87,6 +95,7 @@ def citation(row: Mapping[str, str]) -> Citation:
         # Articles that have a number for a page are often given as pages 1 to n.
         page=page[0].lstrip("0") if page and page[0] != "1" else "",
         abstract=field("abstract")[:_ABSTRACT_CHARACTERS],
+        digest=hash(frozenset(row.items())),
     )
 
 
@@ -96,9 +105,15 @@ def _words(text: str) -> list[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFKD", re.sub("[®™]", "", text).casefold())
         text = text.translate(_LETTERS)
-    return re.findall(r"[^\W_]+", _SPELLING.sub("", text.lower()).replace("z", "s"))
+    text = text.lower()
+    for one, other in _SPELLINGS:
+        text = text.replace(one, other)
+    if text.isascii():  # several times as fast as the pattern
+        return text.encode().translate(_ASCII_GAPS).decode().split()
+    return re.findall(r"[^\W_]+", text)
 
 
+@functools.lru_cache(1 << 14)
 def _surname(name: str) -> tuple[str, ...]:
     parts = name.split()
     parts = [p for p in parts if not (p.isupper() and len(p) <= 3)] or parts[:1]
@@ -112,7 +127,7 @@ def _names_in(text: str) -> tuple[str, ...]:
 
 
 def _doi(text: str) -> str:
-    found = re.search(r"10\.\d{4,9}/\S+", unquote(text[:300]).lower())
+    found = text and re.search(r"10\.\d{4,9}/\S+", unquote(text[:300]).lower())
     return found[0].rstrip(".,;") if found else ""
 
 
@@ -121,12 +136,12 @@ def _pmid(row: Mapping[str, str]) -> str:
     database = f"{row.get('name_of_database')} {row.get('database_provider')}".lower()
     places = ["pubmed_id", *(["custom2"] if "scopus" in database else [])]
     places += ["custom5"] if "embase" in database else []
-    if "embase" not in database and re.search("pubmed|medline|nlm", database):
+    if "embase" not in database and _MEDLINE.search(database):
         places.append("accession_number")
     for place in places:
-        if re.fullmatch(r"[1-9]\d{0,8}", number := row.get(place, "").strip()):
+        if place in row and re.fullmatch(r"[1-9]\d{0,8}", number := row[place].strip()):
             return number
-    found = re.search(r"(?:pubmed\.ncbi\.nlm\.nih\.gov|nih\.gov/pubmed)/(\d+)", row.get("urls", ""))
+    found = _PUBMED_LINK.search(row.get("urls", ""))
     return found[1] if found else ""
 
 
@@ -147,9 +162,9 @@ def same_papers(citations: Sequence[Citation], known: Sequence[Sequence[int]] = 
         if keep == drop or {keep, drop} <= settled or not _same(citations[a], citations[b]):
             continue
         # A bare record may fit two papers, and must not join them.
-        pairs = ((x, y) for x in members[keep][:_NEIGHBOURS] for y in members[drop][:_NEIGHBOURS])
+        pairs = itertools.product(members[keep][:_NEIGHBOURS], members[drop][:_NEIGHBOURS])
         if not _share_an_id(citations[a], citations[b]) and any(
-            _differ(citations[x], citations[y]) for x, y in pairs
+            _differ(citations[x], citations[y]) for x, y in pairs if {x, y} != {a, b}
         ):
             continue
         for at in members[drop]:
@@ -163,6 +178,7 @@ def same_papers(citations: Sequence[Citation], known: Sequence[Sequence[int]] = 
 def _candidates(citations: Sequence[Citation]) -> Iterator[tuple[int, int]]:
     """Pairs that share a key, the surest keys first. A typo spares one end of a title."""
     for keys_of in (
+        lambda c: [str(c.digest)],
         lambda c: [c.pmid],
         lambda c: [c.doi],
         lambda c: [c.letters and f"{c.letters} {c.year} {c.page} {c.first_author}"],
@@ -193,16 +209,18 @@ def _unequal(a: str, b: str) -> bool:
 
 
 def _same(a: Citation, b: Citation) -> bool:
+    if a.digest == b.digest:
+        return True
     if _share_an_id(a, b):
         return _same_under_one_id(a, b)
     if _other_issue(a, b) or not (titles := _compare_titles(a, b)) or _differ(a, b):
         return False
     place = bool(a.page and a.page == b.page)
-    authors, abstracts = _same_authors(a, b), _same_abstract(a, b)
+    authors = _same_authors(a, b)
     words = min(a.title.count(" "), b.title.count(" ")) + 1
     if titles in ("shortened", "near") or words < 4:  # such as "Editorial"
-        return bool(abstracts or (place and authors))
-    return bool(authors or abstracts or place or (titles == "equal" and words >= 6))
+        return bool((place and authors) or _same_abstract(a, b))
+    return bool(authors or place or (titles == "equal" and words >= 6) or _same_abstract(a, b))
 
 
 def _same_under_one_id(a: Citation, b: Citation) -> bool:
@@ -221,10 +239,9 @@ def _same_under_one_id(a: Citation, b: Citation) -> bool:
     if a.translated != b.translated and _overlap(a.title.split(), b.title.split()) < 0.2:
         return True
     abstracts = _same_abstract(a, b)
-    return bool(a.page and b.page) or bool(_compare_titles(a, b)) if abstracts is None else abstracts
-
-
-_NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
+    return (
+        bool(a.page and b.page) or bool(_compare_titles(a, b)) if abstracts is None else abstracts
+    )
 
 
 def _other_issue(a: Citation, b: Citation) -> bool:

@@ -106,14 +106,15 @@ class Record(NamedTuple):
             return [field for field in json.loads(self.text).items() if field[1].strip()]
         parts = _TAGGED[self.format].split("\n" + self.text)
         fields = []
-        for tag, value in zip(parts[1::2], parts[2::2], strict=True):
+        for tag, value in zip(parts[1::2], map(str.strip, parts[2::2]), strict=True):
             if "\n" not in value:
-                fields.append((tag, value.strip()))
+                if value:
+                    fields.append((tag, value))
             elif tag in FORMATS[self.format].lists.split():
                 fields += [(tag, line.strip()) for line in value.split("\n")]
             else:
-                fields.append((tag, " ".join(map(str.strip, value.split("\n"))).strip()))
-        return [field for field in fields if field[1]]
+                fields.append((tag, " ".join(map(str.strip, value.split("\n")))))
+        return fields
 
     def entries(self) -> dict[str, list[str]]:
         """The values of each column, under names that are the same for all formats."""
@@ -190,6 +191,9 @@ class ReferenceFile:
         for line in self.file.lines():
             # Files that were joined keep a byte-order mark before a record.
             if not (line := line.rstrip().removeprefix("\ufeff")):
+                continue
+            if lines and not line.startswith(("ER", start)):
+                lines.append(line)
                 continue
             tag = found[1] if (found := tagged(line)) else None
             if tag == "ER" or line == "ER" or (tag == start and has_type):
