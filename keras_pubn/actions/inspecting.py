@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Config
+from keras_pubn.data.labels import count_roles
+from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
-from keras_pubn.findings import Findings, merged
+from keras_pubn.findings import Findings, merged, notice
 from keras_pubn.readers.assembly import as_task
-from keras_pubn.readers.collection import Collection, Duplicate
+from keras_pubn.readers.collection import Collection
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.readers.sources import read_collection
 from keras_pubn.report import columns, words
+from keras_pubn.roles import UNLABELED, Groups
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.tables import check_ending, write_table
 
@@ -36,12 +40,26 @@ def inspect(config: Config, duplicates: str | None = None) -> Inspection:
         task, sources = draw_task(config, config.seed)[0], []
     else:
         rows = read_collection(config, for_training=True)
-        task, sources = as_task(rows, config), _describe_sources(rows)
+        task, sources = _as_task(rows, config), _describe_sources(rows)
         if duplicates:
-            listed = pd.DataFrame(rows.duplicates, columns=Duplicate._fields, dtype="str")
-            write_table(Path(duplicates), [listed.drop(columns="searched")])
+            names = ["id", "source", "own_id", "title"]
+            listed = [[getattr(each, name) for name in names] for each in rows.duplicates]
+            write_table(Path(duplicates), [pd.DataFrame(listed, columns=names, dtype="str")])
     lines, found = columns.describe_inputs(task)
     return Inspection(words.describe_task(task) + sources + lines, merged(task.findings, found))
+
+
+def _as_task(rows: Collection, config: Config) -> Task:
+    """A literature search may be looked at before it has the labels to train on."""
+    try:
+        check_counts(count_roles(rows.roles))
+    except PUbNError as error:
+        if rows.papers:
+            numbers, size = np.arange(len(rows.roles)), len(rows.roles)
+            groups, blank = Groups.of(numbers, rows.roles, rows.pooled), rows.roles == UNLABELED
+            found = (*rows.findings, notice("too_few_labels", f"Not enough to train on. {error}"))
+            return Task(rows.schema, rows.source, size, groups, numbers[blank], rows.pooled, found)
+    return as_task(rows, config)
 
 
 def _describe_sources(rows: Collection) -> list[str]:

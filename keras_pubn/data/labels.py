@@ -18,6 +18,7 @@ _WORDS = {
     UNLABELED: {"", "unlabeled", "unlabelled", "unknown", "u", "?", "na", "n/a", "#n/a", "nan"}
     | {"null"},
 }
+_SHEET_ERROR = re.compile(r"#[\w/]+[!?]")
 _FLAGS = "--positive-label, --negative-label and --unlabeled-label"
 
 
@@ -67,6 +68,11 @@ def read_roles(found: dict[str, str], spellings: Spellings, where: str) -> dict[
             f"{where} holds {listing(sorted(found))}, which is ambiguous: 0 and -1 each mean "
             f"negative to some and unlabeled to others. Say which with {_FLAGS}, for example "
             "--positive-label 1 --negative-label 0 --unlabeled-label -1."
+        )
+    if errors := [label for label in unknown if _SHEET_ERROR.fullmatch(label)]:
+        raise PUbNError(
+            f"{where} holds the error {errors[0].upper()} (first at {found[errors[0]]}). Mend the "
+            "formula, or clear the cell if the label is unknown."
         )
     if unknown:
         raise PUbNError(

@@ -40,9 +40,7 @@ class Column(Strict):
     # Of one entry of a column of lists: that column, and the place in each list.
     list_name: str | None = None
     position: int | None = None
-    # Words that recur among numbers or dates. A category of their own holds them, beside that
-    # column, which it names.
-    words: list[str] = []
+    # Of the column that holds the words among another's numbers or dates: that other column.
     words_of: str | None = None
     bare_percent: bool = False  # no cell was above 100%, so a bare 52 is 52%
 
@@ -58,7 +56,7 @@ class Column(Strict):
         if self.list_name:
             facts.append(f"entry {self.position} of the list {self.list_name!r}, from 0")
         if self.words_of:
-            facts.append(f"the cell if it is one of {self.words}, and otherwise empty")
+            facts.append(f"the cell of {self.words_of!r} if it is a word, and otherwise empty")
         if self.type == "date":
             facts.append("YYYY-MM-DD or YYYY-MM-DD HH:MM" + " in UTC" * (self.unit == "UTC"))
         elif self.unit == "%":

@@ -80,7 +80,10 @@ def _shortened(values: Any) -> Any:
 def _tells_the_file(
     column: Column, values: np.ndarray, origins: np.ndarray, roles: np.ndarray
 ) -> bool:
-    """Whether files that lack the column hold a far other share of one label than of the rest."""
+    """Whether files that lack the column hold a far other share of one label than of the rest.
+
+    That is always so if they hold all the unlabeled rows.
+    """
     filled = values != "" if values.dtype == object else ~np.isnan(values)
     sizes = np.bincount(origins).clip(1)
     shares = np.bincount(origins, filled) / sizes
@@ -89,7 +92,7 @@ def _tells_the_file(
     nearly_none = shares <= (0.1 * usual if column.type == "text" else 0)
     lacks = (nearly_none & ((1 - usual) ** sizes < 0.001))[origins] & ~filled
     blank = lacks[roles == UNLABELED].mean()
-    return any(
+    return blank == 1 or any(
         abs(lacks[roles == role].mean() - blank) > 0.25
         for role in (POSITIVE, NEGATIVE)
         if (roles == role).any()

@@ -13,6 +13,7 @@ from keras_pubn.errors import listing
 from keras_pubn.findings import Findings, notice, warning
 from keras_pubn.readers import overlap
 from keras_pubn.readers.references.papers import Paper, found_in_each_source
+from keras_pubn.readers.references.records import Record
 from keras_pubn.readers.side_columns import read_side_columns
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
@@ -24,7 +25,11 @@ class Duplicate(NamedTuple):
     source: str
     own_id: str  # in its own file
     searched: bool  # False if that file holds known positives or negatives
-    title: str = ""
+    record: Record | None = None  # if it is a reference
+
+    @property
+    def title(self) -> str:
+        return self.record.row().get("title", "") if self.record else ""
 
 
 class Piece(NamedTuple):
@@ -123,7 +128,7 @@ def of_papers(
 ) -> Collection:
     roles, found = np.array([p.role for p in papers], "int8"), found_in_each_source(papers)
     duplicates = [
-        Duplicate(paper.id, r.source, r.id, r.searched, r.row().get("title", ""))
+        Duplicate(paper.id, r.source, r.id, r.searched, r)
         for paper in papers
         for r in paper.records[1:]
     ]
@@ -133,13 +138,15 @@ def of_papers(
         for role in {record.role for record in paper.records if not record.searched}
     ]
     listed_roles, matched = np.array(listed, int).reshape(-1, 2).T
+    # A search that holds most of the labeled papers is no separate sample, whatever is said.
+    pooled = config.sampling == "pooled" if config.sampling else pooled
     pooled, note = _sampling(listed_roles, matched, found, pooled)
     disputed = [paper.id for paper in papers if len(paper.votes) > 1]
     return Collection(
         schema,
         source,
         roles,
-        config.sampling == "pooled" if config.sampling else pooled,
+        pooled,
         read_side_columns(source, len(papers), config),
         (*note, *_merged_note(duplicates), *_disputes(disputed)),
         found,

@@ -18,6 +18,7 @@ from keras_pubn.readers.collection import Collection, Piece, of_papers, of_piece
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.references import decisions, loading
 from keras_pubn.readers.references.papers import Paper
+from keras_pubn.readers.references.records import usual_name
 from keras_pubn.readers.side_columns import suggest_group
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.formats import is_table, open_file
@@ -107,7 +108,8 @@ def _read_tables(
     tables = [file for file in files if isinstance(file, Table)]
     in_notes = name_key(config.label or "") in decisions.PLACES
     merges = len(parts) > 1 or in_notes or not for_training
-    if known or len(tables) < len(files) or (merges and all(t.has_references for t in tables)):
+    are_references = any(t.has_references for t in tables) and all(map(_names_papers, tables))
+    if known or len(tables) < len(files) or (merges and are_references):
         exports = [loading.Export(p.name, f, p.role) for p, f in zip(parts, files, strict=True)]
         return _read_references(exports, config, log, known)
 
@@ -140,18 +142,26 @@ def _read_tables(
     return of_pieces(schema, pieces, config, shared)
 
 
+def _names_papers(table: Table) -> bool:
+    return any(usual_name(name) in ("title", "doi", "pubmed_id") for name in table.columns)
+
+
 def _read_references(
     exports: list[loading.Export], config: Data, log: Log, known: Sequence[Paper]
 ) -> Collection:
     for _, content, _ in exports:
-        if isinstance(content, Table) and not (content.find("title") or content.find("doi")):
+        if isinstance(content, Table) and not _names_papers(content):
             raise PUbNError(
-                f"{content.name} has no column 'title' or 'doi', so its rows cannot be matched "
-                f"with references. {content.hint('title')}"
+                f"{content.name} has no column 'title', 'doi' or 'pmid', so its rows cannot be "
+                f"matched with references. {content.hint('title')}"
             )
     papers = loading.read_papers(exports, config, log, known)
-    name = " and ".join(e.source for e in exports if e.role in (None, UNLABELED))
-    table = loading.papers_table(papers, exports, name)
+    table = loading.papers_table(papers, exports, config)
+    if not config.label and not table.prose:
+        # Decisions are read from notes without being asked for, so no model may read those.
+        decided = any(r.searched and r.role != UNLABELED for p in papers for r in p.records)
+        notes = [name for name in ("notes", "research_notes") if decided and table.find(name)]
+        config = config.model_copy(update={"ignore": [*config.ignore, *notes]})
     scan = scan_table(table, None, None, config, [paper.role for paper in papers])
     schema, (source,), _ = understand([table], [scan], config, log)
     return of_papers(schema, source, papers, config, pooled=exports[-1].role is None)

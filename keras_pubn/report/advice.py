@@ -81,10 +81,6 @@ _ABOUT_FILES = {
         "Some cells could not be read",
         "They count as blank. If they are many or matter, correct them and run again.",
     ),
-    "mixed_column": Advice(
-        "A column mixes numbers and words",
-        "If the words stand for gaps, train again with --type COLUMN=number.",
-    ),
     "other_unit": Advice(
         "Some cells have another unit or time zone",
         "Convert them to the unit or zone of the column's other cells, and run again.",
@@ -104,11 +100,12 @@ _ABOUT_FILES = {
         "A quote joins several lines into one row",
         "Look at the line that the message names. If the quote is stray, remove it and run again.",
     ),
-    "units_row": Advice("The first row holds units", "Delete that row, and run again."),
     "short_rows": Advice(
         "Some rows lack cells", "Check that the file is whole, and export it again if not."
     ),
-    "total_row": Advice("A row is a total", "Delete that row, and run again."),
+    "total_row": Advice(
+        "A row of a DataFrame holds totals or units", "Drop that row and its label, and fit again."
+    ),
     "time_missing": Advice(
         "Some rows have no time", "If they are recent, fill in their times and train again."
     ),

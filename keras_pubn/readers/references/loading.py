@@ -51,6 +51,9 @@ def read_papers(
 def labeled_records(export: Export, config: Data, log: Log, read: Reader) -> list[Record]:
     source, content, role = export
     is_table = isinstance(content, Table)
+    if isinstance(content, Table):
+        for name in content.faults.keys() - set(map(content.find, config.ignore)):
+            raise PUbNError(content.faults[name])
     records = list(
         table_records(content, source) if isinstance(content, Table) else content.records(source)
     )
@@ -127,14 +130,15 @@ def _with_own_ids(papers: list[Paper], column: str, taken: set[str]) -> list[Pap
     )
 
 
-def papers_table(papers: Sequence[Paper], exports: Sequence[Export], name: str) -> Table:
+def papers_table(papers: Sequence[Paper], exports: Sequence[Export], config: Data) -> Table:
     """A row for each paper. If the search came as tables alone, their headings stay."""
     searches = [e.content for e in exports if e.role in (None, UNLABELED)]
     tables = [content for content in searches if isinstance(content, Table)]
     as_table = len(tables) == len(searches)
     headings = {usual_name(n): n for table in tables[::-1] if as_table for n in table.columns}
     first = [n for table in tables for n in table.columns] if as_table else USUAL_COLUMNS
-    rows = (paper.row() for paper in papers)
+    side = {name_key(usual_name(name)) for name in config.side_columns().values()}
+    rows = (paper.row(side) for paper in papers)
     frames = [
         pd.DataFrame(chunk, dtype="str")
         for chunk in chunked(rows, lambda row: sum(map(len, row.values())))
@@ -149,7 +153,7 @@ def papers_table(papers: Sequence[Paper], exports: Sequence[Export], name: str) 
 
     main = searches[0]
     return Table(
-        name,
+        " and ".join(e.source for e in exports if e.role in (None, UNLABELED)),
         [headings.get(column, column) for column in columns],
         filled,
         delimiter=tables[0].delimiter if as_table else None,

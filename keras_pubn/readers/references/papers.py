@@ -1,9 +1,10 @@
 """Each paper once, with all the records that were found of it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from keras_pubn.data.notation import name_key
 from keras_pubn.readers.references.decisions import without_marks
 from keras_pubn.readers.references.matching import citation, same_papers
 from keras_pubn.readers.references.records import Record, as_row
@@ -27,28 +28,31 @@ class Paper(NamedTuple):
         """Unlabeled if its records disagree."""
         return min(self.votes) if len(self.votes) == 1 else UNLABELED
 
-    def entries(self) -> dict[str, list[str]]:
+    def entries(self, from_known: Collection[str] | None = None) -> dict[str, list[str]]:
         """Each field from the first record that has it, the longest abstract, and all keywords.
 
-        A file of known papers only fills gaps, or its way of writing would give their label away.
+        `from_known` limits the fields that a file of known papers adds to a paper of the search.
         """
         merged: dict[str, list[str]] = {}
         for record in self.records:
             is_peer = record.searched == self.records[0].searched
             for name, values in record.entries().items():
+                if not (is_peer or from_known is None or name_key(name) in from_known):
+                    continue
                 values = without_marks(values) if name == "keywords" else values
                 if not (before := merged.get(name)):
                     merged[name] = values
-                elif name in ("notes", "urls") or (name == "keywords" and is_peer):
+                elif name in ("notes", "urls", "keywords"):
                     seen = {part.strip().casefold() for v in before for part in v.split(";")}
                     seen |= {value.casefold() for value in before}
                     merged[name] = before + [v for v in values if v.casefold() not in seen]
-                elif name == "abstract" and is_peer:
+                elif name == "abstract":
                     merged[name] = max(before, values, key=lambda parts: len("".join(parts)))
         return merged
 
-    def row(self) -> dict[str, str]:
-        return as_row(self.entries())
+    def row(self, from_known: Collection[str] = ()) -> dict[str, str]:
+        """To learn from. What only a file of known papers says of it would give its label away."""
+        return as_row(self.entries(from_known))
 
 
 def merge(records: Iterable[Record], known: Sequence[Paper] = ()) -> list[Paper]:

@@ -41,11 +41,7 @@ def _fields(paper: Paper) -> list[Field]:
     """One RIS record stays as it was. Others are merged, and what RIS has no tag for is a note."""
     if len(paper.records) == 1 and paper.records[0].format == "ris":
         return paper.records[0].fields()
-    every = [(record, record.entries()) for record in paper.records]
-    merged = paper.entries()
-    keywords = [word for _, entries in every for word in entries.get("keywords", ())]
-    merged["keywords"] = merged.get("keywords", []) + keywords
-    own = {tag for record, _ in every if record.format == "ris" for tag, _ in record.fields()}
+    own = {tag for record in paper.records if record.format == "ris" for tag, _ in record.fields()}
     tags = _TAGS | {
         name: tag
         for name, choices in FORMATS["ris"].usual.items()
@@ -53,7 +49,7 @@ def _fields(paper: Paper) -> list[Field]:
         if tag in own
     }
     fields = []
-    for name, values in merged.items():
+    for name, values in paper.entries().items():
         if name in ("authors", "keywords"):
             values = [part.strip() for value in values for part in value.split(";")]
             values = list(dict.fromkeys(values)) if name == "keywords" else values

@@ -28,6 +28,7 @@ _DOTTED_MONTH = re.compile(r"(0[1-9]|1[012])\.(19|20)\d\d")
 _RECENT_SERIALS = (36_526, 49_310)  # 2000 to 2034, as a spreadsheet counts days
 _MOST_BANDS = 20  # different numbers beside words, which are then all levels of a category
 _MOST_WORDS = 200
+_CODE = re.compile(r"[a-z]-?\d|\d[a-z]")
 
 
 @dataclass
@@ -75,18 +76,16 @@ def infer_columns(
                 for at in range(length)
             ]
             continue
-        kind = types.get(name) or _type_of(found, log)
+        kind = types.get(name) or _type_of(found)
         if name not in types and (reason := _useless(found, kind, share)):
             mend = flag("--type", f"{name}={kind}")
             message = f"Column {name!r} is left out: {reason}. To keep it: {mend}"
             log.note("column_dropped", message, name)
         else:
             digits = _code_width(found) if kind == "category" else None
-            words = [] if name in types or f"{name} (words)" in sample else _words(found, kind)
-            columns.append(Column(name=name, type=kind, digits=digits, words=words))
-            if words:
-                beside = Column(name=f"{name} (words)", type="category", words=words, words_of=name)
-                columns.append(beside)
+            columns.append(Column(name=name, type=kind, digits=digits))
+            if name not in types and f"{name} (words)" not in sample:
+                columns += _words_beside(found, kind)
             if name not in types and kind == "number" and _may_be_serials(found):
                 message = (
                     f"Column {name!r} is read as numbers. If they are dates as a spreadsheet "
@@ -113,7 +112,7 @@ def _list_length(found: _Sample, sample: pd.DataFrame) -> int:
     return 0 if any(f"{found.name}[{at}]" in sample for at in range(length)) else length
 
 
-def _type_of(found: _Sample, log: Log) -> ColumnType:
+def _type_of(found: _Sample) -> ColumnType:
     if not found.present:
         return "category"
     if isinstance(found.raw.dtype, pd.CategoricalDtype):
@@ -124,7 +123,7 @@ def _type_of(found: _Sample, log: Log) -> ColumnType:
         return "number"
     if found.is_whole and found.share(lambda cell: len(cell) > 1 and cell[0] == "0") > 0.01:
         return "category"  # Leading zeros mark a code.
-    strays, words = found.not_numbers, set(_recurring(found.not_numbers))
+    strays, words = found.not_numbers, _recurring(found.not_numbers)
     numeric, amounts = 1 - len(strays) / len(found.present), len(found.counts) - len(set(strays))
     are_bands = bool(words) and amounts <= _MOST_BANDS
     kept = 1 - sum(stray not in words for stray in strays) / len(found.present)
@@ -136,36 +135,38 @@ def _type_of(found: _Sample, log: Log) -> ColumnType:
     dated = found.share(dates.is_date)
     if dated >= 0.8 or (
         sum(map(dates.is_date, found.counts)) > _MOST_BANDS
-        and dated + found.share(set(_words(found, "date")).__contains__) >= 0.9
+        and dated + found.share(_recurring(_not_dates(found)).__contains__) >= 0.9
     ):
         return "category" if _are_versions(found) else "date"
     if found.counts.keys() <= {*TRUE_WORDS, *FALSE_WORDS}:
         return "boolean"
     if _are_tags(found):
         return "text"
-    if numeric >= 0.3 and not are_bands:
-        log.warn(
-            "mixed_column",
-            f"Column {found.name!r} mixes numbers with words such as "
-            f"{listing(dict.fromkeys(strays), 3)}, so it is not read as numbers. To count the "
-            f"words as missing: {flag('--type', f'{found.name}=number')}",
-            found.name,
-        )
+    are_codes = sum(bool(_CODE.search(stray[:20])) for stray in strays) > len(strays) / 2
+    if numeric >= 0.3 and amounts > _MOST_BANDS and not are_codes:
+        return "number"
     return "text" if _is_text(found) else "category"
 
 
-def _recurring(strays: list[str]) -> list[str]:
-    return sorted(word for word, count in Counter(strays).most_common(_MOST_WORDS) if count >= 3)
+def _recurring(strays: list[str]) -> set[str]:
+    return {word for word, count in Counter(strays).most_common(_MOST_WORDS) if count >= 3}
 
 
-def _words(found: _Sample, kind: ColumnType) -> list[str]:
-    """What recurs among numbers or dates and is neither, such as "never" or "<0.1"."""
+def _words_beside(found: _Sample, kind: ColumnType) -> list[Column]:
+    """A column for the words among numbers or dates, such as "never", unless they are strays."""
     if kind not in ("number", "date") or cells.is_typed_number(found.raw):
         return []
-    if kind == "number":
-        return _recurring(found.not_numbers)
+    strays = found.not_numbers if kind == "number" else _not_dates(found)
+    if not _recurring(strays) and len(strays) <= max(2, 0.02 * len(found.present)):
+        return []
+    words = _Sample(found.name, pd.Series(strays, dtype="str"))
+    kind = "text" if len(words.counts) > _MOST_BANDS and _is_text(words) else "category"
+    return [Column(name=f"{found.name} (words)", type=kind, words_of=found.name)]
+
+
+def _not_dates(found: _Sample) -> list[str]:
     others = {cell for cell in found.counts if not (dates.is_date(cell) or dates.counted(cell))}
-    return _recurring([cell for cell in found.present if cell in others])
+    return [cell for cell in found.present if cell in others]
 
 
 def _counts_days(found: _Sample) -> bool:

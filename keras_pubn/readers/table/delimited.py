@@ -17,6 +17,7 @@ from keras_pubn.readers.table.grid import Grid, Row, head_of, header_position, i
 _DELIMITERS = ",;\t|"
 # Prose over several lines rarely has this many delimiters in just the places that rows would.
 _TELLING_DELIMITERS = 4
+_SURE_DELIMITERS = 30  # even in a file that is full of such prose
 _NO_QUOTING = "If quotes in this file are plain characters, use --quoting none"
 
 
@@ -157,13 +158,14 @@ def _check_quotes(dialect: _Dialect, width: int, log: Log) -> None:
     if not suspects:
         return
     count, first = max(suspects, key=lambda suspect: suspect[0])
-    telling = dialect.delimiter == "\t" or (count - 1) * (width - 1) >= _TELLING_DELIMITERS
+    delimiters = (count - 1) * (width - 1)
+    telling = dialect.delimiter == "\t" or delimiters >= _TELLING_DELIMITERS
     message = (
         f"{dialect.file.path}, line {first}: a quote joins this and the next {count - 1:,} "
         "line(s) into one row, though they look like rows of their own. If it is stray, remove "
         f"it. If the cell does span lines, use --quoting double. {_NO_QUOTING}"
     )
-    if telling and len(suspects) > prose:
+    if delimiters >= _SURE_DELIMITERS or (telling and len(suspects) > prose):
         raise _StrayQuote(message)
     if telling or len(suspects) > prose:
         log.warn("quoted_lines", message, str(dialect.file.path))

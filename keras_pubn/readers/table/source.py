@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_pubn.config import Reading
@@ -19,6 +18,7 @@ from keras_pubn.readers.table import cells, dates, lists, numbers
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.marks import with_marks
 from keras_pubn.readers.table.oddities import Oddities, Read
+from keras_pubn.readers.table.remarks import Remark
 
 _FLOAT_MAX = float(np.finfo("float32").max)
 
@@ -78,17 +78,17 @@ class TableSource:
         reads: dict[str, Read] = {}
         for column in self.columns:
             if column.words_of:
-                inputs[column.name] = _words(frame[self._names[column.heading]], column)
+                read = reads[column.heading]
+                is_word = (read.remarks & Remark.UNREADABLE) > 0
+                inputs[column.name] = np.where(is_word, self._texts(read.raw, column), "")
+                reads[column.heading] = read._replace(remarks=np.where(is_word, 0, read.remarks))
                 continue
             if column.heading not in reads:
                 raw = frame[self._names[column.heading]]
                 if column.type not in ("number", "date"):
                     inputs[column.name] = self._texts(raw, column)
                     continue
-                values, remarks = self._values(raw, column)
-                if column.words:
-                    remarks = np.where(_words(raw, column) == "", remarks, 0)
-                reads[column.heading] = Read(column, raw, values, remarks)
+                reads[column.heading] = Read(column, raw, *self._values(raw, column))
             values = reads[column.heading].values
             values = values[:, column.position] if column.list_name else values
             if column.type == "number":
@@ -120,13 +120,6 @@ class TableSource:
             for at in np.flatnonzero(cells.matching(text, r"^\s*\d+(?:\.0)?\s*$")):
                 values[at] = values[at].strip().removesuffix(".0").zfill(column.digits)
         return values
-
-
-def _words(raw: pd.Series, column: Column) -> np.ndarray:
-    """The cells that are among the column's words, and empty text for the others."""
-    text = cells.lowered(raw)
-    known = pc.is_in(text, pa.array(column.words, text.type))
-    return pc.if_else(known, text, "").to_numpy(zero_copy_only=False)
 
 
 def _names_in(table: Table, schema: Schema) -> dict[str, str]:

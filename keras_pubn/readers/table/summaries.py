@@ -29,11 +29,10 @@ def without_summaries(table: Table, log: Log) -> Table:
     def frames() -> Iterator[pd.DataFrame]:
         kept = 0
         for frame, found in _summaries(every_row):
-            for before, (at, code) in enumerate(sorted(found.items())):
+            for before, (at, what) in enumerate(sorted(found.items())):
                 table.left_out[frame.index[at]] = kept + at - before
                 count = len(table.left_out)
                 more = f", and so are {count - 1:,} more" if count > 1 else ""
-                what = "units or a second header" if code == "units_row" else "a total"
                 message = f"{table.name}: row {frame.index[at]} is {what} and is left out{more}."
                 log.note("summary_rows", message, table.name)
             kept += len(frame) - len(found)
@@ -52,16 +51,16 @@ def warn_of_summaries(table: Table, log: Log) -> None:
 
 
 def _summaries(frames: Frames) -> Iterator[tuple[pd.DataFrame, dict[int, str]]]:
-    """Each frame, with the places of such rows in it."""
+    """Each frame, with the places of such rows in it and what each is."""
     ordinary: set[str] = set()
     before = None
     for frame, following in itertools.pairwise(itertools.chain(frames(), [None])):
         assert frame is not None
-        found = dict.fromkeys(_totals(frame, before, ordinary), "total_row")
+        found = dict.fromkeys(_totals(frame, before, ordinary), "a total")
         if before is None and _starts_with_units(frame):
-            found[0] = "units_row"
+            found[0] = "units or a second header"
         if following is None and _ends_with_sums(frame, before, frames):
-            found[len(frame) - 1] = "total_row"
+            found[len(frame) - 1] = "a total"
         yield frame, found
         before = frame
 
