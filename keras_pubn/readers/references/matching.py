@@ -209,7 +209,7 @@ def _unequal(a: str, b: str) -> bool:
 
 
 def _same(a: Citation, b: Citation) -> bool:
-    if a.digest == b.digest:
+    if a.digest == b.digest and (a.title or a.abstract):
         return True
     if _share_an_id(a, b):
         return _same_under_one_id(a, b)
