@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import arguments, markdown, train
+import pandas as pd
+from common import PUBN, arguments, markdown, timed
 from matplotlib.figure import Figure
 
 # Test error in percent, mean and sd, from Hsieh, Niu and Sugiyama (2019).
@@ -25,8 +26,10 @@ class Cell(NamedTuple):
     variant: str  # "paper", "default" or "encoder"
     seeds: range
 
-    def name(self, seed: int) -> str:
-        return f"{self.preset}-{self.variant}-{self.method}-{seed}"
+    @property
+    def folder(self) -> str:
+        """Of the comparison that it is a part of."""
+        return f"{self.preset}-{self.part}"
 
 
 def family(preset: str) -> str:
@@ -42,8 +45,8 @@ def cells() -> list[Cell]:
             found.append(Cell("encoder", preset, "pubn", "encoder", ENCODER_SEEDS[kind]))
         for method in methods:
             if kind == "mnist":
-                seeds = 5 if preset == "mnist_135" and method != "pu_pn" else 2
-                found.append(Cell("paper", preset, method, "paper", range(seeds)))
+                seeds = range(101, 104 if preset == "mnist_135" else 103)
+                found.append(Cell("paper", preset, method, "paper", seeds))
             else:
                 # Every method under one recipe. From scratch, CIFAR-10 would take hours.
                 variant = "encoder" if kind == "cifar" else "default"
@@ -51,26 +54,29 @@ def cells() -> list[Cell]:
     return found
 
 
-def flags(cell: Cell, seed: int) -> list[object]:
+def flags(together: list[Cell]) -> list[object]:
+    """Of `pubn compare`, for cells that differ in their method alone."""
+    cell = together[0]
     extra = {
         "paper": ["--recipe", "paper"],
         "encoder": ["--encoder", ENCODERS.get(family(cell.preset))],
     }
-    chosen = ["--config", cell.preset, "--method", cell.method, "--seed", seed]
-    return chosen + extra.get(cell.variant, [])
+    chosen = ["--config", cell.preset, "--methods", *(one.method for one in together)]
+    return [*chosen, "--seeds", *cell.seeds, *extra.get(cell.variant, [])]
 
 
 def results(cell: Cell, out: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Test errors in percent and seconds, of the seeds that are finished."""
-    paths = (out / f"{cell.name(seed)}.json" for seed in cell.seeds)
-    runs = [json.loads(path.read_text()) for path in paths if path.exists()]
-    return np.array([[100 * r["test"]["error"], r["seconds"]] for r in runs]).reshape(-1, 2).T
+    """Test errors in percent and seconds, if the comparison is finished."""
+    if not (path := out / cell.folder / "comparison.csv").exists():
+        return np.empty(0), np.empty(0)
+    runs = pd.read_csv(path).query("method == @cell.method")
+    return 100 * runs["error"].to_numpy(), runs["seconds"].to_numpy()
 
 
 def figure(cell: Cell, out: Path, with_time: bool = True) -> str:
     errors, seconds = results(cell, out)
-    if len(errors) < len(cell.seeds):
-        return f"only {len(errors)} of {len(cell.seeds)} seeds run" if len(errors) else "not run"
+    if not len(errors):
+        return "not run"
     spread = f" ± {errors.std(ddof=1):.2f}" if len(errors) > 2 else ""
     return f"{errors.mean():.2f}{spread}" + (f" ({seconds.mean():.0f} s)" if with_time else "")
 
@@ -124,9 +130,13 @@ def main() -> None:
             os.environ[f"{name}_THREADS"] = "1"
     data = ["--data-dir", options.data_dir] if options.data_dir else []
     wanted = [c for c in cells() if c.part in options.parts and c.preset.startswith(options.only)]
-    runs = {c.name(seed): flags(c, seed) for c in wanted for seed in c.seeds}
+
+    def compare(folder: str) -> None:
+        own = flags([cell for cell in wanted if cell.folder == folder])
+        timed([*PUBN, "compare", *own, *data, "--out", options.out / folder, "--resume"])
+
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda name: train(options.out / name, *runs[name], *data), runs))
+        list(pool.map(compare, dict.fromkeys(cell.folder for cell in wanted)))
     print(tables(options.out))
     chart(options.out)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from keras_pubn import __version__
-from keras_pubn.cli import reviewing, scoring, training
+from keras_pubn.cli import comparing, reviewing, scoring, training
 from keras_pubn.cli.flags import Handler
 from keras_pubn.errors import PUbNError
 
@@ -25,6 +25,7 @@ def build_parser(typed: Sequence[str] = ()) -> argparse.ArgumentParser:
         return sub
 
     training.add_commands(command, list(typed))
+    comparing.add_commands(command, list(typed))
     scoring.add_commands(command)
     reviewing.add_commands(command)
     return parser
