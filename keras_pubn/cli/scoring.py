@@ -1,7 +1,8 @@
-"""`predict`, `evaluate` and `export`."""
+"""`predict`, `evaluate`, `export` and `serve`."""
 
 import argparse
 import json
+import signal
 from dataclasses import fields
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def add_commands(command: AddCommand) -> None:
     add_reading(evaluate)
     export = on_a_run("export", "Write a SavedModel.", _export)
     export.add_argument("--out", required=True, metavar="DIR", help="such as serving/1")
+    serve = on_a_run("serve", "Answer requests over HTTP, as TensorFlow Serving does.", _serve)
+    add = serve.add_argument
+    add("--port", type=int, metavar="N", help="default: 8501; 0 takes any free one")
+    add("--host", metavar="H", help="default: 127.0.0.1, which only this machine can reach")
+    add("--decimal", metavar="MARK", help="the decimal mark, if not as in training: . or ,")
+    add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read 01/02/03")
 
 
 def _predict(flags: Flags) -> None:
@@ -65,3 +72,14 @@ def _export(flags: Flags) -> None:
     scorer = open_scorer(Run.finished(flags["run"]), flags.get("threshold"))
     target = export(scorer, Path(flags["out"]))
     print(f"Wrote the SavedModel, inputs.json and example requests to {target}")
+
+
+def _serve(flags: Flags) -> None:
+    from keras_pubn.actions.serving import serve
+
+    def announce(address: str) -> None:
+        # Services are stopped by SIGTERM, which then ends the server as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        print(f'{address}\nPOST {{"instances": [...]}} there. Ctrl-C stops the server.', flush=True)
+
+    serve(**flags, on_ready=announce)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from clients import ROUTE, client_of
 from PIL import Image, ImageOps
 from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, result_of, scores_of, write_photos
 
@@ -61,6 +62,18 @@ def assert_served_alike(pubn, *cases):
         assert 0 < scores.prediction.mean() < 1
 
 
+def assert_answered_alike(run, instances, *bad_ones):
+    """`pubn serve` gives what `assert_served_alike` last predicted, and names each bad row."""
+    client = client_of(run)
+    answer = pd.DataFrame(client.post(ROUTE, json={"instances": instances}).json["predictions"])
+    np.testing.assert_allclose(
+        answer.probability, scores_of("predicted.csv").probability, atol=1e-4
+    )
+    for bad in bad_ones:
+        refusal = client.post(ROUTE, json={"instances": [instances[0], bad]})
+        assert refusal.status_code == 400 and "row 2" in refusal.json["error"]
+
+
 def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
     new = leads(40, seed=5).drop(columns=["id", "status", "truth"])
     new.loc[0] = [np.nan, np.nan, "Atlantis", "", ""]
@@ -104,6 +117,7 @@ def test_every_method_trains_and_is_served(pubn):
         assert (error > 0.07) == (method == "pn")
     instances = [{"x": row} for row in x.tolist()]
     assert_served_alike(pubn, *((method, "test.npz", instances) for method in METHODS))
+    assert_answered_alike(method, x.tolist(), [1, 2, 3], {"x": [1, "two"]}, None)
 
 
 def test_text_files_train_and_are_served(pubn):
@@ -125,6 +139,7 @@ def test_text_files_train_and_are_served(pubn):
     )
     new.to_csv("new.csv", index=False)
     assert_served_alike(pubn, ("run", "new.csv", new[["text"]].to_dict("records")))
+    assert_answered_alike("run", new.text.tolist(), {"body": "refund"})
 
 
 @pytest.mark.slow
@@ -140,6 +155,8 @@ def test_images_train_and_are_served_upright(pubn):
     paths = sorted(Path("photos/unlabeled").iterdir())
     instances = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
     assert_served_alike(pubn, ("run", "photos/unlabeled", instances))
+    cut = base64.b64encode(next(Path("photos").rglob("*.png")).read_bytes()[:70]).decode()
+    assert_answered_alike("run", instances, {"b64": cut}, {"b64": "abcd"}, {"b64": 1}, "a.png")
 
     preprocessor, picture = (
         load_scorer("run/model.keras").preprocessor,

@@ -1,0 +1,165 @@
+"""`serve`: TensorFlow Serving's REST calls, for cells as people type them."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import quote
+
+import flask
+import waitress
+from pydantic import ValidationError
+from werkzeug.exceptions import HTTPException
+
+from keras_pubn.actions.scoring import open_scorer
+from keras_pubn.config import Reading, Strict, validated
+from keras_pubn.errors import PUbNError
+from keras_pubn.files import real_path
+from keras_pubn.readers.instances import keys_of, read_instances
+from keras_pubn.runs.folder import Run
+from keras_pubn.runtime import TURN
+
+if TYPE_CHECKING:
+    from keras_pubn.scoring.served import Served
+
+_LOOPBACK = "127.0.0.1"
+_MOST_ROWS = 10_000
+_MOST_BYTES = 16 << 20
+# Up to here a body is let in, so that a client which is still sending hears why it is refused.
+_MOST_BYTES_HEARD = 4 * _MOST_BYTES
+_OUTPUTS = ("probability", "prediction")
+_FORM = 'Send JSON such as {"instances": [{"column": cell}]}.'
+_STATUS = {
+    "version": "1",
+    "state": "AVAILABLE",
+    "status": {"error_code": "OK", "error_message": ""},
+}
+
+
+class _Request(Strict):
+    signature_name: Literal["serving_default", ""] = ""
+    instances: list[Any] | None = None
+    inputs: dict[str, list[Any]] | list[Any] | None = None  # by column
+
+    def rows(self) -> list[Any]:
+        given = self.instances if self.inputs is None else self.inputs
+        if given is None or (self.instances is not None and self.inputs is not None):
+            raise PUbNError(f"The request needs either instances or inputs. {_FORM}")
+        sizes = set(map(len, given.values())) if isinstance(given, dict) else {len(given)}
+        if len(sizes) > 1:
+            raise PUbNError("The lists in inputs differ in length. Send null for a gap.")
+        if max(sizes, default=0) > _MOST_ROWS:
+            flask.abort(413)
+        if isinstance(given, list):
+            return given
+        return [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+
+
+def serve(
+    run: str | Path,
+    port: int = 8501,
+    host: str = _LOOPBACK,
+    *,
+    threshold: float | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    on_ready: Callable[[str], Any] = lambda address: None,
+) -> None:
+    """Answer requests to a run's model until Ctrl-C, as `pubn serve` does.
+
+    Args:
+        run: a run folder. Its name is the model's.
+        port: 0 takes any free one.
+        host: the address to listen on. There is no password, so other machines need to be let in.
+        threshold: a probability, in place of the run's.
+        decimal, date_order: how to read cells such as 1,234 and 01/02/03, if not as in training.
+        on_ready: gets the address of the predict call, once the model answers.
+    """
+    finished = Run.finished(run)
+    config, name = finished.config(), real_path(finished.folder).name
+    notation = {"decimal": decimal or config.decimal, "date_order": date_order or config.date_order}
+    reading = validated(Reading, notation, "serve")
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    with _listening(host, port) as listener, suppress(KeyboardInterrupt):
+        with TURN:
+            scorer = open_scorer(finished, threshold)
+            from keras_pubn.scoring.served import Served
+
+            app = make_app(Served(scorer), name, reading)
+            del scorer
+        if host == _LOOPBACK:  # A site whose name was made to point here still sends that name.
+            app.config["TRUSTED_HOSTS"] = [_LOOPBACK, "localhost"]
+        server = waitress.create_server(
+            app, sockets=[listener], max_request_body_size=_MOST_BYTES_HEARD
+        )
+        with closing(server):
+            place = f"[{host}]" if ":" in host else host
+            on_ready(f"http://{place}:{listener.getsockname()[1]}/v1/models/{quote(name)}:predict")
+            server.run()
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    """Unlike waitress's own socket, this one refuses a busy port on Windows too."""
+    if not host or not 0 <= port < 1 << 16:
+        raise PUbNError("Give a --host, and a --port from 1 to 65535, or 0 for any free one.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise PUbNError(
+            f"Could not listen on {host}, port {port}: {error.strerror}. Choose another --port or "
+            "--host."
+        ) from None
+
+
+def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
+
+    def predictions(rows: list[Any]) -> list[dict[str, Any]]:
+        return served.predictions(read_instances(rows, served.schema, reading)) if rows else []
+
+    # The first call sets the graph up, which no client should wait for.
+    is_table = served.schema.kind == "table"
+    with suppress(PUbNError):
+        predictions([dict.fromkeys(keys_of(served.schema)) if is_table else served.example])
+
+    @app.url_value_preprocessor
+    def known_model(_: Any, values: dict[str, str] | None) -> None:
+        if values and values.pop("model") != name:
+            flask.abort(404)
+
+    @app.get("/v1/models/<model>")
+    @app.get("/v1/models/<model>/versions/1")
+    def status() -> dict[str, Any]:
+        return {"model_version_status": [_STATUS]}
+
+    @app.post("/v1/models/<model>:predict")
+    @app.post("/v1/models/<model>/versions/1:predict")
+    def predict() -> dict[str, Any]:
+        request = _Request.model_validate_json(flask.request.get_data(cache=False))
+        found = predictions(request.rows())
+        if request.inputs is None:
+            return {"predictions": found}
+        return {"outputs": {key: [one[key] for one in found] for key in _OUTPUTS}}
+
+    @app.errorhandler(PUbNError)
+    def bad_rows(error: PUbNError) -> tuple[dict[str, str], int]:
+        return {"error": str(error)}, 400
+
+    @app.errorhandler(ValidationError)
+    def bad_form(error: ValidationError) -> tuple[dict[str, str], int]:
+        problem = error.errors()[0]
+        place = "".join(f"{key}: " for key in problem["loc"][:1])
+        return {"error": f"{place}{problem['msg']}. {_FORM}"}, 400
+
+    @app.errorhandler(HTTPException)
+    def refused(error: HTTPException) -> tuple[dict[str, Any], int]:
+        routes = f"This server answers POST /v1/models/{name}:predict and GET /v1/models/{name}."
+        limits = f"Send at most {_MOST_ROWS:,} rows and {_MOST_BYTES >> 20} MB in one request."
+        code = error.code or 500
+        return {"error": {404: routes, 405: routes, 413: limits}.get(code, error.description)}, code
+
+    return app

@@ -1,0 +1,110 @@
+"""The instances of a request to a served model, as batches."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.config import Reading
+from keras_pubn.data.notation import name_key
+from keras_pubn.data.schema import Batch, Schema
+from keras_pubn.errors import PUbNError, did_you_mean
+from keras_pubn.readers.arrays import array_source
+from keras_pubn.readers.folders import read_image
+from keras_pubn.readers.log import Log
+from keras_pubn.readers.table.formats import frame_table
+from keras_pubn.readers.table.source import TableSource
+
+_ABSENT = object()
+
+
+def keys_of(schema: Schema) -> list[str]:
+    """What each instance must have."""
+    if schema.kind == "table":
+        return list(dict.fromkeys(schema.headings))
+    return ["x" if schema.kind == "array" else "image_bytes"]
+
+
+def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> Iterator[Batch]:
+    """A cell that would be lost or misread is an error, since no program heeds a warning."""
+    keys = keys_of(schema)
+    numbered = [(n, _cells(n, instance, keys)) for n, instance in enumerate(instances, 1)]
+    if schema.kind == "array":
+        rows = np.stack([_numbers(number, cell, schema.shape) for number, (cell,) in numbered])
+        yield from array_source(rows, schema)(None)
+    elif schema.kind == "images":
+        images = np.array([_image(number, cell) for number, (cell,) in numbered], object)
+        yield Batch(np.arange(1, len(images) + 1), {"image_bytes": images})
+    else:
+        # As objects, so that a cell's type does not depend on the rows that come with it.
+        frame, log = pd.DataFrame([row for _, row in numbered], columns=keys, dtype=object), Log()
+        table = frame_table(frame, "instances", is_batch=True)
+        batches = list(TableSource(table, schema, None, reading, log)(None))
+        if warnings := [finding.message for finding in log.found if finding.is_warning]:
+            raise PUbNError(f"Nothing was scored, since a file would be warned of: {warnings[0]}")
+        yield from batches
+
+
+def _cells(number: int, instance: Any, keys: list[str]) -> list[Any]:
+    if not isinstance(instance, dict) or instance.keys() == {"b64"}:
+        if len(keys) > 1:
+            raise PUbNError(f'instances, row {number} is not an object. Send {{"column": cell}}.')
+        return [instance]
+    cells = [_cell(instance, key) for key in keys]
+    for key in (key for key, cell in zip(keys, cells, strict=True) if cell is _ABSENT):
+        others = [name for name in instance if name not in keys]
+        raise PUbNError(
+            f"instances, row {number} lacks {key!r}. Send it, as null if it is unknown."
+            + (f" It has other keys. {did_you_mean(key, others)}" if others else "")
+        )
+    return cells
+
+
+def _cell(instance: dict[str, Any], name: str) -> Any:
+    """As in a file, case and padding do not matter, and user.age is a field of the object user."""
+    if name in instance:
+        return instance[name]
+    by_key, wanted = {name_key(key): cell for key, cell in instance.items()}, name_key(name)
+    if wanted in by_key:
+        return by_key[wanted]
+    for key, inner in by_key.items():
+        if wanted.startswith(f"{key}.") and isinstance(inner, dict | None):
+            return inner if inner is None else _cell(inner, wanted.removeprefix(f"{key}."))
+    return _ABSENT
+
+
+def _numbers(number: int, cell: Any, shape: list[int]) -> np.ndarray:
+    try:
+        row = np.array(cell, "float64")  # null becomes NaN
+    except (ValueError, TypeError, OverflowError):
+        row = None
+    if row is None or list(row.shape) != shape:
+        raise PUbNError(f"instances, row {number}: send numbers in lists of shape {shape}.")
+    return row
+
+
+@dataclass(frozen=True)
+class _Sent:
+    """Stands in for an image's path."""
+
+    number: int
+    content: bytes
+
+    def read_bytes(self) -> bytes:
+        return self.content
+
+    def __str__(self) -> str:
+        return f"instances, row {self.number}"
+
+
+def _image(number: int, cell: Any) -> bytes:
+    try:
+        sent: Any = _Sent(number, base64.b64decode(cell["b64"], altchars=b"-_"))
+    except (ValueError, TypeError, KeyError):
+        raise PUbNError(
+            f'instances, row {number}: send an image file as {{"b64": "..."}}, in base64.'
+        ) from None
+    return read_image(sent)
