@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 def tune(plan: "Plan", run: Run, progress: Progress) -> "Plan | None":
     """`plan` with the best settings, or None in a worker of a parallel search."""
-    from keras_pubn.pipeline.search import chooses_by_risk, search, with_best
+    from keras_pubn.pipeline.search import chooses_by_risk, for_search, search, with_best
 
+    plan = for_search(plan, progress)
     trials = search(plan, run.checkpoint, progress, lambda name, trial: _log(run, name, trial))
     if helps_search():
         return None

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,37 @@ def chooses_by_risk(config: Config) -> bool:
     return config.recipe == "paper"
 
 
+@dataclass(frozen=True)
+class _Timed(Plan):
+    """A plan whose trials run on the earlier rows, since the latest ones are to measure it."""
+
+    earlier: Plan = field(kw_only=True)
+
+    def before_latest_rows(self, progress: Progress) -> Plan:
+        return replace(self.earlier, config=self.config)
+
+
+def for_search(plan: Plan, progress: Progress) -> Plan:
+    if (earlier := plan.before_latest_rows(progress)) is None:
+        return plan
+    return _Timed(**{one.name: getattr(plan, one.name) for one in fields(plan)}, earlier=earlier)
+
+
+def _tried(plan: Plan, folder: Path) -> tuple[Plan, Path]:
+    """The plan that trials train, and where `fit` looks for that plan's checkpoints."""
+    if not isinstance(plan, _Timed):
+        return plan, folder
+    (folder / "earlier").mkdir(exist_ok=True)  # for the locks of a parallel search
+    return plan.earlier, folder / "earlier"
+
+
 def search(
     plan: Plan, folder: Path, progress: Progress, on_trial: Callable[[str, Trial], None]
 ) -> list[Trial]:
-    """The trials of all processes that share the checkpoints in `folder`, the best first."""
+    """The trials of all processes that share the checkpoints in `folder`, the best first.
+
+    `plan` comes from `for_search`.
+    """
     trials = _Trials(plan, folder, progress, on_trial)
     if not helps_search():
         trials.recorded(trials.default)
@@ -89,7 +116,9 @@ def with_best(plan: Plan, trials: list[Trial], folder: Path) -> Plan:
         )
         plan = replace(plan, findings=merged(plan.findings, [warning("failed_trials", message)]))
     if any(trial.is_default and not trial.failure for trial in trials[1:]):
-        plan = _against_default(plan, Checkpoints(folder))
+        tried, folder = _tried(plan, folder)
+        tried = _against_default(tried, Checkpoints(folder))
+        plan = replace(plan, earlier=tried) if isinstance(plan, _Timed) else tried
     return plan.with_settings(**trials[0].settings)
 
 
@@ -109,8 +138,9 @@ class _Trials:
     def __init__(
         self, plan: Plan, folder: Path, progress: Progress, on_trial: Callable[[str, Trial], None]
     ) -> None:
-        self._plan, self._progress, self._on_trial = plan, progress, on_trial
-        self._checkpoints = Checkpoints(folder, shared=in_parallel_search())
+        self._plan, checkpoints = _tried(plan, folder)
+        self._progress, self._on_trial = progress, on_trial
+        self._checkpoints = Checkpoints(checkpoints, shared=in_parallel_search())
         self._folder = folder / "trials"
         self._quick: dict[Quick, list[Trained]] = {}
         self.space = for_learner((plan.config.search or Search()).space, plan.learner)

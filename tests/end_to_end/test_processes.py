@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import KNOWN_SHARES, leads, scores_of
+from samples import KNOWN_SHARES, leads, result_of, scores_of
 
 pytestmark = pytest.mark.slow
 
@@ -73,6 +73,17 @@ def test_two_workers_survive_a_death_and_match_one_process(pubn, start):
     assert "2 replicas" in said and "from checkpoint" in said and "Done in" in said
     assert finish(worker)[0] == ""
     pubn("train", *run, "--out", "one")
+    np.testing.assert_allclose(
+        scores_of("two").sort_index(), scores_of("one").sort_index(), atol=1e-4
+    )
+
+
+def test_two_workers_match_one_process_with_the_default_blend(pubn, start):
+    run = ["leads.csv", "--label", "status", "--id", "id"]
+    for process in cluster(start, *run, "--out", "two"):
+        finish(process)
+    pubn("train", *run, "--out", "one")
+    assert result_of("two")["learners"]["network"] > 0
     np.testing.assert_allclose(
         scores_of("two").sort_index(), scores_of("one").sort_index(), atol=1e-4
     )
