@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from keras_pubn.actions.comparing import compare
     from keras_pubn.actions.reviewing import Review
+    from keras_pubn.actions.serving import serve
     from keras_pubn.bound import error_bound, linear_rademacher
     from keras_pubn.errors import PUbNError
     from keras_pubn.estimator import PUbNClassifier
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from keras_pubn.learners.neural.metrics import EstimatedAUC, EstimatedPrecision, EstimatedRecall
     from keras_pubn.learners.neural.model import PUbNModel
     from keras_pubn.methods import Risk, choose_eta
+    from keras_pubn.own_network import FittedNetwork, fit_network
 
 __version__ = "0.2.0"
 
@@ -20,6 +23,7 @@ __all__ = [
     "EstimatedAUC",
     "EstimatedPrecision",
     "EstimatedRecall",
+    "FittedNetwork",
     "PUbNClassifier",
     "PUbNError",
     "PUbNHyperModel",
@@ -27,9 +31,12 @@ __all__ = [
     "Review",
     "Risk",
     "choose_eta",
+    "compare",
     "error_bound",
+    "fit_network",
     "interleave",
     "linear_rademacher",
+    "serve",
 ]
 
 # Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
@@ -37,6 +44,7 @@ _MODULES = {
     "EstimatedAUC": "learners.neural.metrics",
     "EstimatedPrecision": "learners.neural.metrics",
     "EstimatedRecall": "learners.neural.metrics",
+    "FittedNetwork": "own_network",
     "PUbNClassifier": "estimator",
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
@@ -44,9 +52,12 @@ _MODULES = {
     "Review": "actions.reviewing",
     "Risk": "methods",
     "choose_eta": "methods",
+    "compare": "actions.comparing",
     "error_bound": "bound",
+    "fit_network": "own_network",
     "interleave": "learners.neural.interleaving",
     "linear_rademacher": "bound",
+    "serve": "actions.serving",
 }
 
 

@@ -127,7 +127,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         seconds = {"seconds": round(time.monotonic() - started, 1)}
         self._adopt(outcome.scorer, outcome.plan.config, saving.describe(outcome) | seconds)
         console.show(outcome.result.findings)
-        _warn(outcome.result.findings)
+        warn_of(outcome.result.findings)
         return self
 
     @classmethod
@@ -264,7 +264,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             rows = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None))
         watch = Watch(self._scorer, self._profile)
         yield from watch.over(score(self._scorer, python_rows(rows, schema, self._reading)(None)))
-        _warn(watch.findings())
+        warn_of(watch.findings())
 
     def _logits(self, X: Any) -> np.ndarray:
         raw = np.concatenate([np.empty(0, "float32"), *(part.raw for part in self._scored(X))])
@@ -321,7 +321,7 @@ def _is_text(X: Any) -> bool:
     return flat and not sparse.issparse(X) and any(isinstance(value, str) for value in X)
 
 
-def _warn(findings: Findings) -> None:
+def warn_of(findings: Findings) -> None:
     for finding in findings:
         if finding.is_warning or finding.code == "column_dropped":
             warnings.warn(f"{finding.code}: {finding.message}", UserWarning, stacklevel=3)

@@ -23,7 +23,7 @@ LEVELS = [
     "runs report",
     "review",
     "actions",
-    "cli console estimator hypermodel __init__ __main__",
+    "cli console estimator hypermodel own_network __init__ __main__",
 ]
 LEVEL = {name: number for number, names in enumerate(LEVELS) for name in names.split()}
 MODULES = sorted(path.relative_to(PACKAGE).with_suffix("") for path in PACKAGE.rglob("*.py"))

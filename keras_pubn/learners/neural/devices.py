@@ -7,6 +7,8 @@ import shutil
 import zlib
 from typing import Any
 
+import numpy as np
+
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, notice
 
@@ -89,16 +91,20 @@ def _cluster() -> Any:
     return tf.distribute.MultiWorkerMirroredStrategy()
 
 
-def from_every_worker(strategy: Any, value: float) -> list[float]:
-    """Each replica's copy of a number, the chief's first."""
+def from_every_worker(strategy: Any, value: float | np.ndarray) -> list[float]:
+    """Each replica's copy of some numbers, the chief's first."""
     import tensorflow as tf
 
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
-        return [value]
+        return np.ravel(value).tolist()
     own = strategy.experimental_distribute_values_from_function(
-        lambda _: tf.constant([value], "float64")
+        lambda _: tf.constant(np.ravel(value), "float64")
     )
     return strategy.gather(own, axis=0).numpy().tolist()
+
+
+def from_the_chief(strategy: Any, values: np.ndarray) -> np.ndarray:
+    return np.split(np.array(from_every_worker(strategy, values), values.dtype), [len(values)])[0]
 
 
 def require_agreement(strategy: Any, value: Any, message: str) -> None:

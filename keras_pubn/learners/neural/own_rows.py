@@ -133,6 +133,17 @@ class Part:
             return False
         return not np.isin(digests_of(self._source.take(_COMPARED_ROWS)), self.digests).all()
 
+    def varying(self) -> float:
+        """The share of its first rows that its maps change from pass to pass."""
+        if not self._stages:
+            return 0.0
+        count = min(len(self.numbers), _COMPARED_ROWS // 4)
+        rows = self.read(self.numbers < self.numbers[0] + count, seed=0).take(4 * count)
+        seen: dict[int, set[bytes]] = {}
+        for number, parts in rows.map(lambda n, row: (n, _serialized(row))).as_numpy_iterator():
+            seen.setdefault(number, set()).add(b"".join(parts))
+        return float(np.mean([len(forms) > 1 for forms in seen.values()]))
+
     def read(self, wanted: np.ndarray, seed: int | None) -> Dataset:
         marks = Dataset.from_tensor_slices(wanted)
         numbered = Dataset.zip(Dataset.from_tensor_slices(self.numbers), self._fixed)
@@ -161,6 +172,17 @@ class OwnRows:
                     f"{spec}. Give all groups the same structure, shapes and types."
                 )
         self.spec = first
+
+    def sample(self) -> Any:
+        """One batch with some rows of each part."""
+        try:
+            some = [next(iter(next(self.once(part.numbers[:8]))))[1] for part in self.parts]
+            return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *some)
+        except tf.errors.InvalidArgumentError as error:
+            raise PUbNError(
+                "The rows cannot be put in one batch. If their shapes differ, pad or resize them "
+                f"to one. TensorFlow says: {error.message}"
+            ) from error
 
     def _marked(self, rows: np.ndarray) -> list[tuple[Part, np.ndarray]]:
         marks = [(part, np.isin(part.numbers, rows)) for part in self.parts]

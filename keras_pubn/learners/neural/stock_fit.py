@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_pubn.learners.neural.devices import from_the_chief
 from keras_pubn.learners.neural.interleaving import flat, for_fit, side_by_side, sizes_by_group
 from keras_pubn.learners.neural.jobs import Job, Predictor
 from keras_pubn.learners.neural.model import PUbNModel
@@ -38,7 +39,9 @@ class Fitted:
         """Computed once, so that a row has one score however its dataset augments it."""
         forward = tf.function(lambda inputs: flat(self.model(inputs)), reduce_retracing=True)
         streams = self.rows.once(np.arange(self.rows.size))
-        return np.concatenate([forward(inputs) for stream in streams for _, inputs in stream])
+        logits = np.concatenate([forward(inputs) for stream in streams for _, inputs in stream])
+        # Each worker augments in its own way, and all must come to the same π and η.
+        return from_the_chief(self.model.distribute_strategy, logits)
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
         return self._every_logit[rows]

@@ -1,0 +1,59 @@
+"""The first look for rows that only the user's network can read.
+
+It trains that network to tell a labeled group from U, which needs no π. To cross-fit would take
+five trainings, so the estimates rest on the rows that one fold does not train on.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from keras_pubn.data.splits import Fold
+from keras_pubn.data.task import Task
+from keras_pubn.estimates.priors import Share, estimate_share
+from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
+from keras_pubn.methods import Risk
+from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.steps import run_jobs
+from keras_pubn.progress import Progress
+from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, Groups
+from keras_pubn.runtime import derive_seed
+
+
+@dataclass(frozen=True)
+class NetworkLook:
+    task: Task
+    fold: Fold
+    learner: Learner
+    seed: int
+    progress: Progress
+
+    def _against_unlabeled(self, role: int) -> Predictor:
+        def sides(rows: Groups) -> Groups:
+            rest = self.task.without_labeled(rows.unlabeled)
+            return Groups(rows[role], rest, rest)
+
+        name, validation = f"{GROUP_NAMES[role]}s against unlabeled", sides(self.fold.validation)
+        validation = validation._replace(negative=validation.negative[:0])
+        seed = derive_seed(self.seed, 100 + role)
+        job = Job(name, 0, seed, Risk("pn", 0.5), sides(self.fold.train), validation)
+        return run_jobs(self.learner, [job], f"A first look: {name}", self.progress)[0]
+
+    @cached_property
+    def _at_positives(self) -> Predictor:
+        return self._against_unlabeled(POSITIVE)
+
+    def share(self, role: int) -> Share:
+        """The share of the role's kind among the rows of U that do not have that role."""
+        network = self._against_unlabeled(role) if role == NEGATIVE else self._at_positives
+        unseen = Groups.union([self.fold.validation, self.fold.holdout])
+        both = (unseen[role], self.task.without_labeled(unseen.unlabeled))
+        labeled, blank = (network.logits(rows).astype(np.float64) for rows in both)
+        share = estimate_share(labeled, blank, self.task.worth(*both))
+        known = self.task.labeled_shares()
+        return share.times((1 - sum(known)) / (1 - known[role]))
+
+    def baselines(self) -> Baselines:
+        rows = self.fold.holdout
+        return Baselines(rows, {"blank_as_negative": rows.map(self._at_positives.logits)})
