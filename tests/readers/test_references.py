@@ -94,6 +94,14 @@ def test_a_records_type_may_stand_anywhere_or_be_lacking(place):
     assert rows_of(found) == papers(6) and len({each.id for each in found.papers}) == 6
 
 
+@pytest.mark.parametrize("name", ["a.ris", "a.nbib"])
+@pytest.mark.parametrize("tag", ["AB\xa0\xa0-\xa0", "AB  – "])
+def test_a_tag_survives_a_word_processor(name, tag):
+    path = Path(export(name, papers(3)))
+    path.write_text(path.read_text("utf-8").replace("AB  - ", tag), "utf-8")
+    assert rows_of(read(input=name)) == papers(3)
+
+
 def test_a_books_title_and_a_value_without_its_space_are_read():
     Path("a.ris").write_text("TY  - BOOK\nBT  - Owls\nER  -\nTY  - JOUR\nTI  -Voles\nER  -\n")
     assert rows_of(read(input="a.ris"), ["title"]) == [{"title": "Owls"}, {"title": "Voles"}]
@@ -225,6 +233,10 @@ OTHER = {
 def test_what_is_the_same_paper(kind):
     changed = CITED | {"doi": ""} | (SAME | OTHER)[kind]
     assert same_papers([citation(CITED), citation(changed)]) == [0, int(kind in OTHER)]
+
+
+def test_records_that_say_nothing_stay_apart():
+    assert same_papers([citation({"year": "2019"})] * 2) == [0, 1]
 
 
 def test_a_bare_record_does_not_join_two_papers():

@@ -32,7 +32,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "ris": Format(
-        r"([A-Z][A-Z0-9])  -",
+        r"([A-Z][A-Z0-9])[ \xa0]{2}[-–]",  # A word processor changes spaces and hyphens.
         "TY",
         "A1 A2 A3 A4 AU KW UR",
         {
@@ -60,7 +60,7 @@ FORMATS = {
         rispy.config.WOK_TAG_KEY_MAPPING,
     ),
     "medline": Format(
-        r"(?=[A-Z ]{4}-)([A-Z]{2,4}) *-",
+        r"(?=[A-Z \xa0]{4}[-–])([A-Z]{2,4})[ \xa0]*[-–]",
         "PMID",
         "",
         {
