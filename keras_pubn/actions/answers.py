@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from keras_pubn.actions import collecting, papers
+from keras_pubn.actions.collecting import Collected
 from keras_pubn.config import Config
-from keras_pubn.data.task import Task
+from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Findings, merged, notice, warning
-from keras_pubn.review import audit, saving
+from keras_pubn.review import audit
 from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.history import History
 from keras_pubn.review.matching import Carried, carry_over
 from keras_pubn.review.session import Session
-from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -39,11 +41,15 @@ def take_in(task: Task, config: Config) -> Answered:
         return Answered(task)
     if config.dataset:
         raise PUbNError("Answers are for your own data, and a named data set takes none.")
-    review = carry_over(Path(config.answers).expanduser(), task, config)
+    same_ids = isinstance(task, Collected) and task.has_known_papers
+    review = carry_over(Path(config.answers).expanduser(), task, config, same_ids)
     history = History.of(review.record, review.pool)
     if len(history.undecided) == 0:
         raise PUbNError("Every row has a decision, so an ordinary classifier is the better tool.")
-    prior, about = _prior(task, history), _about(review, history)
+    answers, about = history.answers, _about(review, history)
+    if isinstance(task, Collected) and collecting.lacks_labels(task.rows.roles):
+        task, answers = _with_enough_labels(task, history, config)
+    prior = _prior(task, history)
     if prior and config.prior and not prior.low <= config.prior <= prior.high:
         message = (
             f"The run takes π as {config.prior:g}, as given, but the audit found {prior.low:.3f} "
@@ -51,15 +57,39 @@ def take_in(task: Task, config: Config) -> Answered:
         )
         about += (warning("prior_contradicted", message, "audit"),)
     task = replace(task, findings=merged(task.findings, about))
-    return Answered(task.with_answers(history.answers), review, prior)
+    return Answered(task.with_answers(answers), review, prior)
+
+
+def _with_enough_labels(
+    task: Collected, history: History, config: Config
+) -> tuple[Task, np.ndarray]:
+    """For a review that began with a few labels. Returns the rest of what is known as answers."""
+    rows, roles = task.rows, task.roles.copy()
+    if history.positives < MIN_POSITIVES:
+        raise PUbNError(
+            f"The review knows {history.positives} positive row(s), and a model needs "
+            f"{MIN_POSITIVES}. Go on with `pubn next` or `pubn review`, which need no model."
+        )
+    if (roles == NEGATIVE).sum() < MIN_NEGATIVES:
+        roles[roles == NEGATIVE] = UNLABELED
+    if (roles == POSITIVE).sum() < MIN_POSITIVES:
+        roles[history.known == POSITIVE] = POSITIVE
+        message = (
+            f"Fewer than {MIN_POSITIVES} rows were labeled positive, so the positives that the "
+            "review found stand in for labels. They are no fair sample: use the model's ranking, "
+            "but do not quote this run's estimates. Go by `pubn status`, and count with an audit."
+        )
+        about = (*rows.findings, warning("answers_as_labels", message))
+        rows = replace(rows, pooled=True, findings=about)
+    enough = Collected.of(replace(rows, roles=roles), config)
+    return enough, np.where(roles == UNLABELED, history.known, UNLABELED).astype("int8")
 
 
 def _about(review: Carried, history: History) -> Findings:
     found = (history.answers == POSITIVE).sum()
-    message = (
-        f"{history.answered.sum():,} answers, {found:,} of them positive, train the ranking. They "
-        "are no fair sample, and so do not count as labels for the estimates."
-    )
+    message = f"{history.answered.sum():,} answers, {found:,} of them positive, train the ranking."
+    if history.positives - found >= MIN_POSITIVES:
+        message += " They are no fair sample, and so do not count as labels for the estimates."
     if review.renamed:
         message += f" {review.renamed:,} of their rows have a new ID, and were found by content."
     if review.edited:
@@ -92,7 +122,13 @@ def prepare_review(run: Run, outcome: "Outcome", review: Carried | None) -> "Out
     """Write the run's review folder. What the audits in `review` have shown stays a warning."""
     if outcome.plan.config.dataset:
         return outcome
-    saving.save(run, saving.Trained.of(outcome), review)
+    from keras_pubn.review import saving
+
+    task = outcome.plan.task
+    more = collecting.about_search(task.rows) if isinstance(task, Collected) else {}
+    folder = saving.save(run, saving.Trained.of(outcome), review, more)
+    if isinstance(task, Collected):
+        papers.save(folder, task.rows.papers)
     if review is None:
         return outcome
     # The earlier run's record may grow or go, so the config names this run's own copy.

@@ -1,38 +1,70 @@
-"""Review rounds from Python."""
+"""A review from Python."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from keras_pubn.actions import sheets
+from keras_pubn.config import make_config
+from keras_pubn.review import answering, listing
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
+Files = str | Path | Sequence[str | Path]
+
 
 class Review:
-    """`pubn next`, `answer` and `status` on a run folder, with the target `recall` for a stop."""
+    """The review commands on a run folder, with the target `recall` for a stop.
 
-    def __init__(self, run: str | Path, recall: float = 0.95) -> None:
-        self._session = Session(Run.finished(run), recall)
+    With a `reviewer`, decisions go on record under that name, and others get other rows.
+    """
 
-    def next(self, count: int | None = None, audit: bool = False) -> pd.DataFrame:
+    def __init__(self, run: str | Path, recall: float = 0.95, reviewer: str | None = None) -> None:
+        self._opened = Session(Run.finished(run), recall, reviewer)
+
+    @property
+    def _session(self) -> Session:
+        self._opened = self._opened.current()
+        return self._opened
+
+    @classmethod
+    def start(cls, files: Files, out: str | Path, about: str | None = None, **keys: Any) -> Self:
+        """`pubn start`. `keys` are config keys about the data, such as `positives` or `label`."""
+        from keras_pubn.actions import starting
+
+        starting.start(make_config({"input": files, "out": str(out), **keys}), about)
+        return cls(out)
+
+    def add(self, files: Files) -> dict[str, Any]:
+        """`pubn add`. Returns the status."""
+        from keras_pubn.actions import starting
+
+        names = [files] if isinstance(files, str | Path) else files
+        starting.add(self._session.run, list(map(str, names)))
+        return self.status()
+
+    def next(
+        self, count: int | None = None, audit: bool = False, second: bool = False
+    ) -> pd.DataFrame:
         """The rows to check: `id`, an empty `decision`, and your columns as text."""
-        return self._session.ask(count, audit).sheet
+        return self._session.ask(count, audit, second).sheet
 
     def answer(self, decisions: pd.DataFrame | Mapping[Any, Any] | str | Path) -> dict[str, Any]:
         """Record a batch, a sheet's file or a mapping from ID to decision. Returns the status.
 
-        A mapping replaces any decision. Of a batch or a file, only the changed cells count.
+        Of a batch or a file, only the changed cells count, and a column `note` is kept. A mapping
+        replaces any decision, or with a `reviewer` only theirs.
         """
+        session, name = self._session, "The batch"
         if isinstance(decisions, str | Path):
-            sheets.answer(self._session, Path(decisions))
+            sheets.answer(session, Path(decisions))
         elif isinstance(decisions, pd.DataFrame):
-            self._session.answer(sheets.of_frame(decisions, "The batch"), "The batch")
+            answering.answer(session, sheets.of_frame(decisions, name), name)
         else:
             frame = pd.DataFrame(list(decisions.items()), columns=["id", "decision"])
-            self._session.answer(sheets.of_frame(frame, "The batch"), "The batch", file=None)
+            answering.answer(session, sheets.of_frame(frame, name), name, file=None)
         return self.status()
 
     def status(self) -> dict[str, Any]:
@@ -40,5 +72,13 @@ class Review:
         return self._session.status().as_json()
 
     def decisions(self) -> pd.DataFrame:
-        """Every row that was decided or skipped, with your columns."""
-        return self._session.decisions()
+        """Every row that was decided, skipped or noted, with your columns."""
+        return listing.decisions(self._session)
+
+    def export(self, out: str | Path) -> None:
+        """`pubn status --out`: those rows as a table, or every paper as RIS."""
+        sheets.export(self._session, Path(out))
+
+    def methods(self) -> dict[str, Any]:
+        """`pubn status --methods`: a `paragraph`, and the counts of the `flow` diagram."""
+        return self._session.methods()

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from keras_pubn.actions import papers
 from keras_pubn.config import Reading
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, real_path
@@ -11,8 +12,9 @@ from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import texts
 from keras_pubn.readers.table.formats import frame_table, open_table
-from keras_pubn.review import cells, sheets
-from keras_pubn.review.session import Batch, Recorded, Session
+from keras_pubn.review import answering, cells, listing, notes, sheets
+from keras_pubn.review.answering import Recorded
+from keras_pubn.review.session import Batch, Session
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.tables import check_ending, write_table
 
@@ -37,20 +39,35 @@ def _as_text(table: Table) -> pd.DataFrame:
 
 
 def answer(session: Session, path: Path) -> Recorded:
-    return session.answer(read(path), str(path), str(real_path(path)))
+    return answering.answer(session, read(path), str(path), str(real_path(path)))
 
 
-def ask_into(session: Session, out: Path, count: int | None, audit: bool) -> Batch:
+def ask_into(session: Session, out: Path, count: int | None, audit: bool, second: bool) -> Batch:
+    if _is_ris(out):
+        raise PUbNError(f"{out}: a sheet to fill in cannot be RIS. End it with .csv or .xlsx.")
     _refuse_overwriting(session, out)
-    batch = session.ask(count, audit, str(real_path(out)))
+    batch = session.ask(count, audit, second, str(real_path(out)))
     sheet = _with_pictures_beside(out, batch.sheet)
+    sheet = sheet.assign(**{notes.column_beside(sheet.columns): ""})
     write_table(out, [sheet], {"decision": ["positive", "negative", "skip"]})
     return batch
 
 
 def export(session: Session, out: Path) -> int:
+    """Returns the number of rows. RIS has every paper, and a table those that were decided."""
+    if _is_ris(out):
+        refuse_overwriting(out, session.config.paths())
+        return papers.export(session, out)
+    try:
+        check_ending(out)
+    except PUbNError as error:
+        raise PUbNError(f"{error} References can also be written as .ris.") from None
     _refuse_overwriting(session, out)
-    return write_table(out, [session.decisions()])
+    return write_table(out, [listing.decisions(session)])
+
+
+def _is_ris(path: Path) -> bool:
+    return path.suffix.lower() == ".ris"
 
 
 def _with_pictures_beside(out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
@@ -65,6 +82,15 @@ def _with_pictures_beside(out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
     return named.assign(file=list(map(str, files)))
 
 
+def _is_unread_opinion(session: Session, lines: pd.DataFrame, out: Path) -> bool:
+    """A second opinion is lost with its sheet even where it agrees with the first."""
+    written = [s for s in session.folder.memory().sheets if s.name == str(real_path(out))][-1:]
+    if not (written and written[0].is_new):
+        return False
+    filled = lines["key"][~lines["word"].isin(["", "skip"])]
+    return bool(filled.isin(session.folder.record().out.keys() & written[0].cells.keys()).any())
+
+
 def _refuse_overwriting(session: Session, out: Path) -> None:
     """Only a sheet of this review is replaced, and only if it holds nothing that the run lacks."""
     check_ending(out)
@@ -76,10 +102,10 @@ def _refuse_overwriting(session: Session, out: Path) -> None:
         "mistakes in it. Choose another, or delete it."
     )
     try:
-        lines = session.understood(sheet := read(out), str(out))
+        lines = answering.understood(session, sheet := read(out), str(out))
     except PUbNError:
         raise not_ours from None
-    stored, record = session.as_written(lines["row"].to_numpy()), session.folder.record()
+    stored, record = answering.as_written(session, lines["row"].to_numpy()), session.folder.record()
     is_whole = {*cells.without_pictures(stored)} - {"file"} <= {*sheet} and len(sheet.columns) > 2
     if not (is_whole or session.folder.memory().knows(str(real_path(out)))):
         raise not_ours
@@ -90,9 +116,14 @@ def _refuse_overwriting(session: Session, out: Path) -> None:
         (copies[row], e.decision) for row, e in zip(rows, record.decided, strict=True) if row >= 0
     }
     said = zip(copies[lines["row"]], lines["word"], strict=True)
-    if any(pair[1] not in ("", "skip") and pair not in ever for pair in said):
+    is_news = any(pair[1] not in ("", "skip") and pair not in ever for pair in said)
+    if (
+        is_news
+        or _is_unread_opinion(session, lines, out)
+        or answering.new_notes(record, lines, None)
+    ):
         raise PUbNError(
-            f"{out} holds decisions that are not recorded. Hand them in with `pubn answer "
+            f"{out} holds decisions or notes that are not recorded. Hand them in with `pubn answer "
             f"{session.run.folder} {out}`, or choose another --out."
         )
     if column := sheets.own_writing(sheet.loc[lines.index], stored):

@@ -166,7 +166,8 @@ def are_other_rows(was: pd.DataFrame, now: pd.DataFrame) -> np.ndarray:
         compared += (filled := (ones != "") & (others != ""))
         for at in np.flatnonzero(filled & (ones != others)):
             one, other = plain(ones[at]), plain(others[at])
-            kept = not other or (one in other and not _NUMBER.fullmatch(other))
+            grown = one in other or one.startswith(f"{other};")  # The latter by merged references.
+            kept = not other or (grown and not _NUMBER.fullmatch(other))
             differing[at] += not (kept or is_same(ones[at], others[at]))
     return (differing >= 2) | (2 * differing > compared)
 

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keras_pubn.data.task import MIN_POSITIVES
 from keras_pubn.review.audit import Audit
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 _LEAST_FOUND = 3
 _CRITICAL = 1.645
+
+
+def can_tell(roles: np.ndarray) -> bool:
+    return bool((roles == POSITIVE).sum() >= MIN_POSITIVES)
 
 
 def contradicted(

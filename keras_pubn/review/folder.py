@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
@@ -22,7 +23,7 @@ from keras_pubn.review import record as records
 from keras_pubn.review import upgrade
 from keras_pubn.review.memory import Memory
 from keras_pubn.review.pool import Matrices, Pool
-from keras_pubn.review.record import FORMAT_VERSION, Decided, Record
+from keras_pubn.review.record import FORMAT_VERSION, Joined, Record, Said
 from keras_pubn.runs.folder import Run
 
 _LOCK_SECONDS = 120
@@ -31,14 +32,26 @@ _LOCK_SECONDS = 120
 class ReviewFolder:
     """An older format is upgraded as it is read, and on disk with the first change."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, about: dict[str, Any] | None = None) -> None:
+        """`about` is for rows that are being written, and that review.json does not name yet."""
         self.run = run
+        if about:
+            self.about = about
         self._lock = FileLock(self.path(".lock"))
         self._last: tuple[bytes, Record | None] = b"", None
         self._earlier: dict[str, ReviewFolder] = {}
 
     def path(self, name: str) -> Path:
         return self.run.folder / "review" / name
+
+    def rows_path(self, name: str) -> Path:
+        """Adding rows writes all their files anew in a subfolder, which review.json then names."""
+        return self.path(self.about.get("rows", "")) / name
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether rows were added since this was opened."""
+        return read_json(self.path("review.json")).get("rows") != self.about.get("rows")
 
     @property
     def answers(self) -> Path:
@@ -55,7 +68,7 @@ class ReviewFolder:
         if not path.is_file() and self.run.config().dataset:
             raise PUbNError(
                 f"{folder} was trained on a named data set, whose true labels are known. Only a "
-                "run on your own files can be reviewed: pubn train FILE --label COL"
+                "run on your own files can be reviewed: pubn start FILE --out RUN"
             )
         if not path.is_file():
             raise PUbNError(
@@ -69,37 +82,41 @@ class ReviewFolder:
 
     @cached_property
     def pool(self) -> Pool:
-        about, rows = self.about, pq.ParquetFile(self.path("rows.parquet")).read().to_pandas()
+        about, rows = self.about, pq.ParquetFile(self.rows_path("rows.parquet")).read().to_pandas()
         if "keys" not in rows:
             rows = upgrade.as_columns(rows, self.path(""), about)
         ids = pd.Index(rows.pop("ids"))
         columns = {name: values.to_numpy() for name, values in rows.items()}
-        return Pool(ids, **columns, remaining=about["remaining"], seed=about["seed"])
+        figures = {
+            name: about[name] for name in ("remaining", "seed", "duplicates") if name in about
+        }
+        return Pool(ids, **columns, **figures)
 
     def save_pool(self, pool: Pool) -> None:
         values = {field.name: getattr(pool, field.name) for field in fields(pool)}
         columns = {name: v for name, v in values.items() if isinstance(v, np.ndarray | pd.Index)}
-        with atomic(self.path("rows.parquet")) as scratch:
+        with atomic(self.rows_path("rows.parquet")) as scratch:
             pq.write_table(pa.table(columns), scratch, compression="zstd")
 
     def features(self) -> Matrices:
         from scipy import sparse
 
-        table = _mapped(self.path("vectors.arrow"))
+        table = _mapped(self.rows_path("vectors.arrow"))
         vectors = _joined(table["vector"], "float16").reshape(len(table), -1)
-        if not self.path("terms.arrow").exists():
+        if not self.rows_path("terms.arrow").exists():
             return Matrices(vectors)
-        table = _mapped(self.path("terms.arrow"))
+        table = _mapped(self.rows_path("terms.arrow"))
         lengths = np.concatenate([chunk.value_lengths() for chunk in table["terms"].chunks])
         starts, columns = np.append(0, np.cumsum(lengths)), _joined(table["terms"], "int32")
         parts = _joined(table["weights"], "float32"), columns, starts.astype("int32")
-        terms = sparse.csr_array(parts, (len(table), columns.max(initial=0) + 1))
+        width = (table.schema.metadata or {}).get(b"width") or columns.max(initial=0) + 1
+        terms = sparse.csr_array(parts, (len(table), int(width)))
         return Matrices(vectors, terms, self.about["is_text"])
 
     def cells(self, rows: np.ndarray) -> pd.DataFrame:
         """A sheet of these unlabeled rows, in the order given."""
         positions = np.flatnonzero(self.pool.keys >= 0).searchsorted(rows)
-        with pq.ParquetFile(self.path("cells.parquet")) as file:
+        with pq.ParquetFile(self.rows_path("cells.parquet")) as file:
             sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
             starts, order = np.append(0, np.cumsum(sizes)), np.argsort(positions)
             wanted = np.split(positions[order], np.searchsorted(positions[order], starts[1:-1]))
@@ -111,14 +128,33 @@ class ReviewFolder:
             table = pa.concat_tables([file.schema_arrow.empty_table(), *parts])
         return table.take(np.argsort(order)).to_pandas()
 
+    def search(self, words: list[str], most: int) -> np.ndarray:
+        """The first unlabeled rows that have all these words in their ID or cells, in any case."""
+        found, start = np.empty(0, int), 0
+        with pq.ParquetFile(self.rows_path("cells.parquet")) as file:
+            texts = [c.name for c in file.schema_arrow if not pa.types.is_binary(c.type)]
+            for batch in file.iter_batches(4096, columns=texts):
+                rows = np.arange(start, start := start + len(batch))
+                for word in words:
+                    has = (pc.match_substring(c, word, ignore_case=True) for c in batch.columns)
+                    kept = np.any([own.fill_null(False).to_numpy(False) for own in has], axis=0)
+                    batch, rows = batch.filter(kept), rows[kept]
+                if len(found := np.append(found, rows)) >= most:
+                    break
+        return np.flatnonzero(self.pool.keys >= 0)[found[:most]]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return pq.read_schema(self.rows_path("cells.parquet")).names
+
     def remembered(self, name: str, key: int) -> np.ndarray | None:
-        with suppress(FileNotFoundError), np.load(self.path(f"{name}.npz")) as saved:
+        with suppress(FileNotFoundError), np.load(self.rows_path(f"{name}.npz")) as saved:
             return saved["values"] if saved["key"] == key else None
         return None
 
     def remember(self, name: str, key: int, values: np.ndarray) -> None:
         """Keep what could be computed again, if there is room."""
-        with suppress(PUbNError), atomic(self.path(f"{name}.npz")) as scratch:
+        with suppress(PUbNError), atomic(self.rows_path(f"{name}.npz")) as scratch:
             np.savez(scratch, key=key, values=values)
 
     def read(self, path: Path) -> Record:
@@ -126,56 +162,75 @@ class ReviewFolder:
         content, (parsed, record) = path.read_bytes(), self._last
         if record is not None and content == parsed:
             return record
-        if records.version_of(content, path) == FORMAT_VERSION:
-            record = records.parse(content, path)
-        else:
+        if records.version_of(content, path) < FORMAT_VERSION:
             old = upgrade.OldRecord.read(path)
             trained = min(upgrade.trained_lines(path.parent), len(old.lines))
             record = upgrade.as_record(old, trained, self.pool)
+        elif record is not None and parsed.endswith(b"\n") and content.startswith(parsed):
+            record = records.parse_more(record, parsed, content, path)
+        else:
+            record = records.parse(content, path)
         self._last = content, record
         return record
 
     def record(self) -> Record:
         """As it is now, with all that was decided since in the runs that this one came from."""
-        if not (news := self._decided_earlier(record := self.read(self.answers))):
+        record = self.read(self.answers)
+        if self.is_outdated:
+            raise PUbNError(f"Rows have just been added to {self.run.folder}. Try again.")
+        if self._completed(record) is record:
             return record
         try:
             with self.locked():
-                record = self.read(self.answers)
-                self.save(record := record.with_decisions(self._decided_earlier(record)))
+                self.save(record := self._completed(self.read(self.answers)))
         except PUbNError:  # They count also where this run cannot be written to.
-            return self.read(self.answers).with_decisions(news)
+            return self._completed(self.read(self.answers))
         return record
 
-    def _decided_earlier(self, record: Record) -> list[Decided]:
-        events = {}
+    def _completed(self, record: Record) -> Record:
+        if (keys := int(self.pool.keys.max()) + 1) > record.keys:
+            record = record.with_events([Joined(keys=keys)])
+        return record.with_decisions(news) if (news := self._decided_earlier(record)) else record
+
+    def _decided_earlier(self, record: Record) -> list[Said]:
+        events: dict[tuple[str, int, str], Said] = {}
         for earlier in record.header.earlier:
             folder = self._earlier.setdefault(earlier.run, self.beside(earlier.run))
             with suppress(OSError):  # It may be gone.
                 if folder.answers.stat().st_size == earlier.size:
                     continue
                 if (theirs := folder.read(folder.answers)).header.review == record.header.review:
-                    shared = (event for event in theirs.decided if event.key < earlier.keys)
-                    events |= {(event.key, event.time): event for event in shared}
-        for event in record.decided if events else ():
-            events.pop((event.key, event.time), None)
-        return sorted(events.values(), key=lambda event: event.time)
+                    events |= {at: e for at, e in _said(theirs).items() if e.key < earlier.keys}
+        own = _said(record) if events else {}
+        return sorted((e for at, e in events.items() if at not in own), key=lambda e: e.time)
 
     def save(self, record: Record) -> None:
         """Add its new events, all or none. The lock must have been held since it was read."""
         stored = self.read(self.answers)
         if len(record.events) == len(stored.events):
             return
-        content = self.answers.read_bytes()
-        if records.version_of(content, self.answers) < FORMAT_VERSION:
-            self.save_pool(self.pool)
-            write_json(self.path("review.json"), self.about | {"format_version": FORMAT_VERSION})
-            content = records.as_bytes(stored)
-        content = content.rstrip() + b"\n" + records.as_lines(record.events[len(stored.events) :])
+        self.upgrade()
+        content = (
+            self.answers.read_bytes().rstrip()
+            + b"\n"
+            + records.as_lines(record.events[len(stored.events) :])
+        )
         # A copy takes the file's place, since appending can stop in the middle of a sheet.
         with atomic(self.answers) as scratch:
             scratch.write_bytes(content)
         self._last = content, record
+
+    def upgrade(self) -> None:
+        """On disk, with the lock held."""
+        if records.version_of(self.answers.read_bytes(), self.answers) == FORMAT_VERSION:
+            return
+        paths = [path for path in (self.answers, self.trained_on) if path.exists()]
+        upgraded = {path: records.as_bytes(self.read(path)) for path in paths}
+        self.save_pool(self.pool)
+        write_json(self.path("review.json"), self.about | {"format_version": FORMAT_VERSION})
+        for path, content in upgraded.items():
+            with atomic(path) as scratch:
+                scratch.write_bytes(content)
 
     def memory(self) -> Memory:
         path = self.path("sheets.json")
@@ -233,6 +288,17 @@ class ReviewFolder:
         return [
             name for name, was in sources if Path(name).exists() and digest_of(Path(name)) != was
         ]
+
+
+def holder_of(record: Path) -> ReviewFolder | None:
+    """The folder of that record, unless it was taken out of it."""
+    parent = record.absolute().parent
+    is_in_a_run = parent.name == "review" and (parent / "review.json").is_file()
+    return ReviewFolder(Run(parent.parent)) if is_in_a_run else None
+
+
+def _said(record: Record) -> dict[tuple[str, int, str], Said]:
+    return {(e.event, e.key, e.time): e for e in record.events if isinstance(e, Said)}
 
 
 def _mapped(path: Path) -> pa.Table:

@@ -1,12 +1,14 @@
 """What a record amounts to, by row number. A decision also holds for its row's copies."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from keras_pubn.review.audit import Audit
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Asked, Drawn, Joined, Record
+from keras_pubn.review.team import Team
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _FROM_THE_TOP = ("likely", "variety", "listed")
@@ -23,6 +25,7 @@ class History:
     keys_then: np.ndarray  # how many keys had joined when each of those was asked
     joined: tuple[int, ...]  # how many had joined after each addition
     audits: tuple[Audit, ...]
+    record: Record
 
     @classmethod
     def of(cls, record: Record, pool: Pool) -> "History":
@@ -38,7 +41,6 @@ class History:
             answers[pool.with_copies(own == role)] = role
         answers = np.where(own == UNLABELED, answers, own)
         known = np.where(pool.roles == UNLABELED, answers, pool.roles).astype("int8")
-        conflicts = pool.rows_of(record.standing.conflicts)
         come_to = _come_to(record)
         read, keys_then = pool.rows_of(come_to), np.array(list(come_to.values()), int)
         return cls(
@@ -46,12 +48,17 @@ class History:
             answered=known != pool.roles,
             inherited=answers != own,
             skipped=pool.with_copies(rows[words == "skip"]) & (known == UNLABELED),
-            conflicts=conflicts[conflicts >= 0],
+            conflicts=pool.present(record.standing.conflicts),
             read=read[read >= 0],
             keys_then=keys_then[read >= 0],
             joined=tuple(event.keys for event in record.events if isinstance(event, Joined)),
             audits=tuple(_audit(record, e, pool) for e in record.events if isinstance(e, Drawn)),
+            record=record,
         )
+
+    @cached_property
+    def team(self) -> Team:
+        return Team.of(self.record)
 
     @property
     def undecided(self) -> np.ndarray:
@@ -79,7 +86,8 @@ def _come_to(record: Record) -> dict[int, int]:
     """Each round's keys down to the last one answered, each with the size of the pool then.
 
     The order is that of asking, so neither sorting a sheet nor filling in the positives first
-    can fake a long run of negatives.
+    can fake a long run of negatives. Rows that were kept for one reviewer while another read on
+    were passed over too, or the likeliest rows could wait on a sheet behind a dry run.
     """
     standing = record.standing.decisions
     answered = {(event.round, event.key) for event in record.decided if event.key in standing}
@@ -94,9 +102,14 @@ def _come_to(record: Record) -> dict[int, int]:
         for at, (event, _) in enumerate(asked)
         if event.how == "listed" or (event.round, event.key) in answered
     }
+    latest = {asked[at][0].reviewer: at for at in sorted(reached.values())}
+    overtaken = {
+        name: max((at for other, at in latest.items() if other != name), default=-1)
+        for name in {event.reviewer for event, _ in asked} - {None}
+    }
     come_to: dict[int, int] = {}
     for at, (event, keys) in enumerate(asked):
-        if at <= reached.get(event.round, -1):
+        if at <= reached.get(event.round, -1) or at < overtaken.get(event.reviewer, -1):
             come_to.setdefault(event.key, keys)
     return come_to
 
@@ -105,8 +118,7 @@ def _audit(record: Record, drawn: Drawn, pool: Pool) -> Audit:
     by_key = drawn.by_key()
     later = pool.keys >= len(by_key)
     strata = np.append(by_key, np.int8(-1))[np.where(later, -1, pool.keys)]
-    rows = pool.rows_of(record.rounds.get(drawn.round, ()))
-    rows = rows[rows >= 0]
+    rows = pool.present(record.rounds.get(drawn.round, ()))
     own = pool.rows_of(event.key for event in record.decided if event.round == drawn.round)
     reached = np.flatnonzero(np.isin(rows, own)).max(initial=-1) + 1
     return Audit(strata, rows, later, int(reached))

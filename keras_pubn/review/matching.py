@@ -14,11 +14,10 @@ from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.review import cells, upgrade
 from keras_pubn.review import record as records
-from keras_pubn.review.folder import ReviewFolder
+from keras_pubn.review.folder import ReviewFolder, holder_of
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import FORMAT_VERSION, Joined, Record
 from keras_pubn.roles import UNLABELED
-from keras_pubn.runs.folder import Run
 
 Cells = Callable[[np.ndarray], pd.DataFrame]  # of some rows, in the order given
 
@@ -36,23 +35,34 @@ class Carried:
     gone: list[str]  # the IDs of decided rows that the data no longer has
 
 
-def carry_over(path: Path, task: Task, config: Config) -> Carried:
-    """The record at `path` for the rows of `task`, unless a decision could land on another row."""
+def carry_over(
+    path: Path,
+    task: Task,
+    config: Config,
+    same_ids: bool = False,
+    folder: ReviewFolder | None = None,
+) -> Carried:
+    """The record at `path` for the rows of `task`, unless a decision could land on another row.
+
+    `same_ids` says that the rows were read with the review's own, and have kept their IDs.
+    `folder` is that of the record, if it is open already.
+    """
     ids, digests = _identities(task, config)
-    size, folder = path.stat().st_size, ReviewFolder(Run(path.absolute().parent.parent))
-    in_a_run = path.with_name("rows.parquet").is_file() and path.absolute().parent.name == "review"
-    is_live = in_a_run and path.name == folder.answers.name
-    if in_a_run:
+    size, folder = path.stat().st_size, folder or holder_of(path)
+    is_live = bool(folder) and path.name == "answers.jsonl"
+    if folder:
         record, was = folder.record() if is_live else folder.read(path), folder.pool
     else:
         record, was = _lone_record(path, task, ids)
     old, new = _candidates(record, was), pd.DataFrame({"id": ids, "digest": digests})
     new["is_blank"] = task.roles == UNLABELED
     pairs = _Pairs(old, new, named=config.id is not None or task.schema.kind == "images")
+    if same_ids:
+        pairs.by_id(old["row"] >= 0)
     pairs.by_content(old["digest"], new["digest"])
-    if in_a_run and task.schema.kind != "images":
+    if folder and task.schema.kind != "images":
         pairs.by_cells(folder.cells, lambda rows: _cells(task, config, rows), config)
-    pairs.by_id_alone()
+    pairs.by_id((old["digest"] == 0) & (old["row"] >= 0))  # Format 1 kept none of images.
     pairs.refuse_doubts(path)
 
     rows, found = pairs.rows, pairs.rows >= 0
@@ -61,8 +71,9 @@ def carry_over(path: Path, task: Task, config: Config) -> Carried:
     groups[rows[found & (old["row"] >= 0)]] = was.copies[old["row"][found & (old["row"] >= 0)]]
     keys[~new["is_blank"]] = -1
     added = np.flatnonzero(new["is_blank"] & (keys < 0))
-    keys[added] = record.keys + np.arange(len(added))
-    joined = [Joined(keys=record.keys + len(added))] if len(added) else []
+    given_out = max(record.keys, int(was.keys.max(initial=-1)) + 1)
+    keys[added] = given_out + np.arange(len(added))
+    joined = [Joined(keys=n) for n in [given_out + len(added)] if n > record.keys]
     pool = Pool.unscored(ids, keys, task.roles, digests=digests, copies=pd.factorize(groups)[0])
     decided = old["is_decided"].to_numpy()
     return Carried(
@@ -151,7 +162,9 @@ class _Pairs:
 
     def by_content(self, was: pd.Series, now: pd.Series) -> None:
         was = was[was != 0]
-        for ids in ((self.old["id"], self.new["id"]), self._ids):
+        # In the company of another file, IDs may start with their file's name.
+        old_ids, new_ids = (ids.str.replace(r"^[^:]*:", "", regex=True) for ids in self._ids)
+        for ids in ((self.old["id"], self.new["id"]), self._ids, (old_ids, new_ids)):
             old, new = self._equal(ids, (was, now))
             self.rows[old] = new
         old, new = self._equal((was, now[self.new["is_blank"][now.index]]))
@@ -179,10 +192,8 @@ class _Pairs:
             same = ~cells.are_other_rows(was.loc[old], now.loc[new])
             self.rows[old[same]], self.edited[old[same]] = new[same], True
 
-    def by_id_alone(self) -> None:
-        """Images and arrays of an older format, which kept no digest."""
-        unknown = (self.old["digest"] == 0) & (self.old["row"] >= 0)
-        old, new = self._equal((self.old["id"][unknown], self.new["id"]))
+    def by_id(self, which: pd.Series) -> None:
+        old, new = self._equal((self.old["id"][which], self.new["id"]))
         self.rows[old] = new
 
     def refuse_doubts(self, path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.review.record import Asked, Decided, Decision, How, Record
+from keras_pubn.review.record import Asked, Decided, Decision, How, Noted, Record
 from keras_pubn.roles import UNLABELED
 
 if TYPE_CHECKING:
@@ -31,8 +31,9 @@ class Pool:
     places: np.ndarray  # of those rows in ranked.csv, from 0, or else -1
     flagged: np.ndarray  # those of them that it calls positive
     clusters: np.ndarray  # rows that stay on one side of a split
-    remaining: Interval  # the run's estimate of the positives among its blank rows
+    remaining: Interval | None  # the run's estimate of the positives among its blank rows
     seed: int = 0
+    duplicates: int = 0  # records of the search that were merged into others
 
     @classmethod
     def unscored(cls, ids: pd.Index, keys: np.ndarray, roles: np.ndarray, **known: Any) -> "Pool":
@@ -47,7 +48,7 @@ class Pool:
             "places": np.full(len(ids), -1),
             "flagged": np.zeros(len(ids), bool),
             "clusters": rows,
-            "remaining": {"value": 0, "low": 0, "high": len(ids)},
+            "remaining": None,
         }
         return cls(ids=ids, keys=keys, roles=roles, **fields | known)
 
@@ -60,6 +61,10 @@ class Pool:
     def rows_of(self, keys: Any) -> np.ndarray:
         """Each key's row, or -1 if that is gone."""
         return self._by_key[np.minimum(np.array(list(keys), int), len(self._by_key) - 2)]
+
+    def present(self, keys: Any) -> np.ndarray:
+        """The rows of those keys that are not gone."""
+        return (rows := self.rows_of(keys))[rows >= 0]
 
     def once(self, rows: np.ndarray) -> np.ndarray:
         """`rows`, less the copies of earlier ones."""
@@ -78,13 +83,16 @@ class Pool:
     def asked(self, row: int, how: How, number: int, **more: Any) -> Asked:
         return Asked(key=int(self.keys[row]), id=self.ids[row], how=how, round=number, **more)
 
-    def with_round(self, record: Record, chosen: dict[int, How]) -> Record:
+    def with_round(self, record: Record, chosen: dict[int, How], **more: Any) -> Record:
         number = record.next_round
-        return record.with_events(self.asked(row, how, number) for row, how in chosen.items())
+        return record.with_events(self.asked(r, how, number, **more) for r, how in chosen.items())
 
     def decided(self, row: int, decision: Decision, **more: Any) -> Decided:
         key, digest = int(self.keys[row]), f"{self.digests[row]:016x}"
         return Decided(key=key, id=self.ids[row], digest=digest, decision=decision, **more)
+
+    def noted(self, row: int, note: str, reviewer: str) -> Noted:
+        return Noted(key=int(self.keys[row]), id=self.ids[row], note=note, reviewer=reviewer)
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,13 @@ import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.review.standing import Standing
 
 FORMAT_VERSION = 2
 
-How = Literal["likely", "variety", "listed", "audit", "added", "conflict", "unasked"]
+How = Literal[
+    "likely", "variety", "listed", "audit", "added", "again", "second", "conflict", "unasked"
+]
 Decision = Literal["positive", "negative", "skip", "undo"]
 Parsed = TypeVar("Parsed")
 
@@ -74,7 +77,8 @@ class Asked:
     how: How
     round: int
     chance_drawn: float | None = None  # of an audit's row
-    reviewer: str | None = None
+    reviewer: str | None = None  # if one was named, and so has the row to themselves
+    on_page: bool | None = None
     time: str = field(default_factory=_now)
 
 
@@ -85,16 +89,28 @@ class Decided:
     id: str
     digest: str | None = None  # of the row as it was shown
     decision: Decision
-    saw: Decision | None = None  # the decision that stood, as far as the reviewer knew
+    saw: tuple[str, ...] = ()  # the times of the row's decisions that the reviewer was shown
     how: How = "unasked"
     round: int | None = None
     reviewer: str | None = None
     via: str | None = None  # the page, Python or a sheet's name
-    note: str | None = None
     time: str = field(default_factory=_now)
 
 
-Event = Joined | Drawn | Asked | Decided
+@dataclass(frozen=True, kw_only=True)
+class Noted:
+    """It takes the place of that reviewer's earlier note on the row."""
+
+    event: Literal["noted"] = "noted"
+    key: int
+    id: str
+    note: str
+    reviewer: str | None = None
+    time: str = field(default_factory=_now)
+
+
+Said = Decided | Noted
+Event = Joined | Drawn | Asked | Said
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
@@ -117,39 +133,6 @@ class Header:
 _HEADER = TypeAdapter(Header)
 
 
-@dataclass
-class Standing:
-    """What the decisions amount to, by key."""
-
-    decisions: dict[int, Decided] = field(default_factory=dict)  # also skips; the latest last
-    conflicts: dict[int, Decided] = field(default_factory=dict)  # those that clash with them
-
-    def word(self, key: int) -> Decision | None:
-        return self.decisions[key].decision if key in self.decisions else None
-
-    def take(self, event: Decided) -> None:
-        """Only someone who saw a decision can replace it."""
-        key, stands = event.key, self.word(event.key)
-        if stands in (None, "skip", event.saw):
-            self.decisions.pop(key, None)
-            self.conflicts.pop(key, None)
-            if event.decision != "undo":
-                self.decisions[key] = event
-        elif event.decision not in (stands, "skip", "undo"):
-            self.conflicts[key] = event
-        elif event.decision == stands and event.saw in ("positive", "negative"):
-            self.conflicts.pop(key, None)  # Its author has come round.
-
-    def is_news(self, event: Decided) -> bool:
-        """Whether taking it would change a decision or a conflict."""
-        key = event.key
-        own = Standing(
-            *({key: of[key]} if key in of else {} for of in (self.decisions, self.conflicts))
-        )
-        own.take(event)
-        return (own.word(key), key in own.conflicts) != (self.word(key), key in self.conflicts)
-
-
 @dataclass(frozen=True)
 class Record:
     header: Header
@@ -169,10 +152,26 @@ class Record:
 
     @cached_property
     def standing(self) -> Standing:
-        standing = Standing()
-        for event in self.decided:
-            standing.take(event)
-        return standing
+        return Standing().with_decisions(self.decided)
+
+    @cached_property
+    def notes(self) -> dict[int, list[Noted]]:
+        notes: dict[int, list[Noted]] = {}
+        for event in self.events:
+            if isinstance(event, Noted):
+                notes.setdefault(event.key, []).append(event)
+        return notes
+
+    @cached_property
+    def out(self) -> dict[int, Asked]:
+        """By key, the last asking of each row that has had no answer since."""
+        out = {}
+        for event in self.events:
+            if isinstance(event, Asked):
+                out[event.key] = event
+            elif isinstance(event, Decided):
+                out.pop(event.key, None)
+        return out
 
     @cached_property
     def rounds(self) -> dict[int, list[int]]:
@@ -186,20 +185,32 @@ class Record:
     def next_round(self) -> int:
         return 1 + max(self.rounds, default=0)
 
-    @property
+    @cached_property
     def keys(self) -> int:
         """How many have been given out."""
         return max((event.keys for event in self.events if isinstance(event, Joined)), default=0)
 
     def with_events(self, events: Iterable[Event]) -> "Record":
-        new = tuple(events)
-        return replace(self, events=self.events + new) if new else self
+        if not (new := tuple(events)):
+            return self
+        longer = replace(self, events=self.events + new)
+        if "standing" in vars(self):  # The page must not go through all decisions at each key.
+            decided = (event for event in new if isinstance(event, Decided))
+            vars(longer)["standing"] = self.standing.with_decisions(decided)
+        return longer
 
-    def with_decisions(self, events: Iterable[Decided]) -> "Record":
+    def with_decisions(self, events: Iterable[Said]) -> "Record":
         """Each with how its row was last chosen."""
-        last = {asked.key: (asked.how, asked.round) for asked in self.asked}
-        chosen = ((event, *last.get(event.key, ("unasked", None))) for event in events)
-        return self.with_events(replace(event, how=how, round=n) for event, how, n in chosen)
+        last = {asked.key: asked for asked in self.asked}
+
+        def chosen(event: Said) -> Said:
+            if not isinstance(event, Decided):
+                return event
+            if asked := last.get(event.key):
+                return replace(event, how=asked.how, round=asked.round)
+            return replace(event, how="unasked", round=None)
+
+        return self.with_events(map(chosen, events))
 
 
 def version_of(content: bytes, path: Path) -> int:
@@ -215,6 +226,12 @@ def version_of(content: bytes, path: Path) -> int:
 def parse(content: bytes, path: Path) -> Record:
     head, *lines = content.splitlines()
     return Record(parse_lines(_HEADER, [head], path, 1)[0], parse_lines(_EVENT, lines, path, 2))
+
+
+def parse_more(record: Record, parsed: bytes, content: bytes, path: Path) -> Record:
+    """`content` starts with the whole lines that `record` was `parsed` from."""
+    lines = content[len(parsed) :].splitlines()
+    return record.with_events(parse_lines(_EVENT, lines, path, parsed.count(b"\n") + 1))
 
 
 def parse_lines(

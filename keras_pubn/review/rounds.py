@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_pubn.review import audit, queries, stop
+from keras_pubn.review import audit, queries, stop, team
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Matrices, Pool
-from keras_pubn.review.record import Drawn, How, Record
+from keras_pubn.review.record import Asked, Drawn, How, Record
 
 
 @dataclass(frozen=True)
@@ -17,33 +17,64 @@ class Round:
     margin: float | None = None  # what an audit should narrow the positives left to, either way
 
 
-def choose(
-    pool: Pool, features: Matrices, history: History, ranked: np.ndarray, count: int, target: float
-) -> dict[int, How]:
-    """Rows from the top, or first the added ones if only they keep the review from stopping."""
-    ranked, chosen = pool.once(ranked), {}
-    if len(history.joined) > 1:
-        is_added = pool.with_copies(stop.judge(pool, history, target).added)[ranked]
-        chosen = dict.fromkeys(ranked[is_added][:count].tolist(), "added")
-        ranked = ranked[~is_added]
-    if len(ranked) and not chosen:
-        return queries.choose(ranked, pool.chances_along(ranked), features.vectors, history, count)
-    return chosen
+@dataclass(frozen=True)
+class Asking:
+    """Who asks for rows, and how."""
+
+    count: int
+    target: float = 0.95
+    reviewer: str | None = None  # if one is named
+    on_page: bool = False
 
 
 def from_the_top(
-    pool: Pool, features: Matrices, record: Record, ranked: np.ndarray, count: int, target: float
+    pool: Pool, features: Matrices, history: History, ranked: np.ndarray, asking: Asking
 ) -> Round:
-    """Rows in conflict come before all others."""
-    history = History.of(record, pool)
-    chosen: dict[int, How] = dict.fromkeys(history.conflicts[:count].tolist(), "conflict")
-    if count > len(chosen):
-        chosen |= choose(pool, features, history, ranked, count - len(chosen), target)
-    rows = np.array(list(chosen), int)
-    is_repeat = record.events[-1:] == tuple(record.asked[-1:]) and (
-        record.rounds.get(record.next_round - 1) == pool.keys[rows].tolist()
+    """First any rows that alone keep the review from stopping.
+
+    Conflicts go only on a sheet that is nobody's in particular, so that no side settles them
+    in passing.
+    """
+    record, ranked = history.record, pool.once(ranked)
+    chosen: dict[int, How] = {}
+    if not (asking.reviewer or asking.on_page):
+        chosen |= dict.fromkeys(history.conflicts.tolist(), "conflict")
+    held = pool.with_copies(pool.present(team.held_by_others(record, asking.reviewer)))
+    if asking.on_page:  # A row that was just skipped must not come straight back.
+        ranked = history.waiting(ranked)
+    verdict = stop.judge(pool, history, asking.target)
+    again = pool.with_copies(verdict.in_the_way)
+    added = pool.with_copies(verdict.added) & ~held
+    chosen |= dict.fromkeys(ranked[again[ranked]].tolist(), "again")
+    chosen |= dict.fromkeys(ranked[added[ranked]][: asking.count].tolist(), "added")
+    ranked = ranked[~(again | added | held)[ranked]]
+    if len(history.undecided) == len(history.known):  # Variety needs a row to differ from.
+        fresh_first = ranked[np.argsort(history.skipped[ranked], stable=True)]
+        chosen |= dict.fromkeys(fresh_first[: asking.count].tolist(), "likely")
+    elif (more := asking.count - len(chosen)) > 0 and len(ranked) and not added.any():
+        chances = pool.chances_along(ranked)
+        chosen |= queries.choose(ranked, chances, features.vectors, history, more)
+    return _round(pool, record, chosen, asking)
+
+
+def for_second_opinion(pool: Pool, record: Record, reviewer: str, asking: Asking) -> Round:
+    rows = pool.present(team.for_second_opinion(record, reviewer))
+    return _round(pool, record, dict.fromkeys(rows[: asking.count].tolist(), "second"), asking)
+
+
+def _round(pool: Pool, record: Record, chosen: dict[int, How], asking: Asking) -> Round:
+    chosen = dict(list(chosen.items())[: asking.count])
+    rows, on_page = np.array(list(chosen), int), asking.on_page or None
+    last = record.events[-1] if record.events else None
+    is_repeat = (
+        isinstance(last, Asked)
+        and (last.reviewer, last.on_page) == (asking.reviewer, on_page)
+        and record.rounds[last.round] == pool.keys[rows].tolist()
+        and last.how != "audit"
     )
-    return Round(rows, record if is_repeat else pool.with_round(record, chosen))
+    if is_repeat:
+        return Round(rows, record)
+    return Round(rows, pool.with_round(record, chosen, reviewer=asking.reviewer, on_page=on_page))
 
 
 def at_random(pool: Pool, record: Record, ranked: np.ndarray, count: int) -> Round:
@@ -74,8 +105,8 @@ def down_the_list(pool: Pool, record: Record) -> Record:
     list's order, whenever each was handed in.
     """
     asked, decided = (
-        pool.with_copies(rows[rows >= 0])
-        for rows in map(pool.rows_of, ({e.key for e in record.asked}, record.standing.decisions))
+        pool.with_copies(pool.present(keys))
+        for keys in ({e.key for e in record.asked}, record.standing.decisions)
     )
     if not (decided & ~asked).any():
         return record

@@ -1,11 +1,11 @@
-"""Writing RUN/review/ after a fit, so that a review needs neither TensorFlow nor the source."""
+"""Writing RUN/review/, so that a review needs neither TensorFlow nor the source."""
 
 import itertools
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,19 @@ from scipy import sparse
 
 from keras_pubn.config import Config
 from keras_pubn.data.duplicates import find_copies
-from keras_pubn.data.store import Features, FeatureStore
+from keras_pubn.data.schema import Source
+from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
+from keras_pubn.features.plain import with_flat_vectors
 from keras_pubn.files import atomic, write_json
-from keras_pubn.review import cells
+from keras_pubn.review import cells, features
 from keras_pubn.review import record as records
+from keras_pubn.review.features import Legend
 from keras_pubn.review.folder import ReviewFolder, digest_of
 from keras_pubn.review.matching import Carried
-from keras_pubn.review.pool import Interval, Pool
+from keras_pubn.review.pool import Interval, Matrices, Pool
 from keras_pubn.review.record import FORMAT_VERSION, Earlier, Joined, Record
-from keras_pubn.roles import UNLABELED
+from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -41,6 +44,7 @@ class Trained:
     config: Config
     ids: pd.Index
     store: FeatureStore
+    columns: list[str]  # behind the entries of its vectors
     near_copies: np.ndarray | None  # a number for each row; the user's groups are not in it
     remaining: Interval
     # For each of the task's blank rows:
@@ -51,15 +55,15 @@ class Trained:
     @classmethod
     def of(cls, outcome: "Outcome") -> "Trained":
         task, config, rows = outcome.plan.task, outcome.plan.config, outcome.plan.rows
-        near_copies = None
+        near_copies, origins = None, rows.preprocessor.origins()
         if task.clusters is not None:
-            origins = rows.preprocessor.origins()
             near_copies = find_copies(rows.store, origins, task.roles, config.seed)
         return cls(
             task=task,
             config=config,
             ids=pd.Index(rows.ids.to_pandas()),
             store=rows.store,
+            columns=[origin.column for origin in origins],
             near_copies=near_copies,
             remaining=outcome.result.remaining,
             chances=outcome.chances,
@@ -68,51 +72,65 @@ class Trained:
         )
 
 
-def save(run: Run, trained: Trained, carried: Carried | None = None) -> None:
+def save(run: Run, trained: Trained, carried: Carried | None, more: dict[str, Any]) -> ReviewFolder:
     """`carried` is the review that the run was trained with, and that goes on in it."""
-    folder, task, config = ReviewFolder(run), trained.task, trained.config
-    _save_features(folder, trained)
-    digests, sample = _save_cells(folder.path("cells.parquet"), trained)
-    folder.save_pool(pool := _pool(trained, digests, sample, carried))
+    task, config = trained.task, trained.config
+    roles = carried.pool.roles if carried else task.roles
+    # Answers that stood in for labels are no fair sample, and support no count.
+    is_fair = (task.roles == POSITIVE).sum() <= (roles == POSITIVE).sum()
+    about = about_rows(task, config) | {"remaining": trained.remaining if is_fair else None}
+    folder = ReviewFolder(
+        run, about | {"is_text": task.schema.is_text and not config.encoder} | more
+    )
+    _save_trained_features(folder, trained)
+    pool = carried.pool if carried else first_pool(trained.ids, task)
+    pool = with_cells_saved(folder, pool, task.source, config, trained.near_copies)
+    folder.save_pool(_with_scores(pool, trained))
     if carried:
         _save_carried(folder, carried)
     else:
-        record = Record.new(uuid.uuid4().hex).with_events([Joined(keys=int(pool.keys.max()) + 1)])
-        _save_record(folder.answers, record)
-    about = {
+        begin_record(folder, pool)
+    write_json(folder.path("review.json"), folder.about)
+    return folder
+
+
+def about_rows(task: Task, config: Config) -> dict[str, Any]:
+    return {
         "format_version": FORMAT_VERSION,
         "seed": config.seed,
-        "remaining": trained.remaining,
-        "is_text": task.schema.is_text and not config.encoder,
         "images": task.schema.kind == "images",
-        "sources": {str(path.absolute()): digest_of(path) for path in config.paths()},
+        "sources": digests_of(config),
     }
-    write_json(folder.path("review.json"), about)
 
 
-def _pool(
-    trained: Trained, digests: np.ndarray, sample: pd.DataFrame, carried: Carried | None
-) -> Pool:
+def digests_of(config: Config) -> dict[str, int]:
+    return {str(path.absolute()): digest_of(path) for path in config.paths()}
+
+
+def first_pool(ids: pd.Index, task: Task) -> Pool:
+    is_blank = task.roles == UNLABELED
+    pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), task.roles)
+    return pool if task.answers is None else replace(pool, given=task.answers.astype("int8"))
+
+
+def begin_record(folder: ReviewFolder, pool: Pool) -> None:
+    record = Record.new(uuid.uuid4().hex).with_events([Joined(keys=int(pool.keys.max()) + 1)])
+    _save_record(folder.answers, record)
+
+
+def _with_scores(pool: Pool, trained: Trained) -> Pool:
     task = trained.task
-    is_blank, no_answers = task.roles == UNLABELED, np.full(task.size, UNLABELED, "int8")
-    answers = no_answers if task.answers is None else task.answers.astype("int8")
     chances, places = np.zeros(task.size), np.full(task.size, -1)
     flagged = np.zeros(task.size, bool)
     chances[task.blank], places[task.blank] = trained.chances, trained.places
     flagged[task.blank] = trained.flagged
-    return Pool(
-        ids=trained.ids,
-        keys=carried.pool.keys if carried else np.where(is_blank, is_blank.cumsum() - 1, -1),
-        digests=digests,
-        copies=cells.find_copies(digests, trained.near_copies, sample, is_blank),
-        roles=task.roles,
-        given=carried.pool.given if carried else answers,
-        trained_on=answers,
+    return replace(
+        pool,
+        trained_on=np.where(pool.keys >= 0, task.answered(task.roles), UNLABELED).astype("int8"),
         chances=chances,
         places=places,
         flagged=flagged,
         clusters=np.arange(task.size) if task.clusters is None else task.clusters,
-        remaining=trained.remaining,
     )
 
 
@@ -136,15 +154,27 @@ def _save_record(path: Path, record: Record, like: Path | None = None) -> None:
         scratch.write_bytes(records.as_bytes(record))
 
 
-def _save_features(folder: ReviewFolder, trained: Trained) -> None:
-    task = trained.task
-    chunks = trained.store.chunks(np.arange(task.size))
-    _write_arrow(folder.path("vectors.arrow"), map(_packed_vectors, chunks))
-    if any(column.type == "text" for column in task.schema.columns):
-        from keras_pubn.features.terms import weighted_terms
+def _save_trained_features(folder: ReviewFolder, trained: Trained) -> None:
+    """The run's own vectors, which may hold an encoder's embedding, a chunk at a time."""
+    task, store = trained.task, trained.store
+    flat = (with_flat_vectors(chunk)["vector"] for chunk in store.chunks(np.arange(task.size)))
+    first = next(flat)
+    vectors = map(_packed_vectors, itertools.chain([first], flat))
+    _write_arrow(folder.rows_path("vectors.arrow"), vectors)
+    _save_terms(
+        folder, *features.make(task.schema, task.source, task.size, (first, trained.columns))
+    )
 
-        terms = weighted_terms(task.schema, task.source, task.size)
-        _write_arrow(folder.path("terms.arrow"), map(_packed_terms, terms))
+
+def save_features(folder: ReviewFolder, matrices: Matrices, legend: Legend) -> None:
+    _write_arrow(folder.rows_path("vectors.arrow"), iter([_packed_vectors(matrices.vectors)]))
+    _save_terms(folder, matrices, legend)
+
+
+def _save_terms(folder: ReviewFolder, matrices: Matrices, legend: Legend) -> None:
+    if matrices.terms is not None:
+        _write_arrow(folder.rows_path("terms.arrow"), iter([_packed_terms(matrices.terms)]))
+    legend.save(folder.rows_path("legend.npz"))
 
 
 def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
@@ -154,10 +184,8 @@ def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
             writer.write_batch(batch)
 
 
-def _packed_vectors(features: Features) -> pa.RecordBatch:
-    from keras_pubn.features.plain import with_flat_vectors
-
-    vectors = np.nan_to_num(with_flat_vectors(features)["vector"]).clip(-6e4, 6e4).astype("float16")
+def _packed_vectors(vectors: np.ndarray) -> pa.RecordBatch:
+    vectors = np.nan_to_num(vectors).clip(-6e4, 6e4).astype("float16")
     lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     return pa.record_batch({"vector": lists})
 
@@ -165,19 +193,28 @@ def _packed_vectors(features: Features) -> pa.RecordBatch:
 def _packed_terms(terms: sparse.csr_array) -> pa.RecordBatch:
     starts = terms.indptr.astype("int32")
     parts = {"terms": terms.indices.astype("int32"), "weights": terms.data.astype("float16")}
-    return pa.record_batch({name: pa.ListArray.from_arrays(starts, v) for name, v in parts.items()})
+    lists = {name: pa.ListArray.from_arrays(starts, values) for name, values in parts.items()}
+    return pa.record_batch(lists, metadata={"width": str(terms.shape[1])})
 
 
-def _save_cells(path: Path, trained: Trained) -> tuple[np.ndarray, pd.DataFrame]:
-    """Returns every row's digest, which is 0 if it has a label, and the first rows' cells."""
-    rows = np.flatnonzero(trained.task.roles == UNLABELED)
-    sheets = ((batch, cells.shown(batch, trained.config)) for batch in trained.task.source(rows))
-    first, parts = next(sheets), []
+def with_cells_saved(
+    folder: ReviewFolder, pool: Pool, source: Source, config: Config, near: np.ndarray | None
+) -> Pool:
+    """Write the unlabeled rows' cells under the pool's IDs, and give it their digests and copies.
+
+    `near` has a number that a row shares with those that are known to be its near-copies.
+    """
+    rows, parts, start = np.flatnonzero(pool.keys >= 0), [], 0
+    sheets = ((batch, cells.shown(batch, config)) for batch in source(rows))
+    first, path = next(sheets), folder.rows_path("cells.parquet")
     schema = pa.Schema.from_pandas(first[1], preserve_index=False)
     with atomic(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
         for batch, sheet in itertools.chain([first], sheets):
-            writer.write_table(pa.Table.from_pandas(sheet, preserve_index=False), _GROUP_ROWS)
+            ids = pool.ids[rows[start : (start := start + len(sheet))]]
+            table = pa.Table.from_pandas(sheet.assign(id=ids), schema, preserve_index=False)
+            writer.write_table(table, _GROUP_ROWS)
             parts.append(cells.digests_of_batch(batch, sheet))
-    digests = np.zeros(trained.task.size, "uint64")
+    digests = np.zeros(len(pool.ids), "uint64")
     digests[rows] = np.concatenate(parts)
-    return digests, first[1][:_GROUP_ROWS]
+    copies = cells.find_copies(digests, near, first[1][:_GROUP_ROWS], pool.keys >= 0)
+    return replace(pool, digests=digests, copies=copies)

@@ -2,60 +2,62 @@
 
 import threading
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Config, Spellings
+from keras_pubn.config import Config
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import Findings, warning
-from keras_pubn.review import cells, decisions, memory, rounds, sheets, status
+from keras_pubn.review import fairness, memory, methods, notes, rounds, sheets, status
 from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.history import History
 from keras_pubn.review.memory import TO_SETTLE, Seen
 from keras_pubn.review.pool import Matrices
-from keras_pubn.review.record import Decided, Decision, How, Record, account
+from keras_pubn.review.record import Asked, Decided, Decision, Record, Said, account
 from keras_pubn.review.report import show_status
 from keras_pubn.review.status import Status
 from keras_pubn.runs.folder import Run
+from keras_pubn.windows import quoted
+
+if TYPE_CHECKING:  # They load scikit-learn, which `status` has no time for.
+    from keras_pubn.review.features import Legend
+    from keras_pubn.review.ranking import Ranker
 
 BATCH_ROWS, AUDIT_ROWS = 50, 200
-_COMPARED_ROWS = 200  # of a sheet, besides the filled ones
 
 
 @dataclass(frozen=True)
 class Batch:
     sheet: pd.DataFrame
     margin: float | None  # what an audit should narrow the positives left to, either way
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """What became of a sheet's filled cells."""
-
-    new: int = 0
-    changed: int = 0
-    skipped: int = 0
-    clashing: int = 0
-    repeated: int = 0
-    outdated: int = 0  # as they were, while the row was decided otherwise since
+    conflicts: int = 0  # its first rows
 
 
 class Session:
     """The record is read afresh each time, since others may add to it."""
 
-    def __init__(self, run: Run, target: float = 0.95) -> None:
+    def __init__(self, run: Run, target: float = 0.95, reviewer: str | None = None) -> None:
         if not 0 < target <= 1:
             raise PUbNError(f"The target recall is {target:g}. Give a fraction, such as 0.95.")
         self.run, self.folder, self.target = run, ReviewFolder(run), target
-        self.pool, self.reviewer = self.folder.pool, account()
+        self.name = None if reviewer is None else notes.tidy(reviewer)
+        if self.name == "":
+            raise PUbNError("--reviewer is empty. Give a name, or leave it out.")
+        self.pool = self.folder.pool
+        if self.name:  # Ann and ann are one person, and must not be each other's second.
+            known = (
+                e.reviewer or "" for e in self.folder.record().events if isinstance(e, Asked | Said)
+            )
+            self.name = next((n for n in known if n.casefold() == self.name.casefold()), self.name)
+        self.reviewer = self.name or account()
         self._writing = threading.Lock()  # The page's threads would share a scratch file.
-        self._history: tuple[Record, History] | None = None
+        self._history: History | None = None
 
     @cached_property
     def features(self) -> Matrices:
@@ -67,15 +69,32 @@ class Session:
 
     def history(self) -> History:
         record, last = self.folder.record(), self._history
-        if last is None or last[0] is not record:
-            self._history = last = record, History.of(record, self.pool)
-        return last[1]
+        if last is None or last.record is not record:
+            self._history = last = History.of(record, self.pool)
+        return last
 
-    def ranked(self, known: np.ndarray) -> np.ndarray:
+    @cached_property
+    def legend(self) -> "Legend":
+        from keras_pubn.review.features import Legend
+
+        return Legend.load(self.folder.rows_path("legend.npz"))
+
+    def current(self) -> "Session":
+        """This one, or a new one if rows were added since it was opened."""
+        return Session(self.run, self.target, self.name) if self.folder.is_outdated else self
+
+    def ranker(self, known: np.ndarray) -> "Ranker":
+        from keras_pubn.review import ranking
+
+        about = self.folder.about.get("about")
+        return ranking.fit(self.pool, self.features, known, about and self.legend.about(about))
+
+    def ranked(self, known: np.ndarray, ranker: "Ranker | None" = None) -> np.ndarray:
         def rank() -> np.ndarray:
             from keras_pubn.review import ranking
 
-            return ranking.rank(self.pool, self.features, known)
+            needed = self.ranker(known) if not ranker and self.folder.about.get("about") else None
+            return ranking.rank(self.pool, self.features, known, ranker or needed)
 
         return self._remembered("ranking", zlib.crc32(known.tobytes()), rank)
 
@@ -99,131 +118,81 @@ class Session:
         folder = self.run.folder
         if (changed := self.folder.changed_sources()) and not self.folder.later_runs():
             raise PUbNError(
-                f"{changed[0]} has changed since {folder} was trained, so its rows may no longer "
-                "be those that were ranked. Nothing was recorded. Put it back as it was, or take "
-                f"it in with `pubn train --from {folder} --out NEW_RUN` and go on there. If you "
-                "pasted decisions into it, mark those rows with --asked COL, or they break the "
-                "estimates."
+                f"{changed[0]} has changed since {folder} read it, so its rows may no longer be "
+                "those that were ranked. Nothing was recorded. Put it back as it was, or take it "
+                f"in with `pubn add {quoted(str(folder), changed[0])}` or with `pubn train --from "
+                f"{quoted(str(folder))} --out NEW_RUN`. If you pasted decisions into it, train "
+                "with those rows marked by --asked COL, or they break the estimates."
             )
 
-    def ask(self, count: int | None = None, audit: bool = False, file: str = "") -> Batch:
+    def ask(
+        self, count: int | None = None, audit: bool = False, second: bool = False, file: str = ""
+    ) -> Batch:
         """The next rows, which are on record before anyone sees them. They go to that `file`."""
         if count is not None and count < 1:
             raise PUbNError(f"The count is {count}. Ask for at least one row.")
+        if audit and second:
+            raise PUbNError("An audit draws undecided rows, and --second decided ones. Give one.")
         self.refuse_changed_sources()
+        ranked = np.empty(0, int)
         with self.folder.locked():
-            record = self.folder.record()
-            ranked = self.ranked(History.of(record, self.pool).known)
+            history = self.history()
+            record, standing = history.record, history.record.standing
+            ranked = ranked if second else self.ranked(history.known)
             if not audit:
-                asked = rounds.from_the_top(
-                    self.pool, self.features, record, ranked, count or BATCH_ROWS, self.target
-                )
+                asked = self.choose(history, ranked, count or BATCH_ROWS, second)
             elif len(ranked):
                 asked = rounds.at_random(self.pool, record, ranked, count or AUDIT_ROWS)
             else:
                 asked = rounds.Round(ranked, record)
             self.folder.save(asked.record)
-            keys, conflicts = self.pool.keys[asked.rows].tolist(), record.standing.conflicts
-            blank = {key: TO_SETTLE if key in conflicts else "" for key in keys}
-            seen = Seen(file, memory.checksum(keys), blank, is_new=True)
+            keys = self.pool.keys[asked.rows].tolist()
+            clashes = {key: standing.times(key) for key in keys if key in standing.conflicts}
+            blank = {k: " ".join([TO_SETTLE, *clashes[k]]) if k in clashes else "" for k in keys}
+            seen = Seen(file, memory.checksum(keys), blank, is_new=True, reviewer=self.name)
             self.folder.save_memory(self.folder.memory().with_sheet(seen))
-        if audit:
+        if audit and fairness.can_tell(self.pool.roles):
             self.likeness()  # now, so that taking the sheet back stays quick
-        return Batch(self.folder.cells(asked.rows), asked.margin)
+        sheet = self.folder.cells(asked.rows)
+        if clashes:
+            said = [sheets.who_said(standing.live[k]) if k in clashes else "" for k in keys]
+            sheet[sheets.ALSO_DECIDED] = said
+        return Batch(sheet, asked.margin, len(clashes))
 
-    def understood(self, sheet: pd.DataFrame, name: str) -> pd.DataFrame:
-        """The `row` and the `word` of each line about a blank row, if the sheet is this run's."""
-        pool, asked = self.pool, self.folder.record().rounds.values()
-        batches = (pool.ids[rows[rows >= 0]] for rows in map(pool.rows_of, asked))
-        lines = decisions.read(sheet, name, pool.ids, batches, self.config.view(Spellings))
-        lines["row"] = pool.ids.get_indexer(lines["id"])
-        is_blank, is_filled = pool.keys[lines["row"]] >= 0, lines["word"] != ""
-        checked = lines[is_blank & (is_filled | (np.arange(len(lines)) < _COMPARED_ROWS))]
-        if len(sheet.columns) > len(cells.OWN):
-            own_columns = [column for column in (self.config.id, self.config.label) if column]
-            stored = self.as_written(checked["row"].to_numpy())
-            sheets.refuse_other_rows(sheet.loc[checked.index], name, stored, own_columns)
-        if len(labeled := lines["id"][~is_blank & is_filled]):
-            raise PUbNError(
-                f"{name}: {listing(labeled)} had a label when the run was trained. Take them off "
-                "the sheet, or change them in your data and train again. Nothing was recorded."
-            )
-        return lines[is_blank]
+    def choose(
+        self, history: History, ranked: np.ndarray, count: int, second: bool, on_page: bool = False
+    ) -> rounds.Round:
+        asking = rounds.Asking(count, self.target, self.name, on_page)
+        if second:
+            return rounds.for_second_opinion(self.pool, history.record, self.reviewer, asking)
+        return rounds.from_the_top(self.pool, self.features, history, ranked, asking)
 
-    def as_written(self, rows: np.ndarray) -> pd.DataFrame:
-        return cells.with_picture_names(self.folder.cells(rows))
-
-    def answer(self, sheet: pd.DataFrame, name: str, file: str | None = "") -> Recorded:
-        """Record all of a sheet or none of it, and rank again.
-
-        `file` tells one sheet from another. With None it is no sheet that could be out of date,
-        but the reviewer's word on these rows now.
-        """
-        self.refuse_changed_sources()
-        with self.folder.locked():
-            record, lines = self.folder.record(), self.understood(sheet, name)
-            standing, known = record.standing, self.folder.memory()
-            lines["key"] = self.pool.keys[lines["row"]]
-            filled = lines[lines["word"] != ""]
-            said = dict(zip(filled["key"].tolist(), filled["word"], strict=True))
-            times = sheet[sheets.DECIDED_AT][lines.index] if sheets.DECIDED_AT in sheet else ()
-            seen = Seen(file or "", memory.checksum(lines["key"].tolist(), times), said)
-            saw: dict[int, Decision | str | None] = {key: standing.word(key) for key in said}
-            if file is not None:
-                saw = dict(known.changes(seen, self._exported(record, lines, times)))
-            events = []
-            for key, row in zip(saw, self.pool.rows_of(saw), strict=True):
-                if saw[key] == TO_SETTLE:
-                    saw[key] = standing.word(key) if key in standing.conflicts else None
-                how = {"saw": saw[key] or None, "reviewer": self.reviewer, "via": file or "Python"}
-                # On a sheet, a skip is no decision, and so takes none back.
-                if said[key] != "skip" or key not in standing.decisions:
-                    events.append(self.pool.decided(row, said[key], **how))
-            after = self._save(record, news := list(filter(standing.is_news, events)))
-            if file is not None:
-                self.folder.save_memory(known.with_sheet(seen))
-        self.ranked(self.history().known)
-        return _summary(said, news, record, after)
-
-    def _exported(
-        self, record: Record, lines: pd.DataFrame, times: Iterable[str]
-    ) -> dict[int, str]:
-        """The decision that each row had when it was exported, by the time beside it."""
-        copies, rows = self.pool.copies, self.pool.rows_of(e.key for e in record.decided)
-        then = {(copies[r], e.time): e.decision for r, e in zip(rows, record.decided, strict=True)}
-        own = zip(
-            lines["key"].tolist(), zip(copies[lines["row"]], times, strict=False), strict=False
-        )
-        return {key: then[moment] for key, moment in own if moment in then}
-
-    def _save(self, record: Record, events: list[Decided]) -> Record:
+    def save(self, record: Record, events: Sequence[Said]) -> Record:
+        """The lock must have been held since the record was read."""
         after = record.with_decisions(events)
         self.folder.save(after := rounds.down_the_list(self.pool, after) if events else after)
         return after
 
-    def decide(
-        self, row: int, decision: Decision, saw: Decision | None, how: How | None = None
-    ) -> Decided | None:
-        """One decision on the page, unless it changes nothing. `how` says that it chose the row."""
+    def decide(self, row: int, decision: Decision, saw: Sequence[str] = ()) -> Decided | None:
+        """One decision on the page, unless it changes nothing. A skip replaces no decision."""
+        saw = () if decision == "skip" else tuple(saw)
         with self.folder.locked():
             record = self.folder.record()
             event = self.pool.decided(row, decision, saw=saw, reviewer=self.reviewer, via="page")
             if not record.standing.is_news(event):
                 return None
-            # Someone else's decision has its own place in the order of reading, or none.
-            if how and record.standing.word(event.key) in (None, "skip"):
-                record = self.pool.with_round(record, {row: how})
-            self._save(record, [event])
+            self.save(record, [event])
         return event
 
     def undo(self, row: int, time: str) -> Decided | None:
-        """Bring back what stood before the decision made at that `time`, if that still stands."""
+        """Take back the decision made at that `time`, if it is live. What it replaced returns."""
+        return self.decide(row, "undo", [time])
+
+    def note(self, row: int, text: str) -> None:
         with self.folder.locked():
-            standing, key = self.folder.record().standing, int(self.pool.keys[row])
-            last = standing.decisions.get(key)
-            if last is None or last.time != time or key in standing.conflicts:
-                return None
-            return self.decide(row, last.saw or "undo", saw=last.decision)
+            record, text = self.folder.record(), notes.tidy(text)
+            if text != notes.latest(record, int(self.pool.keys[row])).get(self.reviewer, ""):
+                self.save(record, [self.pool.noted(row, text, self.reviewer)])
 
     def status(self) -> Status:
         """It then also stands at the top of the run's report."""
@@ -234,8 +203,22 @@ class Session:
             with suppress(PUbNError), self.folder.locked():  # No report is no reason to fail.
                 if self.history() is not history:
                     continue
-                show_status(self.run.folder / "report.html", current.as_json())
+                show_status(self.run.folder / "report.html", current.as_json(), self.flow(history))
             return current
+
+    def flow(self, history: History) -> methods.Flow:
+        return methods.Flow.of(self.pool, history, self.folder.about.get("found"))
+
+    def methods(self) -> dict[str, Any]:
+        """A `paragraph` for a paper, and the counts of its `flow` diagram."""
+        while True:
+            history, current = self.history(), self.status()
+            if self.history() is history:
+                flow = self.flow(history)
+                return {
+                    "paragraph": methods.paragraph(flow, current.as_json()),
+                    "flow": asdict(flow),
+                }
 
     def about_the_run(self) -> Findings:
         if later := self.folder.later_runs():
@@ -246,7 +229,7 @@ class Session:
             return (warning("review_continued", message),)
         if self._changed_sources:
             message = (
-                f"{self._changed_sources[0]} has changed since the run was trained. These figures "
+                f"{self._changed_sources[0]} has changed since it was read. These figures "
                 "and the verdict hold for the rows as they were, and for none that were added."
             )
             return (warning("source_changed", message),)
@@ -255,52 +238,3 @@ class Session:
     @cached_property
     def _changed_sources(self) -> list[str]:
         return self.folder.changed_sources()
-
-    def standing(self) -> pd.DataFrame:
-        """Each row's own decision or skip, the latest last, indexed by row."""
-        standing = self.folder.record().standing
-        events, clashes = standing.decisions.values(), standing.conflicts
-        columns = {
-            "decision": [event.decision for event in events],
-            sheets.DECIDED_BY: [event.reviewer or "" for event in events],
-            sheets.DECIDED_AT: [event.time for event in events],
-            sheets.ALSO_DECIDED: [
-                clashes[e.key].decision if e.key in clashes else "" for e in events
-            ],
-        }
-        rows = self.pool.rows_of(standing.decisions)
-        return pd.DataFrame(columns, rows, dtype="str")[rows >= 0]
-
-    def decisions(self) -> pd.DataFrame:
-        """Those, each followed by the copies that took it, with the user's columns."""
-        history, own, copies = self.history(), self.standing(), self.pool.copies
-        rows = np.flatnonzero(history.inherited)
-        words = np.array(["positive", "negative"])[history.known[rows]]
-        origins = zip(copies[own.index], own["decision"], strict=True)
-        places = {origin: at for at, origin in enumerate(origins)}
-        of_copies = np.array(
-            [places.get(o, -1) for o in zip(copies[rows], words, strict=True)], int
-        )
-        sources = np.append(np.arange(len(own)), of_copies[of_copies >= 0])
-        order = np.argsort(sources, kind="stable")
-        sheet = self.folder.cells(np.append(own.index, rows[of_copies >= 0])[order])
-        about = own.iloc[sources[order]].reset_index(drop=True)
-        if not len(history.conflicts):
-            about.pop(sheets.ALSO_DECIDED)
-        ours = {name: about[name] for name in about if name == "decision" or name not in sheet}
-        return cells.without_pictures(sheet).assign(**ours)
-
-
-def _summary(said: dict[int, str], news: list[Decided], before: Record, after: Record) -> Recorded:
-    taken, was, now = {event.key for event in news}, before.standing, after.standing
-
-    def outcome(key: int, word: str) -> str:
-        if key not in taken:
-            return "repeated" if now.word(key) == word or key in now.conflicts else "outdated"
-        if key in now.conflicts:
-            return "clashing"
-        return (
-            "skipped" if word == "skip" else "new" if was.word(key) in (None, "skip") else "changed"
-        )
-
-    return Recorded(**Counter(outcome(key, word) for key, word in said.items()))

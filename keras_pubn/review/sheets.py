@@ -1,15 +1,16 @@
 """A sheet that comes back: whether it is this review's, and whether it holds more than the run."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.review import cells
+from keras_pubn.review import cells, notes
 from keras_pubn.review.decisions import UNRECORDED
+from keras_pubn.review.record import Decided
 
 # The last columns of an export.
 EXPORTED = DECIDED_BY, DECIDED_AT, ALSO_DECIDED = "decided_by", "decided_at", "also_decided"
@@ -20,7 +21,12 @@ _SAYS_NOTHING = re.compile(
 )
 
 
-def _columns_in_common(sheet: pd.DataFrame, stored: pd.DataFrame) -> Mapping[str, str]:
+def who_said(decisions: Iterable[Decided]) -> str:
+    said = (e for e in decisions if e.decision != "skip")
+    return ", ".join(f"{e.decision} ({e.reviewer})" if e.reviewer else e.decision for e in said)
+
+
+def columns_in_common(sheet: pd.DataFrame, stored: pd.DataFrame) -> Mapping[str, str]:
     """The sheet's name for each stored column that it has."""
     names = {name_key(name): name for name in sheet}
     found = {
@@ -35,7 +41,7 @@ def refuse_other_rows(
     sheet: pd.DataFrame, name: str, stored: pd.DataFrame, own_columns: Collection[str]
 ) -> None:
     """`stored` has the rows that the sheet's IDs name. `own_columns` are the run's ID and label."""
-    common = _columns_in_common(sheet, stored)
+    common = columns_in_common(sheet, stored)
     known = {name_key(column) for column in (*cells.OWN, *EXPORTED, *own_columns)}
     strange = [
         c for c in sheet if name_key(c) not in known and not _SAYS_NOTHING.fullmatch(name_key(c))
@@ -46,6 +52,8 @@ def refuse_other_rows(
             "be another run's sheet. If it is this run's, keep only `id`, `decision` and `note`. "
             f"{UNRECORDED}"
         )
+    if len(stored.columns) > len(cells.OWN) + 1:  # A column of that name may hold a note.
+        common = {name: own for name, own in common.items() if own != notes.column_in(sheet)}
     theirs = sheet[list(common.values())].set_axis(list(common), axis=1)
     if len(wrong := np.flatnonzero(cells.are_other_rows(stored, theirs))):
         raise PUbNError(
@@ -57,9 +65,9 @@ def refuse_other_rows(
 
 
 def own_writing(sheet: pd.DataFrame, stored: pd.DataFrame) -> str | None:
-    """A column in which the sheet holds something that the run does not."""
-    common = {theirs: name for name, theirs in _columns_in_common(sheet, stored).items()}
-    for name in sheet.columns.difference([*cells.OWN, *EXPORTED]):
+    """A column, other than that of the notes, in which the sheet holds more than the run."""
+    common = {theirs: name for name, theirs in columns_in_common(sheet, stored).items()}
+    for name in sheet.columns.difference([*cells.OWN, *EXPORTED, notes.column_in(sheet) or "id"]):
         was = stored[common[name]] if name in common else [""] * len(sheet)
         for one, other in zip(was, sheet[name], strict=True):
             is_path = name == "file" and one and other.endswith(one)

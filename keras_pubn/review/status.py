@@ -24,10 +24,15 @@ class Status:
     copies: int  # answered rows that have the decision of a copy
     skipped: int
     conflicts: int
+    reviewers: dict[str, int]  # how many rows each has decided
+    decided_twice: int  # by two reviewers, without sight of each other
+    agreed: int  # of those
+    agreement: float | None  # Cohen's kappa
+    duplicates: int  # records that were merged into others
     undecided: int
-    remaining: dict[str, Any]  # an interval, and its source
+    remaining: dict[str, Any] | None  # an interval, and its source
     unaudited: int  # undecided rows that no audit covers
-    recall: Interval
+    recall: Interval | None
     target: float
     stop: bool
     recall_at_least: float  # by the test that decides `stop`
@@ -50,14 +55,20 @@ def assess(
     unaudited = int(audit.uncovered(samples, known).sum())
     # An audit of some old rows verifies no count of a pool that is mostly new.
     audited = bool(samples) and (2 * unaudited <= undecided or unaudited <= len(samples[0].drawn))
+    left: Interval | None
+    vetoed = False
     if samples:
         left = audit.remaining(samples, known, pool.chances)
         left |= {"low": math.floor(left["low"]), "high": math.ceil(left["high"])}
-        about = _about_fairness(pool, history, likeness())
+        vetoed = _whole(left, undecided)["low"] > stop.allowed_left(positives, target)
+        left = left if audited or pool.remaining else None
+        about = _about_fairness(pool, history, likeness)
     else:
         left, about = _by_model(pool, history, verdict.most_left)
-    left = _whole(left, undecided)
-    vetoed = bool(samples) and left["low"] > stop.allowed_left(positives, target)
+    source = "audit" if audited else "model"
+    if not undecided and not left:
+        left, source = dict.fromkeys(("value", "low", "high"), 0), "reading"
+    left = left and _whole(left, undecided)
     return Status(
         answered=int(history.answered.sum()),
         found=int((known[history.answered] == POSITIVE).sum()),
@@ -65,13 +76,15 @@ def assess(
         copies=int(history.inherited.sum()),
         skipped=int(history.skipped.sum()),
         conflicts=len(history.conflicts),
+        reviewers=history.team.reviewers,
+        decided_twice=history.team.twice,
+        agreed=history.team.agreed,
+        agreement=history.team.kappa,
+        duplicates=pool.duplicates,
         undecided=undecided,
-        remaining={**left, "source": "audit" if audited else "model"},
+        remaining={**left, "source": source} if left else None,
         unaudited=unaudited,
-        recall={
-            end: positives / (positives + left[other]) if left[other] else 1.0
-            for end, other in (("value", "value"), ("low", "high"), ("high", "low"))
-        },
+        recall=left and _recall(positives, left),
         target=target,
         stop=verdict.stop and not vetoed,
         recall_at_least=verdict.recall_at_least,
@@ -81,6 +94,13 @@ def assess(
     )
 
 
+def _recall(positives: int, left: Interval) -> Interval:
+    return {
+        end: positives / (positives + left[other]) if left[other] else 1.0
+        for end, other in (("value", "value"), ("low", "high"), ("high", "low"))
+    }
+
+
 def _whole(left: Interval, undecided: int) -> Interval:
     """Whole numbers, and never one alone while a row is unread."""
     high = min(max(round(left["high"]), round(left["low"]) + 1), undecided)
@@ -88,8 +108,10 @@ def _whole(left: Interval, undecided: int) -> Interval:
     return {"value": min(max(round(left["value"]), low), high), "low": low, "high": high}
 
 
-def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval, Findings]:
+def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval | None, Findings]:
     """The run's estimate less what has been found since, kept within what reading has shown."""
+    if pool.remaining is None:
+        return None, ()
     found = int((history.known[pool.places >= 0] == POSITIVE).sum())
     low, value, high = (max(pool.remaining[end] - found, 0) for end in ("low", "value", "high"))
     about: Findings = ()
@@ -112,8 +134,10 @@ def _recent_hits(pool: Pool, history: History) -> int:
     return int((history.known[pool.with_copies(latest)] == POSITIVE).sum())
 
 
-def _about_fairness(pool: Pool, history: History, likeness: np.ndarray) -> Findings:
-    if not fairness.contradicted(history.samples, pool.roles, history.known, likeness):
+def _about_fairness(pool: Pool, history: History, likeness: Callable[[], np.ndarray]) -> Findings:
+    if not fairness.can_tell(pool.roles):
+        return ()
+    if not fairness.contradicted(history.samples, pool.roles, history.known, likeness()):
         return ()
     message = (
         "The audit found positives unlike the labeled ones, so those are no fair sample, and "
@@ -139,14 +163,15 @@ def _about_open_rows(pool: Pool, history: History, verdict: stop.Verdict) -> Fin
         message = (
             f"{len(history.conflicts):,} row(s) were decided both ways, the second time without "
             f"sight of the first: {listing(pool.ids[history.conflicts])}. Both decisions are kept, "
-            "and the first stands. Decide again on the page, or on the sheet of `pubn next`."
+            "and each row counts as a positive that you may have missed. Settle them on the page, "
+            "or on a sheet of `pubn next` without --reviewer."
         )
         about.append(warning("decisions_clash", message))
-    if verdict.in_the_way:
+    if len(passed := verdict.in_the_way[history.known[verdict.in_the_way] == UNLABELED]):
         message = (
-            f"{verdict.in_the_way:,} row(s) were skipped, left blank or decided both ways, and "
-            "count as positives that you may have missed. Only they keep you from stopping: "
-            "decide them."
+            f"{len(passed):,} row(s) were skipped, left blank or are still out on a sheet, and "
+            "count as positives that you may have missed. Decide them, and you may be able to "
+            "stop. They come first on the next sheet."
         )
         about.append(warning("rows_skipped", message))
     if len(verdict.added):

@@ -8,13 +8,14 @@ the ranking but to be no worse than that. It counts a row and its copies as one.
 import bisect
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
 
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.roles import POSITIVE, UNLABELED
 
 
 def level(left: int) -> float:
@@ -67,7 +68,7 @@ class Verdict:
     recall_at_least: float
     rows_to_stop: int
     most_left: int  # in rows, copies included
-    in_the_way: int  # rows that were passed over, if only they keep the review from stopping
+    in_the_way: np.ndarray  # the open rows, if only they keep the review from stopping
     added: np.ndarray  # rows that joined later, if deciding them is the quickest way to stop
 
 
@@ -80,41 +81,57 @@ def judge(pool: Pool, history: History, target: float) -> Verdict:
     """Rows that joined later void no evidence, but it says nothing about them.
 
     So the pool is tested as it was after each addition, and any undecided row that joined after
-    that may be a positive. So may any row that was passed over, or is negative and in conflict.
+    that may be a positive. So may any *open* row: one that was passed over or is in conflict. It
+    counts as missed, and it ends a dry run, since people pass over the rows that are hard.
     """
     known, undecided = history.known, pool.once(history.undecided)
-    is_open = pool.with_copies(history.conflicts[known[history.conflicts] == NEGATIVE])
-    is_open |= history.skipped | pool.with_copies(history.read[known[history.read] == UNLABELED])
-    passed, unread = len(pool.once(np.flatnonzero(is_open))), undecided[~is_open[undecided]]
+    is_open = history.skipped | pool.with_copies(history.read[known[history.read] == UNLABELED])
+    is_open |= pool.with_copies(history.conflicts)
+    opened, unread = pool.once(np.flatnonzero(is_open)), undecided[~is_open[undecided]]
     first_key = np.full(len(known), np.iinfo(int).max)
     np.minimum.at(first_key, pool.copies[pool.keys >= 0], pool.keys[pool.keys >= 0])
-    first_key, positive = first_key[pool.copies], pool.with_copies(known == POSITIVE)
+    first_key, is_found = first_key[pool.copies], (known == POSITIVE) & ~is_open
+    positive = pool.with_copies(is_found)
 
     # The target must hold for distinct rows, and for all rows if the unread ones are typical.
     size = max(len(history.undecided), 1) / max(len(undecided), 1)
-    found = min(len(pool.once(np.flatnonzero(known == POSITIVE))), history.positives / size)
+    found = min(len(pool.once(np.flatnonzero(is_found))), int(is_found.sum()) / size)
     allowed = allowed_left(found, target)
 
     bounds, ways = [], []
     for keys in history.joined:
-        read = history.read[(history.keys_then >= keys) & (first_key[history.read] < keys)]
-        read, later = pool.once(read[~is_open[read]]), unread[first_key[unread] >= keys]
-        reading = Reading.of(positive[read], len(unread) - len(later))
-        bounds.append(passed + len(later) + reading.most_left())
-        # Rows that were passed over come back last, so they use up what is allowed, if they can.
-        spare, to_decide = (allowed - passed, 0) if passed <= allowed else (allowed, passed)
-        if (from_top := reading.rows_to_show(spare)) or not len(later):
-            ways.append((to_decide + from_top + len(later), later[:0]))
-        else:
-            ways.append((to_decide + len(later) + reading.most_left() - spare, later))
-    most = min(bounds)
-    rows_to_stop, added = min(ways, key=lambda way: way[0])
+        read = pool.once(
+            history.read[(history.keys_then >= keys) & (first_key[history.read] < keys)]
+        )
+        later = unread[first_key[unread] >= keys]
+        wary = Reading.of((positive | is_open)[read], len(unread) - len(later))
+        bounds.append(len(opened) + len(later) + wary.most_left())
+        if len(opened) <= allowed:
+            ways.append(_way(wary, allowed - len(opened), later, opened[:0]))
+        if len(opened):
+            ways.append(_way(Reading.of(positive[read], wary.unread), allowed, later, opened))
+    most, way = min(bounds), min(ways, key=lambda way: way.rows)
     stop = most <= allowed
     return Verdict(
         stop=stop,
         recall_at_least=found / (found + most) if most else 1.0,
-        rows_to_stop=0 if stop else max(rows_to_stop, 1),
+        rows_to_stop=0 if stop else max(way.rows, 1),
         most_left=min(math.ceil(most * size), len(history.undecided)),
-        in_the_way=passed if allowed < most <= allowed + passed else 0,
-        added=added[:0] if stop else added,
+        in_the_way=opened if not stop and 0 < way.rows <= len(way.opened) else opened[:0],
+        added=opened[:0] if stop else way.added,
     )
+
+
+class _Way(NamedTuple):
+    """To a stop, if every row turns out negative."""
+
+    rows: int
+    opened: np.ndarray  # the open rows that it decides
+    added: np.ndarray  # the later rows, if nothing else is left to read
+
+
+def _way(reading: Reading, spare: int, later: np.ndarray, opened: np.ndarray) -> _Way:
+    if from_top := reading.rows_to_show(spare):
+        return _Way(len(opened) + from_top + len(later), opened, later[:0])
+    needed = max(len(later) + reading.most_left() - spare, 0)
+    return _Way(len(opened) + needed, opened, later if needed else later[:0])

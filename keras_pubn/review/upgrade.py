@@ -82,7 +82,7 @@ def as_record(old: OldRecord, trained: int, pool: Pool) -> Record:
     keys = ids.get_indexer([line.id for line in old.lines]).tolist()
     rows = pool.rows_of(keys)
     events: list[Event] = []
-    stands: dict[int, Decision] = {}
+    before: dict[int, tuple[str, ...]] = {}  # Each decision took the place of all earlier ones.
     size, drawn, listed_at = 0, set(), None
     for at, line in enumerate([*old.lines, None]):
         if joined.get(at, 0) > size:
@@ -98,10 +98,9 @@ def as_record(old: OldRecord, trained: int, pool: Pool) -> Record:
             events.append(Drawn.of(line.round, strata.to_numpy()))
         if line.decision:
             digest = f"{pool.digests[rows[at]]:016x}" if rows[at] >= 0 else None
-            events.append(
-                Decided(**same, decision=line.decision, saw=stands.get(keys[at]), digest=digest)
-            )
-            stands[keys[at]] = line.decision
+            saw = before.get(keys[at], ())
+            events.append(Decided(**same, decision=line.decision, saw=saw, digest=digest))
+            before[keys[at]] = (*saw, line.time)
         elif line.how == "listed" and at >= trained:
             listed_at = len(events) if listed_at is None else listed_at
         else:

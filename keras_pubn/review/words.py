@@ -9,7 +9,7 @@ _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as i
 
 def describe(status: Mapping[str, Any]) -> list[str]:
     """`status` is what `pubn status --json` prints."""
-    return [progress(status), *figures(status), verdict(status), next_step(status)]
+    return [progress(status), *team(status), *figures(status), verdict(status), next_step(status)]
 
 
 def progress(status: Mapping[str, Any]) -> str:
@@ -21,8 +21,29 @@ def progress(status: Mapping[str, Any]) -> str:
     )
 
 
+def team(status: Mapping[str, Any]) -> list[str]:
+    if len(status["reviewers"]) < 2:
+        return []
+    each = ", ".join(f"{n:,} by {name or 'unknown'}" for name, n in status["reviewers"].items())
+    line = f"Decided: {each}."
+    if status["decided_twice"]:
+        line += (
+            f" Of {status['decided_twice']:,} rows that two decided blind, they agreed on "
+            f"{status['agreed']:,}{kappa(status)}."
+        )
+    return [line]
+
+
+def kappa(status: Mapping[str, Any]) -> str:
+    return "" if status["agreement"] is None else f" (Cohen's kappa {status['agreement']:.2f})"
+
+
 def figures(status: Mapping[str, Any]) -> list[str]:
     left, flags = status["remaining"], status["flags"]
+    if left is None:
+        return ["Nothing says yet how many positives are left. An audit would count them."]
+    if left["source"] == "reading":
+        return []
     basis = "Estimated by the model, which assumes that your first positives were a fair sample"
     if left["source"] == "audit":
         basis = "Verified by an audit"
@@ -44,14 +65,16 @@ def figures(status: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def is_audited(status: Mapping[str, Any]) -> bool:
+    return bool(status["remaining"]) and status["remaining"]["source"] == "audit"
+
+
 def verdict(status: Mapping[str, Any]) -> str:
     target, least = f"{status['target'] * 100:g}%", _percent(status["recall_at_least"])
     if status["stop"] and not status["undecided"]:
         return "You can stop: every row has a decision."
     if status["stop"]:
-        doubt = (
-            status["remaining"]["source"] == "audit" and status["recall"]["low"] < status["target"]
-        )
+        doubt = is_audited(status) and status["recall"]["low"] < status["target"]
         return (
             f"You can stop: your reading shows a recall of at least {target}, with 95% confidence."
             + (_COARSE_AUDIT if doubt else "")
@@ -66,12 +89,24 @@ def next_step(status: Mapping[str, Any]) -> str:
         return f"Next: settle the {status['conflicts']:,} row(s) that were decided both ways."
     if status["stop"]:
         return "Next: write out your decisions."
+    if any(warning["code"] == "rows_skipped" for warning in status["warnings"]):
+        return "Next: decide the rows that were passed over."
     if status["rows_to_stop"] is None:
         return "Next: check more rows. If you find no more positives, a new audit will tell."
     return (
         f"Next: check more rows. {status['rows_to_stop']:,} more negative(s) in a row would allow "
         "the stop."
     )
+
+
+def why_no_row(status: Mapping[str, Any], second: bool) -> str:
+    if second:
+        return "No row that someone else decided is waiting for your second opinion."
+    if status["undecided"] > status["skipped"]:
+        return "All the rows that are left are out with other reviewers."
+    if status["skipped"]:
+        return "Only skipped rows are left. Open them from your decisions."
+    return "Every row has a decision."
 
 
 def audit_outlook(margin: float) -> str:

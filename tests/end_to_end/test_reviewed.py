@@ -12,6 +12,7 @@ from PIL import Image
 from samples import KNOWN_SHARES, codes_of, leads, pooled, result_of, scores_of, write_photos
 
 from keras_pubn import Review
+from keras_pubn.actions import sheets
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -73,7 +74,7 @@ def test_images_are_shown_on_sheets_and_on_the_page(pubn, source):
     assert Review("run").answer(batch)["found"] == 4
     with closing(Screening(Session(Run.finished("run")))) as screening:
         served = (
-            make_app(screening, "secret")
+            make_app(screening, "secret", sheets.export)
             .test_client()
             .get("/secret/image", query_string={"id": batch["id"][0]})
         )

@@ -1,7 +1,13 @@
+import functools
+import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from collections_to_review import table, write_medline, write_ris
+
+from keras_pubn import Review
 
 STORED = Path(__file__).parents[1] / "data" / "review_1"
 
@@ -18,3 +24,43 @@ def record(stored):
     path = Path("run/review/answers.jsonl")
     path.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
     return path
+
+
+@functools.cache
+def _made_once(start, factory):
+    with chdir(folder := factory.mktemp("started")):
+        start()
+    return folder
+
+
+def _copy_of(start, factory):
+    """In the working folder, and naming the files there."""
+    shutil.copytree(folder := _made_once(start, factory), ".", dirs_exist_ok=True)
+    there, here = (json.dumps(str(path))[1:-1] for path in (folder, Path.cwd()))
+    for path in (Path("run/config.json"), Path("run/review/review.json")):
+        path.write_text(path.read_text("utf-8").replace(there, here), "utf-8")
+    return Review("run")
+
+
+def _start_on_rows():
+    table(range(300), labeled=10).to_csv("rows.csv", index=False)
+    Review.start("rows.csv", "run", label="status", id="id", ignore=["name"])
+
+
+def _start_on_a_search():
+    write_ris("scopus.ris", range(160))
+    write_medline("pubmed.nbib", range(120, 240))
+    write_ris("known.ris", [0])
+    Review.start(["scopus.ris", "pubmed.nbib"], "run", positives="known.ris")
+
+
+@pytest.fixture
+def rows(pubn, tmp_path_factory):
+    """A review of a table of 300 rows, of which 10 are labeled."""
+    return _copy_of(_start_on_rows, tmp_path_factory)
+
+
+@pytest.fixture
+def search(pubn, tmp_path_factory):
+    """A review of two exports that share 40 of their 240 papers, from one known paper."""
+    return _copy_of(_start_on_a_search, tmp_path_factory)

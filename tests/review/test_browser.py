@@ -1,22 +1,34 @@
 """The review page: its guards through Flask's test client, and its use in a real Chromium."""
 
 import io
+import itertools
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
 
+import numpy as np
 import pandas as pd
 import pytest
+from collections_to_review import TOPIC, decided, table, truth_of_papers, write_ris
+from samples import write_photos
 from selenium import webdriver
+from selenium.common import StaleElementReferenceException
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.wait import WebDriverWait
+from werkzeug.serving import make_server
 from werkzeug.test import Client
 
 from keras_pubn import Review
+from keras_pubn.actions import sheets
+from keras_pubn.review import words
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -28,7 +40,7 @@ MARKUP = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 @pytest.fixture
 def client(record):
     with closing(Screening(Session(Run.finished("run")))) as screening:
-        app = make_app(screening, "secret")
+        app = make_app(screening, "secret", sheets.export)
         yield Client(
             lambda env, start: app(env | {"PATH_INFO": "/secret" + env["PATH_INFO"]}, start)
         )
@@ -81,11 +93,67 @@ def test_the_page_ends_when_only_skipped_rows_are_left(client):
     Review("run").answer(dict.fromkeys(decided, "negative"))
     assert client.get("/next").json["row"]["id"] == last
     after = client.post("/decisions", json={"id": last, "decision": "skip"}).json
-    assert (after["row"], after["skipped"]) == (None, 1)
+    assert after["row"] is None and "Only skipped rows" in after["none"]
 
 
-@pytest.fixture
-def browser():
+def test_every_route_needs_the_secret(record):
+    with closing(Screening(Session(Run.finished("run")))) as screening:
+        app = make_app(screening, "secret", sheets.export)
+        paths = [re.sub("<.*>", "csv", rule.rule) for rule in app.url_map.iter_rules()]
+        assert len(paths) > 10 and all(path.startswith("/secret/") for path in paths)
+        for path, wrong in itertools.product(paths, ("", "/other")):
+            for method in ("GET", "POST"):
+                refused = app.test_client().open(path.replace("/secret", wrong), method=method)
+                assert refused.status_code == 403
+
+
+class Tab:
+    """One tab of the browser, which each call brings to the front."""
+
+    def __init__(self, chrome, address):
+        chrome.switch_to.new_window("tab")
+        size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+        chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        self.chrome, self.handle = chrome, chrome.current_window_handle
+        chrome.get(address)
+        self.until(self.shown)
+
+    def all(self, selector):
+        self.chrome.switch_to.window(self.handle)
+        return self.chrome.find_elements("css selector", selector)
+
+    def until(self, condition):
+        stale = [StaleElementReferenceException]
+        return WebDriverWait(self.chrome, 60, 0.05, stale).until(lambda _: condition())
+
+    def text(self, selector):
+        return self.all(selector)[0].text
+
+    def says(self, selector, words):
+        self.until(lambda: words in self.text(selector))
+
+    def shown(self):
+        return self.all("#row")[0].get_attribute("data-id")
+
+    def type(self, keys):
+        self.all("#row")
+        time.sleep(0.3)  # A quicker key counts as a double tap.
+        self.chrome.switch_to.active_element.send_keys(keys)
+
+    def press(self, keys):
+        """Returns the row that comes next."""
+        before = self.shown()
+        self.type(keys)
+        return self.until(lambda: self.shown() != before and self.shown())
+
+    def decide(self):
+        """The paper that is shown, rightly."""
+        doi = pd.DataFrame({"doi": [self.text(".citation a")]})
+        return self.press(truth_of_papers(doi)[0][0])
+
+
+@pytest.fixture(scope="module")
+def chrome():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     driver = shutil.which("chromedriver")
     if not (chromium and driver):
@@ -100,9 +168,35 @@ def browser():
     ):
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
-        chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         yield chrome
+
+
+@pytest.fixture
+def tab(chrome):
+    """Opens an address in a new tab."""
+    first = chrome.current_window_handle
+    yield lambda address: Tab(chrome, address)
+    for handle in set(chrome.window_handles) - {first}:
+        chrome.switch_to.window(handle)
+        chrome.close()
+    chrome.switch_to.window(first)
+    chrome.get_log("browser")
+
+
+@contextmanager
+def page_of(run="run", reviewer=None, second=False, port=0):
+    """The address of a page that this process serves."""
+    secret = secrets.token_hex(8)
+    with closing(Screening(Session(Run.finished(run), reviewer=reviewer), second)) as screening:
+        server = make_server(
+            "127.0.0.1", port, make_app(screening, secret, sheets.export), threaded=True
+        )
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://127.0.0.1:{server.port}/{secret}/"
+        finally:
+            server.shutdown()
+            server.server_close()
 
 
 @contextmanager
@@ -115,50 +209,175 @@ def served():
             server.kill()
 
 
-def test_a_review_by_keyboard_in_a_narrow_window_survives_a_kill(record, browser):
+def standing(run="run"):
+    return dict(Review(run).decisions()[["id", "decision"]].to_numpy())
+
+
+def test_a_review_by_keyboard_in_a_narrow_window_survives_a_kill(record, tab):
     cells = pd.read_parquet("run/review/cells.parquet")
     cells.assign(title=MARKUP, note="w" * 300).to_parquet("run/review/cells.parquet")
-
-    def until(condition):
-        return WebDriverWait(browser, 60, 0.05).until(lambda _: condition())
-
-    def text(name):
-        return browser.find_element("id", name).text
-
-    def shown():
-        return browser.find_element("id", "row").get_attribute("data-id")
-
-    def press(key):
-        before = shown()
-        time.sleep(0.3)  # A quicker key counts as a double tap.
-        browser.switch_to.active_element.send_keys(key)
-        return until(lambda: shown() != before and shown())
-
     with served() as address:
-        browser.get(address)
-        first = until(shown)
-        assert MARKUP in text("row")
-        second, third, _ = press("p"), press("n"), press("s")
-        assert press("u") == third
-        until(
-            lambda: (
-                "Answered 2 rows, of which 1" in text("progress") and "skip" not in text("progress")
-            )
-        )
-        assert browser.find_elements("css selector", "img") == []
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
-        assert browser.get_log("browser") == []
-    time.sleep(0.3)
-    browser.switch_to.active_element.send_keys("p")
-    until(lambda: "does not answer" in text("error"))
+        first = (page := tab(address)).shown()
+        assert MARKUP in page.text("#row")
+        second, third, _ = page.press("p"), page.press("n"), page.press("s")
+        assert page.press("u") == third
+        page.says("#progress", "Answered 2 rows, of which 1 are positive.")
+        assert page.all("img") == []
+        assert page.chrome.execute_script("return document.documentElement.scrollWidth") <= 360
+        assert page.chrome.get_log("browser") == []
+    page.type("p")
+    page.says("#error", "does not answer")
 
-    with served() as address:
-        browser.get(address)
-        until(lambda: browser.find_elements("css selector", "#decisions button"))[-1].send_keys(
-            Keys.ENTER
-        )
-        until(lambda: shown() == first)
-        press("n")
-        until(lambda: "of which 0" in text("progress"))
-    decided = Review("run").decisions()
-    assert dict(decided[["id", "decision"]].to_numpy()) == {first: "negative", second: "negative"}
+    with page_of() as address:
+        page = tab(address)
+        page.until(lambda: page.all("#decisions button"))[-1].send_keys(Keys.ENTER)
+        page.until(lambda: page.shown() == first)
+        page.press("n")
+    assert standing() == {first: "negative", second: "negative"}
+
+
+def test_a_second_tab_overwrites_nothing_and_undo_takes_back_only_its_own(search, tab):
+    with page_of() as address:
+        one, other = tab(address), tab(address)
+        assert (first := one.shown()) == other.shown()
+        second = one.press("p")
+        other.type("n")
+        other.says("#said", "Both decisions are kept")
+        assert standing() == {first: "positive"} and search.status()["conflicts"] == 1
+
+        one.press("n")
+        fresh = tab(address)
+        fresh.type("u")
+        assert not fresh.all("#undo")[0].is_enabled()
+        other.type("u")
+        other.says("#said", "Took back")
+    assert standing() == {first: "positive", second: "negative"}
+    assert search.status()["conflicts"] == 0
+
+
+def test_a_double_tap_decides_one_row(search, tab):
+    """The second key comes as soon as the next row is there, when the page is no longer busy."""
+    script = """
+        const key = () => new KeyboardEvent("keydown", { key: "n", bubbles: true });
+        const press = () => document.activeElement.dispatchEvent(key());
+        const now = performance.now();
+        performance.now = () => now; // however slow this machine is
+        const again = () => setTimeout(press);
+        new MutationObserver(again).observe(document.getElementById("row"), { childList: true });
+        press();
+    """
+    with page_of() as address:
+        first = (page := tab(address)).shown()
+        time.sleep(0.3)
+        page.chrome.execute_script(script)
+        page.says("#progress", "Answered 1 rows")
+        time.sleep(0.5)
+    assert standing() == {first: "negative"}
+
+
+def test_a_tab_of_another_run_on_the_same_port_records_nothing(search, tab):
+    shutil.copytree("run", "other")
+    with page_of() as address:
+        page = tab(address)
+    with page_of("other", port=urlsplit(address).port):
+        page.type("p")
+        page.says("#error", "Nothing was recorded")
+    assert standing() == standing("other") == {}
+
+
+def test_a_small_image_is_enlarged_and_a_moved_one_cannot_be_decided(pubn, tab):
+    write_photos(Path("photos"), 40)
+    Review.start("photos", "run")
+    with page_of() as address:
+        page = tab(address)
+        assert page.until(lambda: page.all("img.small"))[0].size["width"] > 300
+        Path("photos").rename("moved")
+        page.type("p")
+        page.says("#error", "is gone")
+        page.press("s")
+        page.says("#row", "is gone")
+        assert not page.all("#positive")[0].is_enabled()
+    assert set(standing().values()) == {"skip"}
+
+
+def test_the_cells_that_raised_a_row_come_first_in_a_wide_table(pubn, tab):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20)).round(2)).add_prefix("n")
+    noise.join(table(range(300), 30)).to_csv("wide.csv", index=False)
+    Review.start("wide.csv", "run", label="status", id="id", ignore=["name"])
+    with page_of() as address:
+        page = tab(address)
+        assert page.text("#row dt") in ("x0", "x1", "x2")
+        assert page.text("#row dd") == page.text("#row mark")
+
+
+def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab):
+    def sheet(name, *flags):
+        pubn("next", "run", "--reviewer", name, "--out", f"{name}.csv", *flags)
+        decided(pd.read_csv(f"{name}.csv", dtype=str)).to_csv(f"{name}.csv", index=False)
+        return pubn("answer", "run", f"{name}.csv", "--reviewer", name).out
+
+    def tells_what_status_does(page):
+        status = search.status()
+        for part in (words.verdict, words.next_step, words.progress):
+            page.says("aside", part(status))
+        assert page.all("#reached")[0].is_displayed() == status["stop"]
+        assert (page.all("#distance")[0].get_property("value") == 1) == status["stop"]
+
+    sheet("Ann", "--count", 20)
+    with page_of(reviewer="Ann") as hers, page_of(reviewer="Bob") as his:
+        ann, bob = tab(hers), tab(his)
+        assert ann.shown() != bob.shown()
+        assert {mark.text.lower() for mark in ann.all("mark")} & set(TOPIC)
+        assert re.fullmatch(r"Écrivain\w+, A. · 20\d\d · 10.1000/p\d+", ann.text(".citation"))
+        ann.decide(), bob.decide()
+
+        # Ann finds a paper by its words and wrongly includes it. Bob's second opinion differs.
+        ann.type("/")
+        ann.type("TRIAL239" + Keys.ENTER)
+        ann.until(lambda: ann.all("#matches button"))[0].click()
+        ann.says("#row h1", "trial239")
+        ann.type("r")
+        ann.type("nurses, not physicians?" + Keys.ENTER)
+        ann.press("p")
+        with page_of(reviewer="Bob", second=True) as blind:
+            second = tab(blind)
+            assert "second opinion" in second.text("#why") and "Ann" not in second.text("main")
+            second.decide()
+        sheet("Bob", "--second")
+        status = search.status()
+        assert (status["conflicts"], status["decided_twice"], status["agreed"]) == (1, 22, 21)
+
+        bob.says("#settle", "Settle 1 conflict")
+        bob.all("#settle")[0].click()
+        bob.says("#why", "positive (Ann), negative (Bob)")
+        assert "Ann: nurses, not physicians?" in bob.text("#row")
+        bob.decide()
+
+        write_ris("newer.ris", range(230, 270))
+        assert "30 new rows" in pubn("add", "run", "newer.ris").out
+        ann.decide()
+        tells_what_status_does(ann)
+        while search.status()["rows_to_stop"] > 1:
+            sheet("Bob", "--count", min(search.status()["rows_to_stop"] - 1, 60))
+        ann.decide()
+        while not search.status()["stop"]:
+            ann.decide()
+        tells_what_status_does(ann)
+        ann.press("u")
+        assert not search.status()["stop"]
+        tells_what_status_does(ann)
+        ann.decide()
+
+    said = pubn("status", "run", "--methods", "--out", "all.ris").out
+    for part in (
+        "320 records",
+        "50 duplicates",
+        "2 reviewers",
+        "kappa",
+        "were settled",
+        "95% conf",
+    ):
+        assert part in said
+    ris = Path("all.ris").read_text("utf-8")
+    assert (ris.count("ER  - "), ris.count("ASReview_relevant")) == (270, 45)
+    assert "nurses, not physicians?" in ris

@@ -224,8 +224,8 @@ def test_a_decision_taken_back_after_an_audit_widens_it(record):
     review.answer(first := filled(review.next(5)))
     before = review.answer(filled(review.next(100, audit=True)))["remaining"]
     session = Session(Run.finished("run"))
-    for name, word in first[["id", "decision"]].to_numpy():
-        session.decide(session.pool.ids.get_loc(name), "undo", saw=word)
+    for event in session.folder.record().decided[: len(first)]:
+        session.undo(session.pool.ids.get_loc(event.id), event.time)
     after = review.status()["remaining"]
     assert (after["low"], after["high"]) == (before["low"], before["high"] + 5)
 

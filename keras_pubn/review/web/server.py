@@ -11,15 +11,13 @@ from typing import Any, Literal
 
 import flask
 import waitress
-from flask import request
+from flask import g, request
 from pydantic import BaseModel, ValidationError
 
 from keras_pubn.errors import PUbNError
 from keras_pubn.review import words
-from keras_pubn.review.record import Decision
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
-from keras_pubn.runs.tables import write_table
 
 _HOST = "127.0.0.1"
 _WRONG_ADDRESS = (
@@ -36,11 +34,18 @@ _HEADERS = {
 }
 
 
+Export = Callable[[Session, Path], object]  # writes the decisions, as the path's ending says
+
+
 class _Decided(BaseModel):
     id: str
     decision: Literal["positive", "negative", "skip"]
-    saw: Decision | None = None  # the row's decision, as the page showed it
-    how: Literal["likely", "variety", "added", "audit"] | None = None
+    saw: list[str] = []  # the times of the row's decisions that the page showed
+
+
+class _Noted(BaseModel):
+    id: str
+    note: str
 
 
 class _Undone(BaseModel):
@@ -48,15 +53,16 @@ class _Undone(BaseModel):
     time: str  # of the decision to take back
 
 
-def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
+def serve(screening: Screening, port: int, announce: Callable[[str], None], export: Export) -> None:
     """Until Ctrl-C. `announce` gets the page's address."""
     if not 0 <= port < 1 << 16:
         raise PUbNError(f"--port {port} is no port. Give 1 to 65535, or leave it out.")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     secret = secrets.token_hex(24)
-    with closing(Screening(session)) as screening:
+    with closing(screening):
         try:
-            server = waitress.create_server(make_app(screening, secret), host=_HOST, port=port)
+            app = make_app(screening, secret, export)
+            server = waitress.create_server(app, host=_HOST, port=port)
         except OSError as error:
             raise PUbNError(
                 f"Could not listen on port {port}: {error.strerror}. Choose another --port, or "
@@ -66,7 +72,7 @@ def serve(session: Session, port: int, announce: Callable[[str], None]) -> None:
         server.run()
 
 
-def make_app(screening: Screening, secret: str) -> flask.Flask:
+def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
     """The `secret` starts every path. A cookie would also go to every other port of the machine."""
     app = flask.Flask(__name__, static_url_path=f"/{secret}/static")
     routes = flask.Blueprint("page", __name__, url_prefix=f"/{secret}")
@@ -78,6 +84,7 @@ def make_app(screening: Screening, secret: str) -> flask.Flask:
         if not secrets.compare_digest(request.path.split("/")[1].encode(), secret.encode()):
             return {"error": _WRONG_ADDRESS}, 403
         _refuse_other_sites()
+        g.screening = screening.current()
         return None
 
     @app.after_request
@@ -97,43 +104,52 @@ def make_app(screening: Screening, secret: str) -> flask.Flask:
 
     @routes.get("/next")
     def next_row() -> dict[str, Any]:
-        return screening.next_row(auditing="audit" in request.args)
+        return g.screening.next_row(auditing="audit" in request.args)
 
     @routes.get("/row")
     def row() -> dict[str, Any]:
-        return screening.row(request.args["id"])
+        return g.screening.row(request.args["id"])
 
     @routes.get("/image")
     def image() -> flask.Response:
-        found = screening.image(request.args["id"])
+        found = g.screening.image(request.args["id"])
         return flask.send_file(found, "image/png" if isinstance(found, BytesIO) else None)
 
     @routes.get("/progress")
     def progress() -> dict[str, Any]:
-        return screening.progress(request.args.get("only", ""), request.args.get("count", 10, int))
+        only, count = request.args.get("only", ""), request.args.get("count", 10, int)
+        return g.screening.progress(only, count)
+
+    @routes.get("/search")
+    def search() -> dict[str, Any]:
+        return g.screening.search(request.args["words"])
 
     @routes.post("/decisions")
     def decide() -> dict[str, Any]:
         said = _Decided.model_validate(request.get_json())
-        how = None if said.how == "audit" else said.how
-        return screening.decide(said.id, said.decision, said.saw, how) | next_row()
+        return g.screening.decide(said.id, said.decision, said.saw) | next_row()
 
     @routes.post("/undo")
     def undo() -> dict[str, Any]:
         said = _Undone.model_validate(request.get_json())
-        return screening.undo(said.id, said.time) | next_row()
+        return g.screening.undo(said.id, said.time)
+
+    @routes.post("/notes")
+    def note() -> dict[str, Any]:
+        said = _Noted.model_validate(request.get_json())
+        g.screening.note(said.id, said.note)
+        return {}
 
     @routes.post("/audits")
     def start_audit() -> dict[str, str]:
         request.get_json()  # No form can send JSON, and no other site's script without leave.
-        asked = screening.session.ask(audit=True)
+        asked = g.screening.session.ask(audit=True)
         return {"note": "" if asked.margin is None else words.audit_outlook(asked.margin)}
 
-    @routes.get("/decisions.<any(csv, xlsx):ending>")
-    def export(ending: str) -> flask.Response:
+    @routes.get("/decisions.<any(csv, xlsx, ris):ending>")
+    def download(ending: str) -> flask.Response:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"decisions.{ending}")
-            write_table(path, [screening.session.decisions()])
+            export(g.screening.session, path := Path(folder, f"decisions.{ending}"))
             content = BytesIO(path.read_bytes())
         return flask.send_file(content, as_attachment=True, download_name=path.name)
 

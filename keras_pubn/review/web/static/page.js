@@ -1,16 +1,23 @@
 // Users' text enters the page only as text nodes, never as markup.
 const KEYS = { p: "positive", n: "negative", s: "skip", u: "undo" };
+const FIELDS = { r: "note", "/": "words" };
 const WHY = {
   likely: "among the likeliest",
   variety: "for variety, as it is unlike those decided",
   added: "added after you began",
+  again: "passed over before, and needed for the stop",
+  second: "for a second opinion",
   audit: "drawn at random for the audit",
 };
+const CITATION = [/^authors?$/i, /^(publication.)?year$/i, /^journal$/i, /^doi$/i];
 const LONG_TEXT = 100;
+const SMALL_IMAGE = 128; // pixels, below which smoothing would only blur
 const GLANCE_MS = 250; // A key that comes sooner after a row appears was meant for the one before.
 const REFRESH_MS = 3000;
 
 const state = { row: null, shownAt: 0, auditing: true, auditLeft: 0, busy: false, listed: 10 };
+let conflicts = []; // the IDs of all of them
+let toSettle = []; // those that this page is going through
 const steps = []; // what Undo takes back: this page's own decisions, and no others
 let refreshing = false;
 let stale = false;
@@ -43,6 +50,7 @@ async function act(action) {
   if (state.busy) return;
   state.busy = true;
   try {
+    await saveNote();
     await action();
     $("error").hidden = true;
     refresh();
@@ -52,6 +60,15 @@ async function act(action) {
     state.busy = false;
     $("undo").disabled = !steps.length;
   }
+}
+
+async function saveNote() {
+  const { row } = state;
+  const note = $("note").value;
+  if (!row || note === row.note) return;
+  await call("notes", { id: row.id, note });
+  row.note = note;
+  $("said").textContent = `Saved your note on ${row.id}.`;
 }
 
 const withMode = (path) => path + (state.auditing ? "?audit" : "");
@@ -65,7 +82,10 @@ function allowDeciding(allowed) {
 // An image can be decided only once it is there to be seen.
 function imageOf(row) {
   const image = element("img", { src: withId("image", row.id), alt: row.id });
-  image.onload = () => image.isConnected && allowDeciding(true);
+  image.onload = () => {
+    image.classList.toggle("small", image.naturalWidth < SMALL_IMAGE);
+    if (image.isConnected) allowDeciding(true);
+  };
   image.onerror = () => {
     const cause = row.missing ?? "This image cannot be shown. Skip it.";
     image.replaceWith(element("p", { role: "alert" }, cause));
@@ -73,16 +93,49 @@ function imageOf(row) {
   return image;
 }
 
+// The text, with the words that raised the row's score marked.
+function marked(text, words) {
+  if (!words.length) return [text];
+  const letter = "[\\p{L}\\p{N}\\p{M}]";
+  const pattern = (word) => {
+    const plain = word.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+    const isSpaced = !/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{sc=Thai}]/u.test(word);
+    return isSpaced ? `(?<!${letter})${plain}(?!${letter})` : plain;
+  };
+  const parts = text.split(new RegExp(`(${words.map(pattern).join("|")})`, "iu"));
+  return parts.map((part, at) => (at % 2 ? element("mark", {}, part) : part));
+}
+
+function citationOf(cells) {
+  const parts = cells.filter(([, text]) => text).map(([name, text]) => {
+    const doi = /^doi$/i.test(name) && text.match(/10\.\d{4,}\/\S+/)?.[0];
+    const href = doi && `https://doi.org/${doi.split("/").map(encodeURIComponent).join("/")}`;
+    return doi ? element("a", { href, target: "_blank", rel: "noreferrer" }, doi) : text;
+  });
+  return element("p", { className: "citation" }, ...parts.flatMap((part) => [" · ", part]).slice(1));
+}
+
 function contentOf(row) {
-  if (row.is_image) return [imageOf(row)];
-  const title = row.cells.find(([name]) => name.toLowerCase() === "title");
-  const rest = row.cells.filter((cell) => cell !== title);
+  const notes = row.notes.map((note) => element("p", { className: "note" }, note));
+  if (row.is_image) return [...notes, imageOf(row)];
+  const named = (pattern) => row.cells.filter(([name]) => pattern.test(name));
+  const [title] = named(/^title$/i);
+  const cited = title ? CITATION.flatMap(named) : [];
+  const raised = row.columns.flatMap((column) => row.cells.filter(([name]) => name === column));
+  // A paper has many fields that only some databases fill.
+  const isShown = (cell) => cell[1] || !title || /^abstract$/i.test(cell[0]);
+  const rest = [...new Set([...raised, ...row.cells])].filter(
+    (cell) => cell !== title && !cited.includes(cell) && isShown(cell));
   const isText = ([name, text]) =>
-    text.length > LONG_TEXT || rest.length === 1 || name.toLowerCase() === "abstract";
-  const passage = ([name, text]) => [element("h2", {}, name), element("p", {}, text || "(empty)")];
-  const entry = ([name, text]) => [element("dt", {}, name), element("dd", {}, text)];
+    text.length > LONG_TEXT || rest.length === 1 || /^abstract$/i.test(name);
+  const textOf = (cell) =>
+    raised.includes(cell) ? [element("mark", {}, cell[1] || "(empty)")] : marked(cell[1], row.words);
+  const passage = (cell) =>
+    [element("h2", {}, cell[0]), element("p", {}, ...(cell[1] ? textOf(cell) : ["(empty)"]))];
+  const entry = (cell) => [element("dt", {}, cell[0]), element("dd", {}, ...textOf(cell))];
   return [
-    ...(title ? [element("h1", {}, title[1] || "(no title)")] : []),
+    ...(title ? [element("h1", {}, ...marked(title[1] || "(no title)", row.words)), citationOf(cited)] : []),
+    ...notes,
     ...rest.filter(isText).flatMap(passage),
     element("dl", {}, ...rest.filter((cell) => !isText(cell)).flatMap(entry)),
   ];
@@ -91,9 +144,9 @@ function contentOf(row) {
 function showRow(row, otherwise = "") {
   state.row = row;
   allowDeciding(row && !row.is_image);
-  $("skip").disabled = !row;
-  const now = row?.conflict ? `${row.saw}, and also decided ${row.conflict}` : row?.saw;
-  const reason = now ? `now ${now}: decide again, or press Esc` : WHY[row?.how];
+  $("skip").disabled = $("note").disabled = !row;
+  $("note").value = row?.note ?? "";
+  const reason = row?.stands ? `now ${row.stands}: decide again, or press Esc` : WHY[row?.how];
   const left = row?.how === "audit" ? ` (${state.auditLeft} to go)` : "";
   $("why").textContent = row ? [row.id, reason].filter(Boolean).join(" · ") + left : "";
   $("row").dataset.id = row?.id ?? "";
@@ -102,30 +155,38 @@ function showRow(row, otherwise = "") {
   scrollTo(0, 0);
 }
 
-function showNext({ row, audit_left, skipped }) {
+function showNext({ row, audit_left, none }) {
   state.auditLeft = audit_left;
   const toggle = state.auditing ? "Leave the audit for later" : "Go on with the audit";
   $("audit").textContent = audit_left ? toggle : "Count what is left with an audit";
-  $("audit").hidden = !row;
-  const onlySkipped = "Only skipped rows are left. Open them from your decisions.";
-  showRow(row, skipped ? onlySkipped : "Every row has a decision.");
+  $("audit").hidden = !row || row.how === "second";
+  showRow(row, none);
 }
 
-const goOn = async () => showNext(await call(withMode("next")));
 const open = async (id) => showRow(await call(withId("row", id)));
+
+async function goOn() {
+  toSettle = [];
+  showNext(await call(withMode("next")));
+}
+
+async function settle() {
+  toSettle = [...conflicts];
+  if (toSettle.length) await open(toSettle.shift());
+}
 
 async function decide(decision) {
   const { row } = state;
   if (!row) return;
-  const result = await call(withMode("decisions"), { id: row.id, how: row.how, saw: row.saw, decision });
+  const result = await call(withMode("decisions"), { id: row.id, saw: row.saw, decision });
+  if (result.time) steps.push({ id: row.id, time: result.time });
   if (result.clash) {
     showRow(result.clash);
-    $("said").textContent =
-      `${row.id} was decided ${result.clash.saw} elsewhere in the meantime. Both decisions are kept.`;
+    $("said").textContent = `${row.id} was decided otherwise in the meantime. Both decisions are kept.`;
     return;
   }
-  showNext(result);
-  if (result.time) steps.push({ id: row.id, time: result.time, before: row.time });
+  if (toSettle.length) await open(toSettle.shift());
+  else showNext(result);
   $("said").textContent = result.time
     ? `Saved: ${row.id} is ${decision === "skip" ? "skipped" : decision}.`
     : `${row.id} had a decision already, which stays.`;
@@ -134,15 +195,20 @@ async function decide(decision) {
 async function undo() {
   const step = steps.at(-1);
   if (!step) return;
-  const result = await call(withMode("undo"), { id: step.id, time: step.time });
+  const result = await call("undo", step);
   steps.pop();
-  // The decision that returns is on record anew, and may be one of this page's too.
-  for (const earlier of steps) if (earlier.time === step.before) earlier.time = result.time;
-  showNext(result);
   showRow(result.undone);
   $("said").textContent = result.time
     ? `Took back your last decision on ${step.id}.`
     : `${step.id} was decided elsewhere since, so nothing was taken back.`;
+}
+
+async function search() {
+  const words = $("words").value.trim();
+  const { rows, more } = words ? await call(`search?${new URLSearchParams({ words })}`) : { rows: [] };
+  $("matches").replaceChildren(...rows.map(listEntry));
+  const none = words && !rows.length ? "No row to review has all these words." : "";
+  $("matched").textContent = more ? "There are more. Add a word." : none;
 }
 
 async function toggleAudit() {
@@ -160,7 +226,7 @@ function showCurve(points) {
 }
 
 function listEntry({ id, decision, caption }) {
-  const word = element("b", { className: decision }, decision);
+  const word = element("b", { className: decision }, decision || "open");
   const text = element("span", {}, caption ? `${id} · ${caption}` : id);
   return element("li", {}, element("button", { onclick: () => act(() => open(id)) }, word, text));
 }
@@ -169,6 +235,14 @@ function showProgress(now) {
   document.title = `Review of ${now.run}`;
   $("verdict").textContent = $("reached").textContent = now.verdict;
   $("reached").hidden = !now.stop;
+  const { answered, rows_to_stop } = now;
+  $("distance").hidden = rows_to_stop === null;
+  $("distance").value = now.stop ? 1 : answered / (answered + rows_to_stop || 1);
+  ({ conflicts } = now);
+  $("settle").hidden = !conflicts.length;
+  $("settle").textContent = `Settle ${conflicts.length} conflict${conflicts.length > 1 ? "s" : ""}`;
+  $("whose").textContent = now.reviewer ? `Your decisions, as ${now.reviewer}` : "Your decisions";
+  $("ris").hidden = !now.has_references;
   $("step").textContent = now.next_step;
   $("progress").textContent = now.progress;
   for (const id of ["figures", "warnings"]) {
@@ -201,16 +275,28 @@ for (const id of ["positive", "negative", "skip"]) {
 }
 $("undo").onclick = () => act(undo);
 $("audit").onclick = () => act(toggleAudit);
+$("settle").onclick = () => act(settle);
+$("note").onchange = () => saveNote().catch(complain);
+$("search").onsubmit = (event) => {
+  event.preventDefault();
+  search().catch(complain);
+};
 $("only").onchange = refresh;
 $("more").onclick = () => {
   state.listed *= 4;
   refresh();
 };
 addEventListener("keydown", (event) => {
-  // In the list of choices, letters choose.
-  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target === $("only")) return;
-  if (event.key === "Escape") act(goOn);
-  else $(KEYS[event.key.toLowerCase()])?.click();
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = event.key.toLowerCase();
+  if (event.target.matches("input, select")) {
+    // There, letters write or choose.
+    if (key === "escape" || (key === "enter" && event.target === $("note"))) $("row").focus();
+  } else if (key in FIELDS) {
+    event.preventDefault();
+    $(FIELDS[key]).focus();
+  } else if (key === "escape") act(goOn);
+  else $(KEYS[key])?.click();
 });
 // Others may be deciding too.
 setInterval(() => document.hidden || refresh(), REFRESH_MS);

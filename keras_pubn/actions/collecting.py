@@ -1,0 +1,66 @@
+"""The rows of a review, read with where they came from, and with any number of labels."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from keras_pubn.actions import papers
+from keras_pubn.config import Config
+from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
+from keras_pubn.readers.assembly import as_task
+from keras_pubn.readers.collection import Collection
+from keras_pubn.readers.references.papers import found_in_each_source
+from keras_pubn.readers.sources import read_collection
+from keras_pubn.review.folder import holder_of
+from keras_pubn.roles import UNLABELED, Groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collected(Task):
+    rows: Collection
+    has_known_papers: bool = False  # those of a review, under the IDs that they have there
+
+    @classmethod
+    def of(cls, rows: Collection, config: Config, **more: Any) -> Self:
+        """Fit to train on."""
+        return cls(**vars(as_task(rows, config)), rows=rows, **more)
+
+    @classmethod
+    def unchecked(cls, rows: Collection, **more: Any) -> Self:
+        numbers = np.arange(len(rows.roles), dtype="int32")
+        groups, blank = (
+            Groups.of(numbers, rows.roles, rows.pooled),
+            numbers[rows.roles == UNLABELED],
+        )
+        parts = rows.schema, rows.source, len(numbers), groups, blank, rows.pooled, rows.findings
+        return cls(*parts, roles=rows.roles, rows=rows, **more)
+
+
+def lacks_labels(roles: np.ndarray) -> bool:
+    positives, negatives, _ = np.bincount(roles, minlength=3)
+    return bool(positives < MIN_POSITIVES or 0 < negatives < MIN_NEGATIVES)
+
+
+def load_task(config: Config) -> Collected:
+    """For training. Too few labels will do if there are answers, which can make up for them."""
+    folder = holder_of(Path(config.answers).expanduser()) if config.answers else None
+    known, sources = [], {str(path.absolute()) for path in config.paths()}
+    if folder and folder.about["sources"].keys() == sources and not folder.changed_sources():
+        known = papers.stored(folder)
+    rows = read_collection(config, for_training=True, known=known)
+    if known and len(rows.papers) == len(known):  # A file that is read again finds nothing more.
+        rows = replace(rows, papers=known, found=found_in_each_source(known))
+    if config.answers and lacks_labels(rows.roles):
+        return Collected.unchecked(rows, has_known_papers=bool(known))
+    return Collected.of(rows, config, has_known_papers=bool(known))
+
+
+def about_search(rows: Collection) -> dict[str, Any]:
+    """For review.json: how many rows each source has, and how many of them were merged."""
+    duplicates = sum(duplicate.searched for duplicate in rows.duplicates)
+    if rows.papers:
+        distinct = sum(any(record.searched for record in p.records) for p in rows.papers)
+        duplicates = sum(rows.found.values()) - distinct
+    return {"found": rows.found, "duplicates": duplicates}

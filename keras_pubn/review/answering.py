@@ -1,0 +1,189 @@
+"""Taking a sheet in. Only a changed cell counts, and it replaces only what its reviewer saw."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.config import Spellings
+from keras_pubn.errors import PUbNError, listing
+from keras_pubn.review import cells, decisions, memory, notes, sheets
+from keras_pubn.review.memory import TO_SETTLE, Memory, Seen
+from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import Decided, Record
+from keras_pubn.review.session import Session
+from keras_pubn.review.standing import Standing
+
+_COMPARED_ROWS = 200  # of a sheet, besides the filled ones
+Saw = dict[int, tuple[str, ...]]  # for each key whose cell is news, the times of what was seen
+Exported = dict[int, tuple[str, tuple[str, ...]]]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What became of a sheet's filled cells."""
+
+    reviewer: str
+    notes: int = 0
+    new: int = 0
+    changed: int = 0
+    skipped: int = 0
+    agreeing: int = 0  # with another reviewer
+    clashing: int = 0
+    repeated: int = 0
+    outdated: int = 0  # as they were, while the row was decided otherwise since
+
+
+def understood(session: Session, sheet: pd.DataFrame, name: str) -> pd.DataFrame:
+    """The `row`, `key`, `word` and `note` of each line about a blank row of this run."""
+    pool, config, rounds = session.pool, session.config, session.folder.record().rounds
+    batches = (pool.ids[pool.present(keys)] for keys in rounds.values())
+    lines = decisions.read(sheet, name, pool.ids, batches, config.view(Spellings))
+    lines["row"] = pool.ids.get_indexer(lines["id"])
+    lines["key"], column = pool.keys[lines["row"]], notes.column_in(sheet)
+    lines["note"] = sheet[column][lines.index].str.strip() if column else ""
+    is_blank, is_filled = lines["key"] >= 0, lines["word"] != ""
+    is_early = np.arange(len(lines)) < _COMPARED_ROWS
+    checked = lines[is_blank & (is_filled | is_early | (lines["note"] != ""))]
+    if len(sheet.columns) > len(cells.OWN):
+        own_columns = [column for column in (config.id, config.label) if column]
+        stored = as_written(session, checked["row"].to_numpy())
+        sheets.refuse_other_rows(sheet.loc[checked.index], name, stored, own_columns)
+        if column and (users := sheets.columns_in_common(sheet[[column]], stored)):
+            is_data = list(map(cells.is_same, stored[next(iter(users))], checked["note"]))
+            lines.loc[checked.index[is_data], "note"] = ""
+    if len(labeled := lines["id"][~is_blank & is_filled]):
+        raise PUbNError(
+            f"{name}: {listing(labeled)} had a label when the review began. Take them off the "
+            "sheet, or change them in your data and train again. Nothing was recorded."
+        )
+    return lines[is_blank]
+
+
+def as_written(session: Session, rows: np.ndarray) -> pd.DataFrame:
+    return cells.with_picture_names(session.folder.cells(rows))
+
+
+def new_notes(record: Record, lines: pd.DataFrame, reviewer: str | None) -> dict[int, str]:
+    """By row. With no `reviewer`, anyone's notes are old."""
+    noted = lines[lines["note"] != ""]
+    said = zip(noted["row"].tolist(), noted["key"].tolist(), noted["note"], strict=True)
+    news = {row: notes.news_in(cell, record, key, reviewer) for row, key, cell in said}
+    return {row: note for row, note in news.items() if note}
+
+
+def answer(session: Session, sheet: pd.DataFrame, name: str, file: str | None = "") -> Recorded:
+    """Record all of a sheet or none of it, and rank again.
+
+    `file` tells one sheet from another. With None it is no sheet that could be out of date, but
+    the reviewer's word on these rows now.
+    """
+    session.refuse_changed_sources()
+    pool, folder, is_export = session.pool, session.folder, sheets.DECIDED_AT in sheet
+    with folder.locked():
+        record, known, lines = folder.record(), folder.memory(), understood(session, sheet, name)
+        filled = lines[lines["word"] != ""]
+        said = dict(zip(filled["key"].tolist(), filled["word"], strict=True))
+        times = sheet[sheets.DECIDED_AT][lines.index].tolist() if is_export else []
+        seen = Seen(file or "", memory.checksum(lines["key"].tolist(), times), said)
+        reviewer = session.reviewer if file is None else _owner(session, known, seen, name)
+        seen = replace(seen, reviewer=reviewer)
+        if file is None:
+            saw = _seen_now(record, seen, is_named=bool(session.name))
+        else:
+            settles = sheets.ALSO_DECIDED in sheet or known.wrote(seen)
+            saw = _seen_on_sheet(
+                record, known, seen, _exported(record, pool, lines, times), settles
+            )
+        events = [
+            # A skip is no decision, and so takes none back.
+            pool.decided(row, said[key], reviewer=reviewer, via=file or "Python", saw=times_seen)
+            for key, row in zip(saw, pool.rows_of(saw), strict=True)
+            for times_seen in [() if said[key] == "skip" else saw[key]]
+        ]
+        news = list(filter(record.standing.is_news, events))
+        noted = new_notes(record, lines, None if is_export else reviewer)
+        after = session.save(record, [*news, *(pool.noted(*n, reviewer) for n in noted.items())])
+        if file is not None:
+            folder.save_memory(known.with_sheet(seen))
+    session.ranked(session.history().known)
+    outcomes = _outcomes(said, news, record.standing, after.standing)
+    return Recorded(reviewer, len(noted), **outcomes)
+
+
+def _owner(session: Session, known: Memory, seen: Seen, name: str) -> str:
+    if session.name or not (owners := known.owners(seen)):
+        return session.reviewer
+    if len(owners) > 1:
+        raise PUbNError(
+            f"{name} has rows that went to {listing(sorted(owners))}. Say whose it is with "
+            f"--reviewer. {decisions.UNRECORDED}"
+        )
+    return owners.pop()
+
+
+def _seen_now(record: Record, seen: Seen, is_named: bool) -> Saw:
+    """One of a team knows only their own decisions, and so does whoever gives a second opinion."""
+    blind = {event.key for event in record.asked if event.how == "second"} & record.out.keys()
+    return {
+        key: tuple(
+            event.time
+            for event in record.standing.live.get(key, ())
+            if event.reviewer in (None, seen.reviewer) or not (is_named or key in blind)
+        )
+        for key in seen.cells
+    }
+
+
+def _seen_on_sheet(
+    record: Record, known: Memory, seen: Seen, exported: Exported, settles: bool
+) -> Saw:
+    """An older sheet that has a row in conflict `settles` nothing."""
+    saw = {}
+    for key, last in known.changes(seen, {key: then[0] for key, then in exported.items()}):
+        live = record.standing.live.get(key, ())
+        own = [e.time for e in live if e.decision == last and e.reviewer in (None, seen.reviewer)]
+        shown = exported[key][1] if key in exported else ()
+        if settles and last.startswith(TO_SETTLE):
+            shown = tuple(last.split()[1:])
+        saw[key] = tuple(dict.fromkeys([*own, *shown]))
+    return saw
+
+
+def _exported(record: Record, pool: Pool, lines: pd.DataFrame, times: list[str]) -> Exported:
+    """Each row's word and the times of its decisions when it was exported, by the time beside it.
+
+    A row that took the decision of a copy has that copy's time.
+    """
+    standing, own, of_copies = Standing(), {}, {}
+    decided = record.decided if times else []
+    for event, row in zip(decided, pool.rows_of(e.key for e in decided), strict=True):
+        standing.take(event)
+        if row >= 0 and (word := standing.word(event.key)):
+            own[event.key, event.time] = word, standing.times(event.key)
+            of_copies[pool.copies[row], event.time] = word, ()
+    found = {
+        key: own.get((key, time)) or of_copies.get((pool.copies[row], time))
+        for key, row, time in zip(lines["key"].tolist(), lines["row"], times, strict=False)
+    }
+    return {key: then for key, then in found.items() if then}
+
+
+def _outcomes(
+    said: dict[int, str], news: list[Decided], was: Standing, now: Standing
+) -> dict[str, int]:
+    taken = {event.key for event in news}
+
+    def outcome(key: int, word: str) -> str:
+        if key not in taken:
+            return "repeated" if now.word(key) == word or key in now.conflicts else "outdated"
+        if word == "skip":
+            return "skipped"
+        if key in now.conflicts:
+            return "clashing"
+        if was.word(key) in (None, "skip"):
+            return "new"
+        return "agreeing" if was.word(key) == word and key not in was.conflicts else "changed"
+
+    return Counter(outcome(key, word) for key, word in said.items())
