@@ -126,9 +126,11 @@ def prepare_review(run: Run, outcome: "Outcome", review: Carried | None) -> "Out
 
     task = outcome.plan.task
     more = collecting.about_search(task.rows) if isinstance(task, Collected) else {}
-    folder = saving.save(run, saving.Trained.of(outcome), review, more)
-    if isinstance(task, Collected):
-        papers.save(folder, task.rows.papers)
+    references = task.rows.papers if isinstance(task, Collected) else ()
+    trained = saving.Trained.of(outcome)
+    if references:  # Their duplicates are merged. An erratum is much like its paper, and no copy.
+        trained = replace(trained, near_copies=None)
+    papers.save(saving.save(run, trained, review, more), references)
     if review is None:
         return outcome
     # The earlier run's record may grow or go, so the config names this run's own copy.

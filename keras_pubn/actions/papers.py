@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 from keras_pubn.config import Config
 from keras_pubn.data import labels
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import atomic, read_json, real_path, write_json
+from keras_pubn.files import atomic
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.references.loading import Export, labeled_records
 from keras_pubn.readers.references.papers import Paper
@@ -21,7 +20,7 @@ from keras_pubn.readers.sources import kind_of, read_collection
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.formats import open_file
 from keras_pubn.review import notes, sheets
-from keras_pubn.review.folder import ReviewFolder, digest_of
+from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.session import Session
 from keras_pubn.roles import UNLABELED
 
@@ -80,23 +79,13 @@ def _of_a_lone_table(config: Config) -> list[Record]:
 
 
 def export(session: Session, out: Path) -> int:
-    """Write every paper, decided or not. Only a file that is as it was written is replaced."""
+    """Write every paper, decided or not."""
     if not (papers := of(session)):
         raise PUbNError(
             f"{session.run.folder} has no references to write as RIS: its rows need a title and an "
             "abstract or DOI, in files that are as they were. End --out with .csv or .xlsx."
         )
-    path, name = session.folder.path("exports.json"), str(real_path(out))
-    written = read_json(path) if path.exists() else {}
-    if out.exists() and out.stat().st_size and written.get(name) != digest_of(out):
-        raise PUbNError(
-            f"--out {out} would overwrite a file that {session.run.folder} did not write, or that "
-            "has changed since. Choose another, or delete it."
-        )
     write_ris(out, _decided(session, papers))
-    with suppress(PUbNError):  # The run may be read-only.
-        still = {file: digest for file, digest in written.items() if Path(file).exists()}
-        write_json(path, still | {name: digest_of(out)})
     return len(papers)
 
 

@@ -45,6 +45,7 @@ def answer(session: Session, path: Path) -> Recorded:
 def ask_into(session: Session, out: Path, count: int | None, audit: bool, second: bool) -> Batch:
     if _is_ris(out):
         raise PUbNError(f"{out}: a sheet to fill in cannot be RIS. End it with .csv or .xlsx.")
+    check_ending(out)
     _refuse_overwriting(session, out)
     batch = session.ask(count, audit, second, str(real_path(out)))
     sheet = _with_pictures_beside(out, batch.sheet)
@@ -55,15 +56,18 @@ def ask_into(session: Session, out: Path, count: int | None, audit: bool, second
 
 def export(session: Session, out: Path) -> int:
     """Returns the number of rows. RIS has every paper, and a table those that were decided."""
-    if _is_ris(out):
-        refuse_overwriting(out, session.config.paths())
-        return papers.export(session, out)
     try:
-        check_ending(out)
+        if not _is_ris(out):
+            check_ending(out)
     except PUbNError as error:
         raise PUbNError(f"{error} References can also be written as .ris.") from None
     _refuse_overwriting(session, out)
-    return write_table(out, [listing.decisions(session)])
+    if _is_ris(out):
+        count = papers.export(session, out)
+    else:
+        count = write_table(out, [listing.decisions(session)])
+    session.folder.note_export(out)
+    return count
 
 
 def _is_ris(path: Path) -> bool:
@@ -93,13 +97,12 @@ def _is_unread_opinion(session: Session, lines: pd.DataFrame, out: Path) -> bool
 
 def _refuse_overwriting(session: Session, out: Path) -> None:
     """Only a sheet of this review is replaced, and only if it holds nothing that the run lacks."""
-    check_ending(out)
     refuse_overwriting(out, session.config.paths())
-    if not out.exists() or not out.stat().st_size:
+    if not out.exists() or not out.stat().st_size or session.folder.is_as_exported(out):
         return
     not_ours = PUbNError(
-        f"--out {out} would overwrite a file that is no sheet of {session.run.folder}, or one with "
-        "mistakes in it. Choose another, or delete it."
+        f"--out {out} would overwrite a file that is no sheet or export of {session.run.folder}, "
+        "or one that has changed. Choose another, or delete it."
     )
     try:
         lines = answering.understood(session, sheet := read(out), str(out))

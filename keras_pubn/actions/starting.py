@@ -28,12 +28,12 @@ from keras_pubn.readers.references.papers import Paper
 from keras_pubn.readers.sources import existing, kind_of, read_collection
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.formats import open_file
-from keras_pubn.review import features, report, saving
+from keras_pubn.review import cells, features, report, saving
 from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.matching import Carried, carry_over
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.session import Session
-from keras_pubn.roles import GROUP_NAMES, POSITIVE
+from keras_pubn.roles import GROUP_NAMES, POSITIVE, UNLABELED
 from keras_pubn.runs import claiming
 from keras_pubn.runs.folder import Run
 from keras_pubn.upgrade import FORMAT_VERSION
@@ -224,8 +224,20 @@ def _save_rows(
     saving.save_features(folder, matrices, legend)
     del matrices
     papers.save(folder, task.rows.papers)
+    if task.schema.kind == "table" and not task.rows.papers:
+        near = _equal_where_it_counts(task, config, near)
     folder.save_pool(pool := saving.with_cells_saved(folder, pool, task.source, config, near))
     return pool
+
+
+def _equal_where_it_counts(task: Collected, config: Config, near: np.ndarray | None) -> np.ndarray:
+    """Copies may differ in the columns that are left out, such as an ID that --id does not name."""
+    names = [*cells.OWN, *task.schema.headings]
+    sheets = (cells.shown(batch, config) for batch in task.source(None))
+    sheets = (sheet.loc[:, sheet.columns.isin(names)] for sheet in sheets)
+    first = next(sheets)
+    digests = np.concatenate([cells.digests(first), *map(cells.digests, sheets)])
+    return cells.find_copies(digests, near, first, task.roles == UNLABELED)
 
 
 def _copy_modes(old: ReviewFolder, new: ReviewFolder) -> None:

@@ -240,6 +240,17 @@ class ReviewFolder:
         with atomic(self.path("sheets.json"), like=self.answers) as scratch:
             scratch.write_bytes(memory.as_bytes())
 
+    def _exports(self) -> dict[str, int]:
+        return read_json(path) if (path := self.path("exports.json")).exists() else {}
+
+    def is_as_exported(self, file: Path) -> bool:
+        return self._exports().get(str(real_path(file))) == digest_of(file)
+
+    def note_export(self, file: Path) -> None:
+        with suppress(PUbNError):  # The run may be read-only.
+            still = {name: was for name, was in self._exports().items() if Path(name).exists()}
+            write_json(self.path("exports.json"), still | {str(real_path(file)): digest_of(file)})
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held from reading the record to adding to it, until the end or this process's death."""

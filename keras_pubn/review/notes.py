@@ -1,5 +1,6 @@
 """Reviewers' notes, on sheets and in exports."""
 
+import re
 from collections.abc import Collection
 
 import pandas as pd
@@ -33,7 +34,8 @@ def lines_of(record: Record, key: int) -> list[str]:
 
 
 def tidy(note: str) -> str:
-    return " ".join(note.split())
+    """On one line, and without the control characters that no export can hold."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", note).split())
 
 
 def news_in(cell: str, record: Record, key: int, reviewer: str | None) -> str:
@@ -45,6 +47,6 @@ def news_in(cell: str, record: Record, key: int, reviewer: str | None) -> str:
     known = [text for e in past for text in (e.note, f"{e.reviewer}: {e.note}")]
 
     def is_new(text: str) -> bool:
-        return not any(cells.plain(text) == cells.plain(was) for was in known)
+        return not any(cells.plain(tidy(text)) == cells.plain(was) for was in known)
 
     return tidy(" ".join(filter(is_new, cell.splitlines()))) if is_new(cell) else ""

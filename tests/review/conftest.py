@@ -27,15 +27,17 @@ def record(stored):
 
 
 @functools.cache
-def _made_once(start, factory):
-    with chdir(folder := factory.mktemp("started")):
+def _made_once(start, parent):
+    (folder := parent / start.__name__).mkdir()
+    with chdir(folder):
         start()
     return folder
 
 
 def _copy_of(start, factory):
     """In the working folder, and naming the files there."""
-    shutil.copytree(folder := _made_once(start, factory), ".", dirs_exist_ok=True)
+    folder = _made_once(start, factory.getbasetemp())
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
     there, here = (json.dumps(str(path))[1:-1] for path in (folder, Path.cwd()))
     for path in (Path("run/config.json"), Path("run/review/review.json")):
         path.write_text(path.read_text("utf-8").replace(there, here), "utf-8")

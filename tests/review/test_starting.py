@@ -78,6 +78,7 @@ def test_mistakes_are_named_and_leave_nothing_behind(pubn, search, command, name
 def test_a_newer_search_keeps_decisions_ids_and_sheets(search, name):
     search.answer(decided(search.next(30)))
     before, out = search.decisions(), search.next(200)
+    search.export("so_far.csv")
     if name.endswith(".ris"):
         write_ris(name, range(269, 99, -1))
     else:
@@ -85,6 +86,7 @@ def test_a_newer_search_keeps_decisions_ids_and_sheets(search, name):
     status = search.add(name)
     assert (status["answered"], status["undecided"]) == (30, 239)
     assert search.add(name) == status
+    search.export("so_far.csv")
     columns = ["id", "decision", "doi", "decided_at"]
     assert search.decisions()[columns].equals(before[columns])
     assert search.answer(decided(out))["answered"] == 230

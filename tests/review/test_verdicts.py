@@ -48,7 +48,7 @@ def test_copies_are_asked_about_once_and_are_one_piece_of_evidence(pubn):
     statuses = []
     for name, frame in (("once", once), ("five", five)):
         frame.to_csv(f"{name}.csv", index=False)
-        review = Review.start(f"{name}.csv", name, label="status", id="id", ignore=["name"])
+        review = Review.start(f"{name}.csv", name, label="status", ignore=["id", "name"])
         batch = decided(review.next(100))
         assert batch["name"].is_unique
         statuses.append(review.answer(batch))
