@@ -71,7 +71,9 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
         prior_, rho_, threshold_: the values in use.
         result_: estimates and warnings, as in a run's result.json.
-        networks_, sigma_networks_: each fold's classifier and first step, over the features.
+        networks_: each fold's network, over the features.
+        sigma_networks_: each fold's first step, if that is a network. It is with
+            `learner="network"` or a `network` of your own, and not in the default blend.
     """
 
     _outcome: "Outcome | None" = None  # It holds the training rows, so no pickle has it.

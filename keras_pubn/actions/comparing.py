@@ -12,7 +12,7 @@ import pandas as pd
 from keras_pubn.actions import scoring, training
 from keras_pubn.config import Config, make_config, read_config
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import atomic, read_json, write_text
+from keras_pubn.files import atomic, read_json, write_json, write_text
 from keras_pubn.learners.neural import devices
 from keras_pubn.methods import METHODS
 from keras_pubn.pipeline.checks import check_method
@@ -20,11 +20,13 @@ from keras_pubn.pipeline.recipes import learner_choice
 from keras_pubn.progress import Progress
 from keras_pubn.readers.open import existing
 from keras_pubn.report import comparison
+from keras_pubn.runs import resuming
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import TURN
 
 SEEDS = (0, 1, 2, 3, 4)
 _FIGURES = ("error", "auc", "precision", "recall", "f1")
+_SETTINGS = "comparison_settings.json"
 _RUN_NAME = re.compile(rf"({'|'.join(METHODS)})-\d+")
 
 
@@ -72,10 +74,11 @@ def run_all(
     progress: Progress,
 ) -> Compared:
     """`configured` gives the config with some more keys set."""
-    _check_folder(out, resume)
+    has_runs = _check_folder(out, resume)
     configs = _configs(configured, out, methods, seeds)
     if test:
         existing(str(test))
+    _keep_settings(out / _SETTINGS, configured({}), has_runs)
     rows: list[dict[str, Any]] = []
     for number, config in enumerate(configs, 1):
         title = f"Run {number}/{len(configs)}: {config.method}, seed {config.seed}"
@@ -104,8 +107,9 @@ class _Quiet(Progress):
         return self._bars.step(f"{self._title}. {title}", name, members, epochs)
 
 
-def _check_folder(out: Path, resume: bool) -> None:
-    held = [path.name for path in out.glob("[!.]*")]
+def _check_folder(out: Path, resume: bool) -> bool:
+    """Whether it holds runs."""
+    held = [path.name for path in out.glob("[!.]*") if path.name != _SETTINGS]
     if out.is_file() or (held and not any(map(_RUN_NAME.fullmatch, held))):
         raise PUbNError(
             f"{out} already exists, and what it holds is no comparison. Choose another --out."
@@ -115,6 +119,21 @@ def _check_folder(out: Path, resume: bool) -> None:
             f"{out} already exists. Choose another --out, or add --resume to keep its runs and "
             "go on."
         )
+    return bool(held)
+
+
+def _keep_settings(path: Path, common: Config, has_runs: bool) -> None:
+    """A run checks only what is given again, and so new runs could lack what the old ones had."""
+    given = common.given().keys() - {"method", "seed", "search"}
+    now = {key: value for key, value in resuming.comparable(common).items() if key in given}
+    before = read_json(path) if has_runs and path.exists() else now
+    for key in (key for key in before | now if before.get(key) != now.get(key)):
+        was, is_now = (repr(one[key]) if key in one else "not given" for one in (before, now))
+        raise PUbNError(
+            f"Cannot resume {path.parent}, since {key} was {was} and is now {is_now}. Change it "
+            "back, or start afresh with another --out."
+        )
+    write_json(path, now)
 
 
 def _configs(

@@ -9,7 +9,7 @@ import pytest
 from samples import NETWORK, SETTINGS, pooled
 from scipy import stats
 
-from keras_pubn import compare
+from keras_pubn import PUbNError, compare
 from keras_pubn.actions import training
 from keras_pubn.report import comparison
 
@@ -64,7 +64,10 @@ def test_a_comparison_resumes_and_measures_as_evaluate_does(pubn, flags, monkeyp
     assert Path("out/nnpu-3/model.keras").stat().st_mtime_ns == first
     assert "prior was 0.3" in pubn(*flags, "--resume", "--prior", 0.2, status=2).err
 
-    config = SETTINGS | {"input": "data.npz"}
+    config = SETTINGS | {"input": "data.npz", "rho": 0.3, "baselines": False, "learner": "network"}
+    with pytest.raises(PUbNError, match="prior was 0.3 and is now not given"):
+        compare(config, "out", ["upu"], [3], resume=True)
+    config["prior"] = 0.3
     runs = compare(config, "out", ["nnpu", "pn"], [3], test="test.npz", resume=True)
     assert runs.error[1] == json.loads(pubn("evaluate", "out/pn-3", "test.npz").out)["error"]
     assert (
