@@ -101,7 +101,7 @@ def _screening(flow: Flow, status: Mapping[str, Any]) -> list[str]:
     sentences = [
         f"The records were ranked with keras_pubn {__version__}, which learned from the decisions "
         "as they came in.",
-        f"{_count(people, 'reviewer') if people > 1 else 'We'} screened "
+        f"{f'A team of {people} reviewers' if people > 1 else 'We'} screened "
         f"{_count(flow.screened, 'record')}, included {flow.included:,} and excluded "
         f"{flow.excluded:,}.",
     ]

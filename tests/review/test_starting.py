@@ -2,6 +2,7 @@
 
 import html
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -225,3 +226,16 @@ def test_the_methods_say_only_what_happened(pubn, search):
     printed = pubn("status", "run", "--methods").out
     assert "Duplicates removed: 40" in printed
     assert all(line.strip() in report for line in printed.splitlines())
+
+
+def test_a_stored_review_of_format_2_opens_whole(pubn):
+    shutil.copytree(Path(__file__).parents[1] / "data" / "review_2", ".", dirs_exist_ok=True)
+    review, then = Review("run"), json.loads(Path("status.json").read_text())
+    now = review.status()
+    for key in ("answered", "found", "conflicts", "reviewers", "agreed", "duplicates", "undecided"):
+        assert now[key] == then[key] and then[key]
+    assert now["remaining"]["source"] == "audit"
+    review.export("again.ris")
+    assert Path("again.ris").read_text("utf-8") == Path("decisions.ris").read_text("utf-8")
+    after = review.answer(decided(pd.read_csv("open.csv", dtype=str)))
+    assert after["reviewers"]["Bob"] == then["reviewers"]["Bob"] + 2

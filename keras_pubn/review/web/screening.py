@@ -1,6 +1,7 @@
 """What the page shows. Decisions go on record at once, and the ranking catches up behind."""
 
 import itertools
+import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ from keras_pubn.roles import POSITIVE, UNLABELED
 _CURVE_POINTS = 200
 _CAPTION_CHARACTERS = 120
 _MOST_FOUND = 20
+_SAYS_LITTLE = re.compile(r"\d+|[a-z]")
 
 
 class Screening:
@@ -135,7 +137,7 @@ class Screening:
             "stands": sheets.who_said(seen) or ("skipped" if seen else ""),
             "note": notes.latest(record, key).get(session.reviewer, ""),
             "notes": [f"{n}: {note}" for n, note in others.items() if n != session.reviewer],
-            "words": reasons.words,
+            "words": [word for word in reasons.words if not _SAYS_LITTLE.fullmatch(word)],
             "columns": reasons.columns,
             "missing": self._missing_image(row),
             "is_image": self._shows_images,
@@ -178,7 +180,7 @@ class Screening:
             "progress": words.progress(status),
             "figures": [*words.team(status), *words.figures(status)],
             "warnings": [warning["message"] for warning in status["warnings"]],
-            "curve": _curve(history, session.pool.present(standing.decisions)),
+            "curve": _curve(history, session.pool.present(standing.live)),
             "decisions": self._listed(rows[:count]),
             "more": len(rows) > count,
         }
