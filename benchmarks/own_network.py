@@ -34,7 +34,9 @@ def pixels(source, rows):
     return np.concatenate([batch.inputs["pixels"] for batch in source(rows)])
 
 
-def measure(seed: int, replicas: int, folder: Path, data_dir: Path | None) -> dict:
+def measure(
+    seed: int, replicas: int, steps: list[int], folder: Path, data_dir: Path | None
+) -> dict:
     """The example gets the rows that the paper trains and validates on, and splits them itself."""
     config = make_config(read_config("mnist_135") | {"data_dir": data_dir and str(data_dir)})
     task, test = draw_task(config, seed)
@@ -44,7 +46,7 @@ def measure(seed: int, replicas: int, folder: Path, data_dir: Path | None) -> di
         for row, image in zip(rows, pixels(task.source, rows), strict=True):
             Image.fromarray(image[..., 0]).save(folder / name / f"{row}.png")
     with chdir(folder):
-        cost = timed([sys.executable, "-c", RUNNER, replicas, EXAMPLE, os.curdir])
+        cost = timed([sys.executable, "-c", RUNNER, replicas, EXAMPLE, os.curdir, *steps])
     result = json.loads(cost.pop("output").splitlines()[-1])
     load_tensorflow()
     import keras
@@ -72,12 +74,13 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--steps", type=int, nargs=1, default=[], help="default: the example's")
     options = parser.parse_args()
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as docs/scale.md advises
     rows = []
     for seed in options.seeds:
-        folder = options.out / f"own_network-{seed}-{options.replicas}"
-        asked = (seed, options.replicas, folder, options.data_dir)
+        folder = options.out / "-".join(map(str, ["own", seed, options.replicas, *options.steps]))
+        asked = (seed, options.replicas, options.steps, folder, options.data_dir)
         rows.append(remembered(folder.with_suffix(".json"), lambda asked=asked: measure(*asked)))
     print(markdown(rows))
 

@@ -15,10 +15,12 @@ from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.readers.arrays import array_source
 from keras_pubn.readers.folders import read_image
 from keras_pubn.readers.log import Log
-from keras_pubn.readers.table.formats import frame_table
+from keras_pubn.readers.table.base import Table
+from keras_pubn.readers.table.cells import as_text
 from keras_pubn.readers.table.source import TableSource
 
 _ABSENT = object()
+_TEXT = pd.api.types.pandas_dtype("str")
 
 
 def keys_of(schema: Schema) -> list[str]:
@@ -39,9 +41,13 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
         images = np.array([_image(number, cell) for number, (cell,) in numbered], object)
         yield Batch(np.arange(1, len(images) + 1), {"image_bytes": images})
     else:
-        # As objects, so that a cell's type does not depend on the rows that come with it.
-        frame, log = pd.DataFrame([row for _, row in numbered], columns=keys, dtype=object), Log()
-        table = frame_table(frame, "instances", is_batch=True)
+        # All as text, so that a cell's type does not depend on the rows that come with it.
+        columns = {
+            key: pd.array([as_text(row[at]) for _, row in numbered], _TEXT)
+            for at, key in enumerate(keys)
+        }
+        frame, log = pd.DataFrame(columns, pd.RangeIndex(1, len(numbered) + 1), copy=False), Log()
+        table = Table("instances", keys, lambda: iter([frame]), is_file=False, is_batch=True)
         batches = list(TableSource(table, schema, None, reading, log)(None))
         if warnings := [finding.message for finding in log.found if finding.is_warning]:
             raise PUbNError(f"Nothing was scored, since a file would be warned of: {warnings[0]}")

@@ -13,7 +13,7 @@ from PIL import Image
 from samples import mixture
 from sklearn.datasets import load_digits
 
-from keras_pubn import EstimatedAUC, PUbNError, fit_network
+from keras_pubn import EstimatedAUC, PUbNError, PUbNModel, fit_network
 from keras_pubn.learners.neural.devices import choose_strategy
 from keras_pubn.learners.neural.own_rows import OwnRows
 from keras_pubn.own_network import _config, _task
@@ -84,7 +84,9 @@ def test_a_labeled_row_that_is_also_unlabeled_stays_on_one_side():
         assert len(part.positive) and np.isin(part.positive + 200, part.unlabeled).all()
 
 
-def test_what_would_go_wrong_is_refused_before_training():
+def test_what_would_go_wrong_is_refused_before_training(monkeypatch):
+    monkeypatch.setattr(PUbNModel, "fit", lambda *_, **__: pytest.fail(f"trained: {reason}"))
+
     def noisy(rows):
         return Dataset.from_tensor_slices(rows).map(lambda x: x + tf.random.normal([2]))
 

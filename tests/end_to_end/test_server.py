@@ -90,6 +90,13 @@ def test_fields_of_objects_are_columns_and_numbers_need_no_notation():
         list(read_instances([{"user": {}}], schema, Reading()))
 
 
+def test_a_list_fills_its_columns():
+    columns = [Column(name=f"v{at}", type="number", list_name="v", position=at) for at in (0, 1)]
+    rows = [{"v": [1, 2.5]}, {"v": None}]
+    (batch,) = read_instances(rows, Schema(kind="table", columns=columns), Reading())
+    np.testing.assert_array_equal(batch.inputs["v1"], [2.5, np.nan])
+
+
 def test_a_busy_port_and_a_wrong_run_are_refused(pubn, table_run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         said = pubn("serve", table_run / "run", "--port", taken.getsockname()[1], status=2)

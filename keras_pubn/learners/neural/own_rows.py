@@ -71,11 +71,12 @@ def _is_batched(dataset: Dataset) -> bool:
 def _peeled(dataset: Dataset) -> tuple[Dataset, list[Stage]]:
     """The single rows that enter a dataset's last maps, and the stages from there to its end."""
     kind = _kind(dataset)
-    # `unbatch` puts this one in front of itself.
-    if kind in _DISPENSABLE or (kind == "_RestructuredDataset" and _is_dense(dataset)):
+    if kind in _DISPENSABLE:
         return _peeled(dataset._input_dataset)
     if kind == "_MapDataset" and _is_dense(dataset) and _is_dense(dataset._input_dataset):
         stage = _mapping(dataset)
+    elif kind == "_RestructuredDataset" and _is_dense(dataset):  # `unbatch` puts it before itself.
+        stage = lambda rows: rows.map(lambda n, row: (n, _packed(dataset, row)))  # noqa: E731
     elif kind == "_BatchDataset" and not dataset._drop_remainder:
         stage = lambda rows: rows.batch(dataset._batch_size)  # noqa: E731
     elif kind == "_UnbatchDataset" and _is_batched(dataset._input_dataset):
@@ -90,12 +91,15 @@ def _is_dense(dataset: Dataset) -> bool:
     return all(type(spec) is tf.TensorSpec for spec in tf.nest.flatten(dataset.element_spec))
 
 
+def _packed(dataset: Dataset, parts: Any) -> Any:
+    return tf.nest.pack_sequence_as(dataset.element_spec, tf.nest.flatten(parts))
+
+
 def _mapping(dataset: Dataset) -> Stage:
     """By the graph that was traced then: the Python function may read changed variables by now."""
 
     def mapped(number: tf.Tensor, row: Any) -> tuple[tf.Tensor, Any]:
-        parts = tf.nest.flatten(dataset._map_func.function(*tf.nest.flatten(row)))
-        return number, tf.nest.pack_sequence_as(dataset.element_spec, parts)
+        return number, _packed(dataset, dataset._map_func.function(*tf.nest.flatten(row)))
 
     calls = tf.data.AUTOTUNE if "Parallel" in type(dataset).__name__ else None
     return lambda rows: rows.map(mapped, calls)

@@ -41,6 +41,8 @@ class OwnTraining:
             )
         # Keras's callbacks keep their best figure from one `fit` to the next.
         self._bests = [(one, one.best) for one in self.callbacks if hasattr(one, "best")]
+        with self.strategy.scope():
+            self._fresh(0)  # so that shared layers show before the first step has trained
 
     def __call__(self, job: Job, streams: dict[str, Any]) -> PUbNModel:
         with self.strategy.scope():
@@ -72,12 +74,16 @@ class OwnTraining:
             if not isinstance(network, keras.Layer):
                 raise PUbNError(f"The function returned {network!r}. Return a Keras model.")
             try:
+                # Given (x, y), a network of one input would only warn, and drop y.
+                parts = self.sample if isinstance(self.sample, tuple) else ()
+                if len(parts) > (count := len(getattr(network, "inputs", parts))):
+                    raise ValueError(f"The network has {count} input(s).")
                 network(self.sample)
             except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
                 shapes = tf.nest.map_structure(lambda part: part.shape[1:], self.sample)
                 raise PUbNError(
                     f"The network cannot read rows of shape {shapes}. A dataset must hold inputs "
-                    f"alone, without labels. Keras says: {error}"
+                    f"alone, without labels. {error}"
                 ) from error
         earlier = {id(weight) for other in self._made for weight in other.trainable_weights}
         if any(id(weight) in earlier for weight in network.trainable_weights):
