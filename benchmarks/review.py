@@ -1,4 +1,4 @@
-"""Simulated reviews: rows read beside ASReview, stops, audits, what answers teach, and speed.
+"""Simulated reviews: rows read beside ASReview, stops, audits, and what answers teach.
 
 ASReview needs an environment of its own: `python -m venv peer && peer/bin/pip install asreview`.
 """
@@ -7,19 +7,23 @@ import copy
 import functools
 import itertools
 import json
+import resource
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import arguments, markdown, remembered, timed
-from draws import STARTS
-from review_speed import speed
-from reviewers import TEXTS, Case
+from draws import STARTS, read_table
+from reviewers import REVIEWS, TEXTS, Case
 from scipy.stats import beta
 
-from keras_pubn.labeling import ledger, ranking
+from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
+from keras_pubn.review import features, ranking
+from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import as_bytes
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
-REVIEWS = TEXTS[:2]
 TABLES = "magic mushroom online_shoppers phoneme spambase splice telco_churn thyroid_sick".split()  # noqa: SIM905
 AUDIT_ROWS = 200
 
@@ -31,11 +35,11 @@ def share_read(hits, hidden, blank):
 
 def ours(case):
     """Ranking again after every 10 rows, as the page does at least, and after every sheet."""
-    figures = {}
+    figures, first = {}, case.beginner() if case.name in TEXTS else case.reviewer()
     for batch in (10, 50) if case.name in TEXTS else (50,):
-        reviewer = case.reviewer()
-        hidden, blank = reviewer.left, len(reviewer.ranked)
-        while reviewer.left > 0.05 * hidden:
+        reviewer = copy.copy(first)
+        hidden, blank = reviewer.left, len(reviewer.history.undecided)
+        while sum(reviewer.hits) < 0.95 * hidden and reviewer.left:
             reviewer.read(batch)
         figures[f"pubn, {batch} at a time"] = share_read(reviewer.hits, hidden, blank)
     return [figures]
@@ -43,11 +47,15 @@ def ours(case):
 
 def theirs(case, python):
     """A row at a time, which is its default. It has no features for a table, and is given some."""
-    reviewer, (_, points, truth, *_) = case.reviewer(), case.rows
-    np.savez(arrays := case.folder / "peer.npz", points=points, truth=truth)
-    script, batch = Path(__file__).with_name("asreview_peer.py"), 1 if case.name in TEXTS else 50
-    peer = json.loads(timed([python, script, case.folder / "train.csv", arrays, batch])["output"])
-    read = share_read(peer["hits"], reviewer.left, len(reviewer.ranked))
+    truth, is_blank = case.rows[1], pd.read_csv(case.file)["label"].isna()
+
+    def run():
+        np.savez(arrays := case.folder / "peer.npz", points=case.points, truth=truth)
+        script = Path(__file__).with_name("asreview_peer.py")
+        return timed([python, script, case.file, arrays, 1 if case.name in TEXTS else 50])
+
+    peer = json.loads(remembered(case.folder / "peer.json", run)["output"])
+    read = share_read(peer["hits"], truth[is_blank].sum(), is_blank.sum())
     return [{f"ASReview {peer['version']}": read}]
 
 
@@ -92,7 +100,7 @@ def audits(case, repeats=20):
         }
         # Down the list that the first two rounds gave, which spares a ranking for each audit.
         top = np.concatenate([np.flatnonzero(later.history.answered), later.ranked[:AUDIT_ROWS]])
-        before.answer(before.history.waiting(top), before.ledger)
+        before.answer(before.history.waiting(top), before.record)
         return figures | {"covered, rounds after": covered(before)}
 
     return [one(seed) for seed in range(repeats)]
@@ -105,12 +113,46 @@ def lessons(case):
     for _ in range(4):
         guided.read(50)
     rows = np.random.default_rng(case.seed).choice(aimless.ranked, 400, replace=False)
-    aimless.answer(rows, aimless.ledger)
-    figures = {"no answers": case.trained()["average_precision"]}
+    aimless.answer(rows, aimless.record)
+    figures = {"no answers": case.average_precision(case.trained())}
     for name, reviewer in (("audit and rounds", guided), ("random", aimless)):
-        ledger.write(record := case.folder / "answers.jsonl", reviewer.ledger)
-        figures[name] = case.trained(name, record)["average_precision"]
+        (record := case.folder / f"{name}.jsonl").write_bytes(as_bytes(reviewer.record))
+        figures[name] = case.average_precision(case.trained(name, "--set", f"answers={record}"))
     return [figures]
+
+
+def cost_of_features(tables_dir, size):
+    """CPU seconds on made-up references, each of halves of real ones and with words of its own."""
+    real = pd.concat([read_table(tables_dir, name, 0)[0] for name in REVIEWS]).to_numpy(object)
+    picks = np.random.default_rng(0).integers(len(real), size=(size, 2))
+
+    def source(rows):
+        for own in in_chunks(rows, size, 2500):
+            (titles, heads), tails = real[picks[own, 0]].T, real[picks[own, 1], 1]
+            texts = [
+                f"{head[: len(head) // 2]} a{at} b{at} {tail[len(tail) // 2 :]}"
+                for head, at, tail in zip(heads, own, tails, strict=True)
+            ]
+            yield Batch(own, {"title": titles, "abstract": np.array(texts, object)})
+
+    def spent(name, work):
+        started, result = time.process_time(), work()
+        figures[name] = round(time.process_time() - started, 3)
+        return result
+
+    figures, roles = {"rows": size}, np.full(size, UNLABELED, "int8")
+    roles[:100], roles[100:3000] = POSITIVE, NEGATIVE
+    pool = Pool.unscored(pd.RangeIndex(size), np.arange(size), roles)
+    schema = Schema(
+        kind="table", columns=[Column(name=n, type="text") for n in ("title", "abstract")]
+    )
+    matrices, legend = spent("features", lambda: features.make(schema, source, size))
+    ranker = spent("fit", lambda: ranking.fit(pool, matrices, roles))
+    top = spent("rank", lambda: ranking.rank(pool, matrices, roles, ranker))[:1]
+    cells = {name: values[0] for name, values in next(source(top)).inputs.items()}
+    for name in ("first reasons", "reasons"):
+        spent(name, lambda: ranker.reasons(top[0], cells, legend))
+    return figures | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}
 
 
 def measured(measure, cases, **more):
@@ -133,12 +175,11 @@ def show(title, frame, by):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument(
-        "parts", nargs="+", choices=["reading", "stops", "audits", "lessons", "speed"]
-    )
+    parts = ["reading", "tables", "stops", "audits", "lessons", "features"]
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
     parser.add_argument("--peer", type=Path, help="the Python that has asreview")
-    parser.add_argument("--seed", type=int, default=11, help="of the first draw")
+    parser.add_argument("--seed", type=int, default=101, help="of the first draw")
     options = parser.parse_args()
     case = functools.partial(Case, options.tables_dir, options.out / "review")
 
@@ -146,14 +187,19 @@ def main():
         seeds = range(options.seed, options.seed + draws)
         return [case(n, start, seed) for n, seed, start in itertools.product(names, seeds, starts)]
 
-    if "reading" in options.parts:
-        some = cases([*REVIEWS, "phoneme", "thyroid_sick"], ("fair", "some_kinds"), draws=3)
+    def compare(some):
         frame = measured(ours, some)
         if options.peer:
             frame = frame.join(measured(theirs, some, python=options.peer).iloc[:, 2:])
-        show("Share read to find 95% of the hidden positives", frame, ["data", "start"])
+        for by in (["start", "data"], "start"):
+            show("Share read to find 95% of the hidden positives", frame, by)
+
+    if "reading" in options.parts:
+        compare(cases(REVIEWS, ("one_each", "fair"), draws=3))
+    if "tables" in options.parts:
+        compare(cases(["phoneme", "thyroid_sick"], ("fair", "some_kinds"), draws=3))
     if "stops" in options.parts:
-        frame = measured(stops, cases([*TEXTS, *TABLES]))
+        frame = measured(stops, cases(["review_nudging", "review_software", "sms_spam", *TABLES]))
         for by in ("data", "start"):
             show("Stops at a target of 95%", frame, by)
     if "audits" in options.parts:
@@ -164,8 +210,8 @@ def main():
         frame = measured(lessons, cases(TABLES, ["some_kinds"]))
         for by in ("data", "start"):
             show("Average precision on fresh rows", frame, by)
-    if "speed" in options.parts:
-        print(markdown([speed(options.out / "review", rows) for rows in (10_000, 100_000)]))
+    if "features" in options.parts:
+        print(markdown([cost_of_features(options.tables_dir, 100_000)]))
 
 
 if __name__ == "__main__":

@@ -5,31 +5,34 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from common import remembered
+import pandas as pd
+from common import PUBN, timed, train
 from draws import as_points, first_labels, read_table, write_task
-from keras_pubn.labeling.ledger import Ledger
-from keras_pubn.runs.review import ReviewFolder
 from sklearn.metrics import average_precision_score
 
-from keras_pubn.actions import answers, training
-from keras_pubn.config import Reading, make_config
-from keras_pubn.labeling import ranking, rounds, status
-from keras_pubn.learners.neural.checkpoints import Checkpoints
-from keras_pubn.progress import Progress
-from keras_pubn.readers.open import python_rows
-from keras_pubn.runs import review_saving
+from keras_pubn.config import make_config
+from keras_pubn.readers.sources import read_collection
+from keras_pubn.review import features, ranking, rounds, status
+from keras_pubn.review.folder import ReviewFolder
+from keras_pubn.review.history import History
+from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import Joined, Record
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
-from keras_pubn.runtime import load_tensorflow
 
-TEXTS = ("review_nudging", "review_software", "sms_spam")
+# The ranking's settings were chosen on the first four.
+DEVELOPED_ON = ("review_antipsychotics", "review_incontinence", "review_nudging", "review_triptans")
+KEPT_BACK = ("review_adhd", "review_nsaids", "review_proton_pump", "review_software")
+REVIEWS = DEVELOPED_ON + KEPT_BACK
+TEXTS = (*REVIEWS, "sms_spam")
 
 
 @functools.lru_cache(2)
 def _rows(folder, name, seed):
-    """The rows to review, their points and truth; and fresh rows with theirs."""
+    """The rows to review and their truth; and fresh rows with theirs."""
     table, truth = read_table(folder, name, seed)
     size = len(table) if name in TEXTS else min(8000, len(table) * 3 // 4)
-    return table[:size], as_points(table[:size]), truth[:size], table[size:], truth[size:]
+    return table[:size], truth[:size], table[size:], truth[size:]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Case:
     tables_dir: Path
     out: Path
     name: str
-    start: str
+    start: str  # a way of `first_labels`, or "one_each"
     seed: int
 
     @property
@@ -48,61 +51,70 @@ class Case:
     def rows(self):
         return _rows(self.tables_dir, self.name, self.seed)
 
+    @functools.cached_property
+    def points(self):
+        return as_points(self.rows[0])
+
     def labels(self, seed):
-        _, points, truth, *_ = self.rows
-        return first_labels(points, truth, self.start, seed)
+        truth = self.rows[1]
+        if self.start != "one_each":
+            return first_labels(self.points, truth, self.start, seed)
+        roles = np.full(len(truth), UNLABELED, "int8")
+        roles[truth.argmax()], roles[truth.argmin()] = POSITIVE, NEGATIVE  # The order is random.
+        return roles
 
-    def trained(self, run="run", record=None):
-        """The average precision on fresh rows. Of the run, only its review folder is written."""
-        return remembered(self.folder / f"{run}.json", lambda: self._train(run, record))
+    @property
+    def file(self):
+        if not (path := self.folder / "train.csv").exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_task(path, self.rows[0], self.labels(self.seed))
+        return path
 
-    def _train(self, run, record):
-        load_tensorflow()
-        from keras_pubn.pipeline.fit import fit
-        from keras_pubn.pipeline.plan import make_plan
+    def trained(self, name="run", *more):
+        learner = "linear" if self.name in TEXTS else "trees"
+        flags = ["--label", "label", "--id", "id", "--seed", self.seed, "--learner", learner]
+        train(self.folder / name, self.file, *flags, "--set", "baselines=false", *more)
+        return self.folder / name
 
-        table, _, _, fresh, truth = self.rows
-        write_task(path := self.folder / "train.csv", table, self.labels(self.seed))
-        config = make_config({"input": str(path), "label": "label", "id": "id", "seed": self.seed})
-        config = config.replace(
-            learner="linear" if self.name in TEXTS else "trees", baselines=False
-        )
-        config = config.replace(answers=record and str(record))
-        answered, quiet = answers.take_in(training.load(config)[0], config), Progress()
-        plan = make_plan(answered.task, config, quiet, prior=answered.prior)
-        outcome = fit(plan, Checkpoints(), quiet)
-        review_saving.save(Run(self.folder / run), outcome, answered.ledger)
-        if fresh.empty:
-            return {}
-        batches = python_rows(fresh, plan.task.schema, Reading())(None)
-        features = map(plan.rows.preprocessor.features, batches)
-        scores = np.concatenate([outcome.scorer.raw_logits(chunk) for chunk in features])
-        return {"average_precision": average_precision_score(truth, scores)}
+    def average_precision(self, run):
+        """On the fresh rows."""
+        *_, fresh, truth = self.rows
+        fresh.rename_axis("id").to_csv(rows := self.folder / "fresh.csv")
+        (scores := self.folder / "scores.csv").unlink(missing_ok=True)
+        timed([*PUBN, "predict", run, rows, "--out", scores])
+        return average_precision_score(truth, pd.read_csv(scores)["probability"])
 
     def reviewer(self):
-        self.trained()
-        folder = ReviewFolder(Run(self.folder / "run"))
-        truth = read_table(self.tables_dir, self.name, self.seed)[1]
-        return Reviewer(folder.pool(), folder.features(), truth)
+        """After `pubn train`."""
+        folder = ReviewFolder(Run(self.trained()))
+        return Reviewer(folder.pool, folder.features(), self.rows[1], folder.record())
+
+    def beginner(self):
+        """With no model, as after `pubn start`."""
+        rows = read_collection(make_config({"input": str(self.file), "label": "label", "id": "id"}))
+        ids = pd.Index(np.concatenate([batch.ids for batch in rows.source(None)]))
+        is_blank = rows.roles == UNLABELED
+        pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), rows.roles)
+        matrices, _ = features.make(rows.schema, rows.source, len(ids))
+        return Reviewer(pool, matrices, self.rows[1][ids.astype(int)])
 
 
 class Reviewer:
-    """Goes through the product's rounds with a ledger in memory, and never errs."""
+    """Goes through the product's rounds with a record in memory, and never errs."""
 
-    def __init__(self, pool, features, truth):
-        self.pool, self.features, self.truth = pool, features, truth
+    def __init__(self, pool, matrices, truth, record=None):
+        self.pool, self.features, self.truth = pool, matrices, truth
         self.hits = []
-        self._take(Ledger())
+        self._take(record or Record.new("").with_events([Joined(keys=int(pool.keys.max()) + 1)]))
 
     def relabeled(self, roles, seed):
-        """With other first labels. A quick model's order stands in for a training."""
-        pool = replace(self.pool, roles=roles, seed=seed)
-        places = (-ranking.likeness(pool, self.features)).argsort().argsort()
-        pool = replace(pool, chances=-np.sort(-pool.chances)[places])
+        """With other first labels, and no model."""
+        keys = np.where(roles == UNLABELED, np.arange(len(roles)), -1)
+        pool = Pool.unscored(self.pool.ids, keys, roles, seed=seed)
         return Reviewer(pool, self.features, self.truth)
 
-    def _take(self, ledger):
-        self.ledger, self.history, self._ranked = ledger, self.pool.history(ledger), None
+    def _take(self, record):
+        self.record, self.history, self._ranked = record, History.of(record, self.pool), None
 
     @property
     def ranked(self):
@@ -115,18 +127,19 @@ class Reviewer:
         return int(self.truth[self.history.undecided].sum())
 
     def read(self, count):
-        asked = rounds.from_the_top(self.pool, self.features, self.ledger, self.ranked, count)
-        self.answer(asked.rows, asked.ledger)
+        asking = rounds.Asking(count)
+        asked = rounds.from_the_top(self.pool, self.features, self.history, self.ranked, asking)
+        self.answer(asked.rows, asked.record)
 
     def audit(self, count, seed):
-        asked = rounds.at_random(replace(self.pool, seed=seed), self.ledger, self.ranked, count)
-        self.answer(asked.rows, asked.ledger)
+        asked = rounds.at_random(replace(self.pool, seed=seed), self.record, self.ranked, count)
+        self.answer(asked.rows, asked.record)
         return asked.margin
 
-    def answer(self, rows, ledger):
+    def answer(self, rows, record):
         words = np.where(self.truth[rows], "positive", "negative").tolist()
         self.hits = [*self.hits, *self.truth[rows]]
-        self._take(ledger.with_decisions(dict(zip(self.pool.ids[rows], words, strict=True))))
+        self._take(record.with_decisions(map(self.pool.decided, rows, words)))
 
     def status(self, likeness=None):
         return status.assess(self.pool, self.history, 0.95, lambda: likeness)

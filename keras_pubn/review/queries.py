@@ -23,9 +23,9 @@ def choose(
         return dict.fromkeys(ranked[:count].tolist(), "likely")
     ranked, chances, count = ranked[fresh], chances[fresh], min(count, fresh.sum())
     so_far = (history.answered & ~history.inherited).sum()
-    turns = (so_far + np.arange(1, count + 1)) % _EVERY == 0
+    depth = (chances >= _LEAST_CHANCE).sum()
+    turns = ((so_far + np.arange(1, count + 1)) % _EVERY == 0) & (depth > count)
     likely = count - turns.sum()
-    depth = max(count, (chances >= _LEAST_CHANCE).sum())
     varied = _unlike(ranked[likely:depth], vectors, history.known, turns.sum())
     rows = np.empty(count, int)
     rows[~turns], rows[turns] = ranked[:likely], varied

@@ -23,8 +23,9 @@ from keras_pubn.weights import Weights, against_rest
 _MOST_ROWS = (2500, 2500, 2500)  # of each role, in one fit
 _CHUNK_ROWS = 1 << 16
 _TREES = 50
-_BLANK_WEIGHT = 0.1
-_PENALTY = 1.0
+_BLANK_WEIGHT = 0.1  # of each blank row, for trees
+_BLANK_TEXTS = 60  # Together, the blank rows count as so many negative texts.
+_PENALTY = 0.1
 _HALF_LIFE = 10  # answers, after which the run's own ranking counts half
 _FOLDS = 5
 _MOST_WORDS, _MOST_CELLS = 10, 5
@@ -142,7 +143,7 @@ def _by_words(
     """Each term's coefficient. Blank rows stand in for negatives until there are some."""
     if about is not None:
         terms, roles = sparse.vstack([terms, about], "csr"), np.append(roles, POSITIVE)
-    blank = 10 / max((roles == UNLABELED).sum(), 1)
+    blank = _BLANK_TEXTS / max((roles == UNLABELED).sum(), 2 * _BLANK_TEXTS)
     up, down = against_rest(roles)
     weights = Weights(up, down * np.where(roles == UNLABELED, blank, 1))
     learner = LinearLearner(np.zeros(0, "float32"), terms.shape[1], 0, _PENALTY)
@@ -155,7 +156,7 @@ def _by_cells(
     """Blank rows take part lightly, with what the run believes of them."""
     width, blank = vectors.shape[1], _BLANK_WEIGHT * (roles == UNLABELED)
     up, down = (roles == POSITIVE) + blank * chances, (roles == NEGATIVE) + blank * (1 - chances)
-    learner = TreeLearner(np.arange(width), 0, 2.0, trees, column_share=min(1, 1.5 / width**0.5))
+    learner = TreeLearner(np.arange(width), 0, 1.0, trees, column_share=min(1, 1.5 / width**0.5))
     return learner.fit({"vector": vectors}, Weights(up, down), seed)
 
 

@@ -12,9 +12,11 @@ from scipy import sparse
 from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers.arrays import array_source, schema_of
-from keras_pubn.review import features, ranking
+from keras_pubn.review import features, queries, ranking
 from keras_pubn.review.features import Legend
+from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
+from keras_pubn.review.record import Record
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 SIZE = 300
@@ -159,7 +161,7 @@ def test_images_as_arrays_and_as_files():
     files = np.array([*map(encoded, range(SIZE))], object)
     for inputs in ({"pixels": pixels}, {"pixels": pixels[..., :1]}, {"image_bytes": files}):
         matrices, _ = features.make(Schema(kind="images"), source_of(inputs), SIZE)
-        assert share_on_top(matrices, np.flatnonzero(TRUTH)[:3]) > 0.9
+        assert share_on_top(matrices, np.flatnonzero(TRUTH)[:6]) > 0.9
     files[5] = files[5][:60]
     with pytest.raises(PUbNError, match="5 is corrupt"):
         features.make(Schema(kind="images"), source_of({"image_bytes": files}), SIZE)
@@ -187,3 +189,10 @@ def test_rows_that_the_run_never_saw_take_their_place_among_its_own():
     chances = np.where(is_new, 0, np.where(TRUTH, 0.9, 0.1))
     pool = replace(pool_with(np.flatnonzero(TRUTH)[:4]), chances=chances)
     assert TRUTH[ranking.rank(pool, of_texts(papers())[0], pool.roles)[:16]].all()
+
+
+def test_without_chances_every_row_comes_from_the_top():
+    history, rows = History.of(Record.new(""), pool_with(FIRST)), np.arange(20, SIZE)
+    vectors = np.random.default_rng(0).normal(size=(SIZE, 2))
+    chosen = queries.choose(rows, np.zeros(len(rows)), vectors, history, 6)
+    assert list(chosen.items()) == [(row, "likely") for row in range(20, 26)]

@@ -63,10 +63,8 @@ def test_rounds_lead_to_a_stop_with_the_positives_found(pubn, record):
     assert status["answered"] == len(asked) == len(set(asked))
     assert status["found"] == hidden and status["undecided"] > 50
     events = pd.read_json(record, lines=True).dropna(subset="decision")
-    assert events["how"].value_counts().to_dict() == {
-        "likely": len(asked) * 2 / 3,
-        "variety": len(asked) / 3,
-    }
+    ways = events["how"].value_counts()
+    assert ways["likely"] + ways["variety"] == len(asked) >= 3 * ways["variety"]
     pubn("status", "run", "--out", "all.csv")
     assert read("all.csv")["id"].tolist() == asked
 
