@@ -72,7 +72,7 @@ def first_labels(points, truth, way, seed):
     if way == "near_misses":
         easy = others[np.argsort(by_old_rule()[others])[-len(others) // 5 :]]
     else:
-        easy = of_some_kinds(others, 0.25)
+        easy = others if way == "random_negatives" else of_some_kinds(others, 0.25)
     roles[generator.permutation(easy)[: min(_MOST_LABELS, len(easy) // 2)]] = NEGATIVE
     rows, weights = np.flatnonzero(truth), None
     count = min(_MOST_LABELS, int(0.35 * len(rows)))
@@ -112,6 +112,12 @@ def with_near_copies(table, seed: int):
         if numbers.nunique() > 20:
             table[column] = numbers + generator.normal(0, 0.01 * numbers.std(), len(numbers))
     return table, origin
+
+
+def with_flips(roles, seed: int):
+    """One label in twenty is the other one."""
+    flipped = (np.random.default_rng(seed).random(len(roles)) < 0.05) & (roles != UNLABELED)
+    return np.where(flipped & (NEGATIVE in roles), POSITIVE + NEGATIVE - roles, roles)
 
 
 def write_task(path: Path, table, roles) -> None:

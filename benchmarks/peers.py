@@ -1,89 +1,55 @@
-"""What a user could write in scikit-learn. Each tells the labeled positives from all other rows."""
-
-import warnings
+"""What a user could write in ten lines: boosting with extra trees, or a linear model on text."""
 
 import numpy as np
 import pandas as pd
-import pulearn
-from sklearn.ensemble import (
-    ExtraTreesClassifier,
-    HistGradientBoostingClassifier,
-    RandomForestClassifier,
-)
+from scipy.special import logit
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+
+NAMES = ("P against the rest", "P against N")
 
 
 def is_text(table) -> bool:
     return bool(table.apply(lambda cells: cells.str.len().mean()).max() > 40)
 
 
-def on_text(table, labeled, truth):
+def both(table, roles, seed):
+    """Scores of all rows, the first out of fold. Without negatives, that stands for both."""
+    x, models = _on_text(table) if is_text(table) else _on_table(table, seed)
+    labeled, folds = roles != UNLABELED, StratifiedKFold(5, shuffle=True, random_state=seed)
+    y = roles == POSITIVE
+    rest = _mean(
+        cross_val_predict(model, x, y, cv=folds, method="predict_proba") for model in models
+    )
+    if NEGATIVE not in roles:
+        return dict.fromkeys(NAMES, rest)
+    between = _mean(model.fit(x[labeled], y[labeled]).predict_proba(x) for model in models)
+    return dict(zip(NAMES, (rest, between), strict=True))
+
+
+def _mean(probabilities):
+    return np.mean([logit(one[:, 1].clip(1e-4, 1 - 1e-4)) for one in probabilities], axis=0)
+
+
+def _on_text(table):
     words = TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2), min_df=2)
     x = words.fit_transform(table.agg(" ".join, axis=1))
-    linear = LogisticRegression(class_weight="balanced").fit(x, labeled)
-    with_truth = LinearSVC(class_weight="balanced")
-    return {
-        "logistic regression": linear.decision_function(x),
-        "all labels": cross_val_predict(with_truth, x, truth, method="decision_function"),
-    }
+    return x, [LogisticRegression(class_weight="balanced", solver="liblinear")]
 
 
-def on_table(table, labeled, truth, seed):
-    gapped = _numbers(table)
-    x, filled = gapped.to_numpy(), gapped.fillna(gapped.median()).fillna(0).to_numpy()
-    boosting = HistGradientBoostingClassifier(random_state=seed)
-    tamed = HistGradientBoostingClassifier(
-        learning_rate=0.05,
-        max_iter=120,
-        max_leaf_nodes=12,
-        max_features=0.6,
-        l2_regularization=5,
-        random_state=seed,
-    )
-    forest = RandomForestClassifier(200, min_samples_leaf=5, oob_score=True, random_state=seed)
-    extra = ExtraTreesClassifier(random_state=seed)
-    return {
-        "boosting": boosting.fit(x, labeled).decision_function(x),
-        "boosting, out of fold": _out_of_fold(tamed, x, labeled),
-        "forest": forest.fit(filled, labeled).oob_decision_function_[:, 1],
-        "PU bagging": _pu_bagging(filled, labeled, seed),
-        "pulearn": _pulearn(filled, labeled, seed),
-        "all labels": _out_of_fold(boosting, x, truth) + _out_of_fold(extra, filled, truth),
-    }
-
-
-def _numbers(table):
+def _on_table(table, seed):
     def block(cells):
         numbers = pd.to_numeric(cells, errors="coerce")
         mostly = numbers.count() > len(cells) / 2
         return numbers if mostly else pd.get_dummies(cells, prefix=cells.name)
 
-    columns = pd.concat([block(cells) for _, cells in table.items()], axis=1).astype(float)
-    return columns.loc[:, columns.nunique() > 1]
-
-
-def _out_of_fold(model, x, target):
-    return cross_val_predict(model, x, target, method="predict_proba")[:, 1]
-
-
-def _pu_bagging(x, labeled, seed):
-    """Mordelet and Vert's: 300 full trees, each on as many other rows as there are positives."""
-    generator, votes, voters = np.random.default_rng(seed), np.zeros(len(x)), np.zeros(len(x))
-    for _ in range(300):
-        seen = labeled.copy()
-        seen[generator.choice(np.flatnonzero(~labeled), labeled.sum(), replace=False)] = True
-        tree = DecisionTreeClassifier(random_state=generator.integers(2**31))
-        votes += tree.fit(x[seen], labeled[seen]).predict(x) * ~seen
-        voters += ~seen
-    return votes / np.maximum(voters, 1)
-
-
-def _pulearn(x, labeled, seed):
-    forest = RandomForestClassifier(min_samples_leaf=5, random_state=seed)
-    with warnings.catch_warnings(action="ignore"):
-        model = pulearn.ElkanotoPuClassifier(forest, hold_out_ratio=0.2, random_state=seed)
-        return model.fit(x, labeled.astype(int)).predict_proba(x)[:, -1]
+    x = pd.concat([block(cells) for _, cells in table.items()], axis=1).astype(float)
+    boosting = HistGradientBoostingClassifier(
+        learning_rate=0.06, max_leaf_nodes=12, max_features=0.6, l2_regularization=5
+    )
+    models = [boosting, ExtraTreesClassifier(min_samples_leaf=3)]
+    return x.fillna(x.median()).to_numpy(), [m.set_params(random_state=seed) for m in models]

@@ -1,169 +1,147 @@
-"""The ranking and the estimates on half-labeled tables and texts, beside what scikit-learn gives.
+"""The list and the counts on half-labeled tables and texts, for each way of labeling.
 
-With --copies, every row is there four times, with a little noise in its numbers.
+It runs the command with no flag, so with PYTHONPATH it measures any commit. Beside it run two
+peers. With --review, a reviewer who knows the truth then answers 200 rows, and with --audit goes
+on to an audit and `train --from`.
 """
 
+import contextlib
 import functools
+import io
+import json
 import tempfile
-from dataclasses import replace
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import peers
 from common import arguments, markdown, remembered
-from draws import half_labeled, write_task
+from draws import WAYS, half_labeled, with_flips, with_near_copies, write_task
+from scipy.stats import beta
 from sklearn.metrics import average_precision_score
 
-from keras_pubn.config import make_config
-from keras_pubn.progress import Progress
-from keras_pubn.readers.open import load_task
+from keras_pubn.cli import main as command
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
-from keras_pubn.runtime import load_tensorflow
 
 
-def train(table, roles, seed, **settings):
-    """What `pubn train` does with the table as a file, less the saving."""
-    load_tensorflow()
-    from keras_pubn.learners.neural.checkpoints import Checkpoints
-    from keras_pubn.pipeline import fit
-    from keras_pubn.pipeline.plan import make_plan
+def pubn(*words) -> str:
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as said,
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        if command([*map(str, words)]):
+            raise SystemExit(f"Failed: pubn {words}")
+    return said.getvalue()
 
+
+def answer(run, truth, *flags):
+    sheet = Path(tempfile.mkdtemp(dir=run.parent), "sheet.csv")
+    pubn("next", run, "--out", sheet, *flags)
+    rows = pd.read_csv(sheet, dtype=str, keep_default_na=False)
+    rows["decision"] = np.where(truth[rows["id"].astype(int)], "positive", "negative")
+    rows.to_csv(sheet, index=False)
+    pubn("answer", run, sheet)
+
+
+def read(run, truth):
+    """The result, the list's rows in order, and the top's interval beside its truth."""
+    result = json.loads((run / "result.json").read_text())
+    ranked = pd.read_csv(run / "ranked.csv", usecols=["id"])["id"].to_numpy()
+    top = next((size for size in result["top"] if size["rows"] >= 100), result["top"][-1])
+    return result, ranked, top | {"truth": int(truth[ranked[: top["rows"]]].sum())}
+
+
+def measure(options, name, way, seed):
+    table, roles, truth = half_labeled(options.tables_dir, name, seed, way)
+    if options.variant == "copies":
+        table, origin = with_near_copies(table, seed)
+        roles, truth = roles[origin], truth[origin]
+    if options.variant == "flips":
+        roles = with_flips(roles, seed)
+    blank = roles == UNLABELED
     with tempfile.TemporaryDirectory() as folder:
         write_task(path := Path(folder, "task.csv"), table, roles)
-        config = make_config(
-            {"input": str(path), "label": "label", "id": "id", "seed": seed, **settings}
-        )
-        plan = make_plan(load_task(config), config, Progress())
-    return plan, fit.train(plan, Checkpoints(), Progress())
+        run, started = Path(folder, "run"), time.process_time()
+        pubn("train", path, "--label", "label", "--id", "id", "--seed", seed, "--out", run)
+        seconds = time.process_time() - started
+        result, ranked, top = read(run, truth)
+        found = {
+            "positives": int((roles == POSITIVE).sum()),
+            "is_text": peers.is_text(table),
+            "cpu_seconds": seconds,
+            "reading": result.get("labeled_by", {}).get("value"),
+            "ours": 100 * average_precision_score(truth[ranked], -np.arange(len(ranked))),
+            "remaining": result["remaining"] | {"truth": int(truth[blank].sum())},
+            "top": top,
+            "binomial_width": _binomial_width(roles),
+            "learners": result["learners"],
+        }
+        if options.variant == "flips":
+            doubted = pd.read_csv(run / "doubted.csv")["id"] if result["doubted"] else []
+            flipped = ~blank & (truth != (roles == POSITIVE))
+            found["doubted"] = [len(doubted), int(flipped[doubted].sum())]
+        if options.review or options.audit:
+            found |= _reviewed(run, truth, blank, options.audit)
+    for peer, scores in ({} if options.no_peers else peers.both(table, roles, seed)).items():
+        found[peer] = 100 * average_precision_score(truth[blank], scores[blank])
+    return found
 
 
-def assess(plan, models):
-    from keras_pubn.pipeline.assess import assess
-
-    return assess(plan, models)
-
-
-def precision_of(scores, truth):
-    return 100 * average_precision_score(truth, scores)
+def _binomial_width(roles):
+    positives, negatives = ((roles == role).sum() for role in (POSITIVE, NEGATIVE))
+    ends = beta.ppf([0.05, 0.95], [positives, positives + 1], [negatives + 1, max(negatives, 1)])
+    return float(np.diff(ends)[0] * (roles == UNLABELED).sum())
 
 
-def estimates(outcome, truth):
-    """Each estimate with its interval, and the truth."""
-    result, hidden = outcome.result, truth[outcome.plan.task.blank]
-    flagged = outcome.scorer.calibration.flags(outcome.blank_logits)
-    top = np.argsort(-outcome.blank_logits, kind="stable")[:100]
-    pairs = {
-        "π": (vars(result.prior), truth.mean()),
-        "remaining": (result.remaining, hidden.sum()),
-        "recall": (result.estimated_blank["recall"], flagged[hidden == 1].mean()),
-        "top 100": (next(size for size in result.top if size["rows"] == 100), hidden[top].sum()),
-    }
-    return {
-        "estimates": {name: {**said, "truth": float(true)} for name, (said, true) in pairs.items()},
-        "findings": {finding.code: finding.is_warning for finding in result.findings},
-        "learners": result.learners,
-    }
+def _reviewed(run, truth, blank, audits):
+    for _ in range(4):
+        answer(run, truth, "--count", min(50, blank.sum() // 8))
+    status = json.loads(pubn("status", run, "--json"))
+    found = {"answered": status["remaining"] | {"truth": int(truth[blank].sum()) - status["found"]}}
+    if audits:
+        answer(run, truth, "--audit", "--count", min(200, blank.sum() // 4))
+        pubn("train", "--from", run, "--out", again := run.with_name("again"))
+        found["top_after_audit"] = read(again, truth)[2]
+    return found
 
 
-def measure(folder, name, seed, ablates):
-    table, roles, truth = half_labeled(folder, name, seed)
-    blank, labeled = roles == UNLABELED, roles == POSITIVE
-    plan, models = train(table, roles, seed)
-    outcome = assess(plan, models)
-    others = (
-        peers.on_text(table, labeled, truth)
-        if peers.is_text(table)
-        else peers.on_table(table, labeled, truth, seed)
-    )
-    scores = {"ours": outcome.blank_logits, **{peer: own[blank] for peer, own in others.items()}}
-    parts = {"all": outcome.blank_logits, **ablation(table, plan, models)} if ablates else {}
-    return {
-        "ranking": {name: precision_of(own, truth[blank]) for name, own in scores.items()},
-        "ablation": {name: precision_of(own, truth[blank]) for name, own in parts.items()},
-        **estimates(outcome, truth),
-    }
-
-
-def ablation(table, plan, models):
-    def with_only(*learners):
-        quick = (models.rankings, models.baselines)
-        rankings, baselines = ([r for r in some if r.learner in learners] for some in quick)
-        members = models.members if "network" in learners else []
-        some = replace(models, members=members, rankings=rankings, baselines=baselines)
-        return assess(plan, some).blank_logits
-
-    roles = plan.task.roles
-    cleared = np.where(roles == NEGATIVE, UNLABELED, roles)
-    without = assess(*train(table, cleared, plan.config.seed)).blank_logits
-    return {
-        # The rows that were labeled negative are blank here, and are left out of the comparison.
-        "no negatives": without[roles[cleared == UNLABELED] == UNLABELED],
-        **{f"no {one}": with_only(*{*plan.learners} - {one}) for one in plan.learners},
-        **{f"{one} alone": with_only(one) for one in plan.learners},
-    }
-
-
-def measure_copies(folder, name, seed, grouped):
-    table, roles, truth = half_labeled(folder, name, seed)
-    generator = np.random.default_rng(seed)
-    origin = generator.permutation(4 * len(table)) // 4
-    table = table.iloc[origin].reset_index(drop=True)
-    for column, cells in table.items():
-        numbers = pd.to_numeric(cells, errors="coerce")
-        if numbers.nunique() > 20:
-            table[column] = numbers + generator.normal(0, 0.01 * numbers.std(), len(numbers))
-    named = {"group": "origin"} if grouped else {}
-    table = table.assign(origin=origin) if grouped else table
-    return estimates(assess(*train(table, roles[origin], seed, **named)), truth[origin])
-
-
-def print_means(runs, part):
-    figures = pd.DataFrame([{"Table": name, **run[part]} for name, run in runs if run[part]])
-    texts = [name for name, run in runs if "logistic regression" in run["ranking"]]
-    for _, rows in figures.groupby(figures.Table.isin(texts)):
-        means = rows.groupby("Table").mean().dropna(axis=1)
-        means.loc["mean"] = means.mean()
-        print(markdown(means.round(1).reset_index().to_dict("records")))
-
-
-def print_estimates(runs):
-    rows = []
-    for name in runs[0][1]["estimates"]:
-        said = pd.DataFrame([run["estimates"][name] for _, run in runs])
-        rows.append(
-            {
-                "Estimate": name,
-                "Mean error": f"{(said.value - said.truth).abs().mean():.3f}",
-                "Covered": f"{said.truth.between(said.low, said.high).sum()} of {len(said)}",
-                "Mean width": f"{(said.high - said.low).mean():.3f}",
-            }
-        )
-    print(markdown(rows))
-    codes = pd.Series([code for _, run in runs for code in run["findings"]]).value_counts()
-    print("Runs with each finding:", codes.to_dict())
+def summary(runs: pd.DataFrame) -> dict:
+    row = {"Runs": len(runs)}
+    row |= {name: round(runs[name].mean(), 1) for name in ("ours", *peers.NAMES) if name in runs}
+    for name in ("remaining", "top", "answered", "top_after_audit"):
+        if name in runs and len(said := pd.DataFrame(runs[name].dropna().tolist())):
+            covered = said.truth.between(np.floor(said.low), np.ceil(said.high))
+            hidden = runs.remaining[runs[name].notna()].str["truth"].to_numpy()
+            width = (said.high - said.low) / (said.rows if "top" in name else hidden)
+            row[f"{name}: covered, width"] = f"{covered.mean():.0%}, {width.median():.2f}"
+    if "doubted" in runs:
+        listed, flipped = np.sum(runs.doubted.tolist(), axis=0)
+        row["doubted: flipped"] = f"{flipped} of {listed}"
+    return row
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
-    parser.add_argument("--copies", choices=["named", "unnamed"], help="whether --group is given")
+    add = parser.add_argument
+    add("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
+    add("--tables", nargs="+", help="default: all")
+    add("--ways", nargs="+", choices=WAYS, default=WAYS)
+    add("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    add("--variant", choices=["copies", "flips"], help="each row four times, or 5%% wrong labels")
+    for flag in ("--review", "--audit", "--no-peers"):
+        add(flag, action="store_true")
     options, runs = parser.parse_args(), []
+    names = options.tables or sorted(p.name[:-7] for p in options.tables_dir.glob("*.csv.gz"))
     for seed in options.seeds:
-        ablates = seed == options.seeds[0]
-        for path in sorted(options.tables_dir.glob("*.csv.gz")):
-            name = path.name.removesuffix(".csv.gz")
-            work = functools.partial(measure, options.tables_dir, name, seed, ablates)
-            if options.copies:
-                grouped = options.copies == "named"
-                work = functools.partial(measure_copies, options.tables_dir, name, seed, grouped)
-            kept = options.out / f"{options.copies or 'table'}-{name}-{seed}.json"
-            runs.append((name, remembered(kept, work)))
-    if not options.copies:
-        print_means(runs, "ranking")
-        print_means(runs, "ablation")
-    print_estimates(runs)
+        for name in names:
+            for way in options.ways:
+                kept = options.out / f"{options.variant or 'plain'}-{name}-{way}-{seed}.json"
+                found = remembered(kept, functools.partial(measure, options, name, way, seed))
+                runs.append({"name": name, "way": way, **found})
+    for key in ("way", "name"):
+        groups = pd.DataFrame(runs).groupby(key, sort=False)
+        print(markdown([{key: value, **summary(own)} for value, own in groups]))
 
 
 if __name__ == "__main__":

@@ -85,6 +85,7 @@ class Data(Reading, Spellings):
     ignore: list[Name] = []
     types: dict[str, ColumnType] = {}
     sampling: Literal["pooled", "separate"] | None = None
+    labeled_by: Literal["found", "checked", "random"] | None = None
     group: Name | None = None
     time: Name | None = None
     asked: Name | None = None
@@ -244,6 +245,11 @@ class Config(Data, Encoding, Training, Quick, Machine):
             raise ValueError(
                 f"prior ({self.prior}) + rho ({self.rho}) is above 1, but they are separate "
                 "shares of one population. Lower one, or leave it out to have it estimated."
+            )
+        if self.prior and self.labeled_by in ("checked", "random"):
+            raise ValueError(
+                f"with labeled_by {self.labeled_by}, the labels give the share of positives. "
+                "Leave out prior or labeled_by."
             )
         both = [name for name in self.positive_classes if self.negative_weights.get(name)]
         if both:

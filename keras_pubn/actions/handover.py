@@ -9,6 +9,7 @@ import pandas as pd
 from keras_pubn.data.schema import Batch
 from keras_pubn.report.exhibits import gather, odd_rows
 from keras_pubn.report.page import render_report
+from keras_pubn.roles import GROUP_NAMES
 from keras_pubn.runs import saving, scores
 from keras_pubn.runs.folder import Run
 from keras_pubn.runs.sorting import Ranking, reordered
@@ -28,6 +29,8 @@ def write_run(run: Run, outcome: "Outcome", result: dict[str, Any]) -> None:
     study = _study(outcome)
     saving.save(run, outcome, study.profile, _report(outcome, result, study, str(run.folder)))
     _write_work_lists(run, outcome, study)
+    if outcome.result.doubted:
+        _write_doubted(run, outcome)
 
 
 def report_of(outcome: "Outcome", result: dict[str, Any]) -> str:
@@ -58,12 +61,12 @@ def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str)
     return render_report(result, gather(outcome, study, _order(outcome)), name)
 
 
-def _blank_rows(outcome: "Outcome") -> Iterator[Batch]:
+def _batches(outcome: "Outcome", rows: np.ndarray) -> Iterator[Batch]:
     """Images and arrays have no cells, so they are not read again."""
     task = outcome.plan.task
     if task.schema.kind == "table":
-        return task.source(task.blank)
-    return iter([Batch(outcome.plan.rows.ids.take(task.blank).to_numpy(), {})])
+        return task.source(rows)
+    return iter([Batch(outcome.plan.rows.ids.take(rows).to_numpy(), {})])
 
 
 def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
@@ -73,7 +76,7 @@ def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
 
     def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:
         at = slice(0, 0)
-        for batch in _blank_rows(outcome):
+        for batch in _batches(outcome, task.blank):
             at = slice(at.stop, at.stop + len(batch))
             reasons = [study.reasons.get(row, []) for row in task.blank[at].tolist()]
             own = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}
@@ -86,3 +89,17 @@ def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
         ranking = Ranking()
         best = ranking.best_of_groups(frames(ranking))
         write_table(run.folder / "ranked_groups.csv", (f.assign(rank=f.index + 1) for f in best))
+
+
+def _write_doubted(run: Run, outcome: "Outcome") -> None:
+    task, (rows, doubts) = outcome.plan.task, outcome.doubted
+    in_order = np.argsort(rows)
+    batches = list(_batches(outcome, rows[in_order]))
+    own = {
+        "id": np.concatenate([batch.ids for batch in batches]),
+        "labeled": np.array(GROUP_NAMES)[task.answered(task.roles)[rows[in_order]]],
+        "doubt": doubts[in_order],
+    }
+    cells = [scores.own_cells(batch, outcome.plan.config.id) for batch in batches]
+    table = beside(own, None if cells[0] is None else pd.concat(cells))
+    write_table(run.folder / "doubted.csv", [table.iloc[np.argsort(in_order)]])

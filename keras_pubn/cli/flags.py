@@ -63,6 +63,11 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         choices=["pooled", "separate"],
         help="pooled: the labeled rows came out of the same table",
     )
+    add(
+        "--labeled-by",
+        choices=["found", "checked", "random"],
+        help="positives turned up by themselves, or rows were marked either way (default: weighed)",
+    )
     add("--data-dir", metavar="DIR", help="where to look first for a named data set")
     add("--set", metavar="KEY=VALUE", help="any config key (docs/reference.md)", **_MANY)
     add_labels(parser, ["positive", "negative", "unlabeled"])

@@ -57,6 +57,7 @@ class Task:
     # Each row's role as decided because a model asked. Such rows are no fair sample, so they
     # train the ranking, and stay unlabeled in `roles` and `groups`.
     answers: np.ndarray | None = None
+    at_random: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # rows so answered
 
     @classmethod
     def from_roles(
@@ -99,6 +100,14 @@ class Task:
     def without_labeled(self, population: np.ndarray) -> np.ndarray:
         """Of a sample of U, the rows that came without a label."""
         return population[self.roles[population] == UNLABELED] if self.pooled else population
+
+    @property
+    def listed(self) -> np.ndarray:
+        """The rows to rank, and those of them that have been answered since."""
+        if self.answers is None:
+            return self.blank
+        answered = (self.roles == UNLABELED) & (self.answers != UNLABELED)
+        return np.union1d(self.blank, np.flatnonzero(answered))
 
     @property
     def found(self) -> np.ndarray:

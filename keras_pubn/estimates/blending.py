@@ -25,6 +25,16 @@ class Blend:
     def chances(self, scores: np.ndarray) -> np.ndarray:
         return expit(self.logits(scores))
 
+    def joined(self, scores: np.ndarray, own: np.ndarray, says: np.ndarray, say: float) -> "Blend":
+        """With the columns that are not its `own`, which divide the share `say` by their `says`."""
+        shares = np.where(own, 0, says) / says[~own].sum()
+        weights = shares / (scores.std(axis=0) + 1e-6)
+        logits, others = self.logits(scores[:, own]), scores @ weights
+        weights *= say * logits.std() / (others.std() + 1e-6)
+        shares *= say
+        shares[own], weights[own] = (1 - say) * self.shares, (1 - say) * self.weights
+        return Blend(shares, weights, float(logits.mean() - (scores @ weights).mean()))
+
 
 def fit_blend(
     positive: np.ndarray,

@@ -1,4 +1,4 @@
-"""From logits to probabilities and a threshold, with P and U alone."""
+"""From logits to probabilities and a threshold."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from keras_pubn.estimates.chances import misfit
 from keras_pubn.estimates.metrics import curve
 from keras_pubn.findings import Findings, warning
 from keras_pubn.roles import Groups
+
+_PULL = 0.1  # on the slope, which would be endless where the classes do not overlap
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,22 @@ def fit_calibration(
 
     log_slope, boundary = optimize.minimize(cost, np.zeros(2), method="Nelder-Mead").x
     return Calibration(float(np.exp(log_slope)), float(-np.exp(log_slope) * boundary))
+
+
+def fit_logistic(scores: np.ndarray, targets: np.ndarray) -> Calibration:
+    """Platt scaling of labels or chances. The fitted chances add up to theirs."""
+    center, spread = scores.mean(dtype=float), scores.std(dtype=float) + 1e-9
+    standard = (scores - center) / spread
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, pull = values[0] * standard + values[1], _PULL * values[0]
+        missed = expit(logits) - targets
+        value = np.logaddexp(0, logits).sum() - targets @ logits + pull * values[0] / 2
+        return value, np.array([missed @ standard + pull, missed.sum()])
+
+    bounds = [(1e-3, None), (None, None)]  # It never turns the list over.
+    slope, shift = optimize.minimize(cost, [1.0, 0.0], jac=True, bounds=bounds).x
+    return Calibration(float(slope / spread), float(shift - slope * center / spread))
 
 
 def choose_threshold(

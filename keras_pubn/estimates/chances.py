@@ -50,11 +50,6 @@ def shift_to_total(logits: np.ndarray, total: float) -> float:
     return float(optimize.brentq(lambda s: np.log(expit(logits + s).sum() / total), *ends))
 
 
-def chances_adding_up(logits: np.ndarray, total: float) -> np.ndarray:
-    logits = logits.astype(float)
-    return expit(logits + shift_to_total(logits, total))
-
-
 def fit_chances(positive: np.ndarray, unlabeled: np.ndarray, hidden: float) -> Chances:
     """The likeliest slope among those curves whose chances add up to `hidden`."""
     positive, unlabeled = positive.astype(float), unlabeled.astype(float)

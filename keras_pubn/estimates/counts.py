@@ -1,106 +1,209 @@
-"""How many positives the blank rows hold, in all and at the top of their list."""
+"""How many positives are left, and where: one estimate from labels, answers and audits.
+
+The list is cut into bands by score. `Rates` has draws of each band's share of positives, by the
+labels. Answers weigh those draws, and an audit sets their totals.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import betaln, expit, logit, softmax
 
-from keras_pubn.estimates.metrics import DRAWS, Interval
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.shapes import Shapes, recall_at
+from keras_pubn.roles import POSITIVE, UNLABELED
 
+BANDS = 40  # One more holds the rows that have no score, as they came after the training.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
-_SHARES = 40
-_SUREST = 500  # A longer list's precision is known no better than that of so many rows.
-_LOOKALIKES = 0.04  # No curve can show the negatives that look like the clearest positives.
+_DRAWS = 2000
+_BAND_ERROR = 0.4  # on the logit scale: how far a band may stray from a draw that is right overall
+_PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their band's rest
+_LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
 
 
 @dataclass(frozen=True)
-class Ranked:
-    """The scores of the rows that came without a label."""
+class Rates:
+    rates: np.ndarray  # [draw, band]
+    weights: np.ndarray
+    ways: np.ndarray  # the way of labeling behind each draw
+    worth: float  # of a row, which is below 1 where rows come in clusters
 
-    blank: np.ndarray
-    chances: np.ndarray  # of the blank rows
-    answered: np.ndarray  # in a review
-    found: np.ndarray  # those of the answered rows that are positive
+    @classmethod
+    def of(cls, rates: np.ndarray, weights: np.ndarray, ways: np.ndarray, worth: float) -> "Rates":
+        """Nothing is known of the rows without a score. They are stored in half precision."""
+        later = expit(np.random.default_rng(1).normal(logit(rates[:, BANDS // 2 :].mean(1)), 1.5))
+        logits = logit(np.column_stack([rates, later]).clip(1e-7, 1 - 1e-4)).astype("float16")
+        return cls(expit(logits.astype(float)), weights, ways, worth)
 
 
 @dataclass(frozen=True)
-class Count:
-    value: float
-    draws: np.ndarray
+class Left:
+    """The positives among the undecided rows. Arrays have an entry for each of those rows."""
 
-    def as_interval(self) -> Interval:
-        low, high = np.quantile(self.draws, [0.05, 0.95]).tolist()
-        return {"value": self.value, "low": min(low, self.value), "high": max(high, self.value)}
+    bands: np.ndarray
+    scores: np.ndarray
+    rates: np.ndarray  # [draw, band], all equally likely
+    ways: np.ndarray  # of each draw
+    worth: float
+    audited: Interval | None = None
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.bands, minlength=BANDS + 1)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        independent = np.ceil(self._sizes * self.worth).astype(int).clip(1)
+        drawn = np.random.default_rng(0).binomial(independent, self.rates)
+        return drawn * self._sizes / independent
+
+    @cached_property
+    def remaining(self) -> Interval:
+        expected = float(np.median(self.rates @ self._sizes))
+        return self.audited or _interval(expected, self._counts.sum(axis=1))
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """They rise with the score, and add up to `remaining`."""
+        logits = logit(np.median(self.rates, axis=0).clip(1e-7, 1 - 1e-4))
+        own, filled = np.full(len(self.bands), logits[BANDS]), np.flatnonzero(self._sizes[:BANDS])
+        if len(filled):
+            scored = self.bands < BANDS
+            middles = np.bincount(self.bands[scored], self.scores[scored])[filled]
+            rising = np.sort(logits[filled])
+            own[scored] = np.interp(
+                self.scores[scored], (middles / self._sizes[filled])[::-1], rising
+            )
+        return with_totals(own[None], np.ones(len(own)), np.array([self.remaining["value"]]))[0]
+
+    def draws(self, values: np.ndarray) -> np.ndarray:
+        """Of the sum of `values` over the positives. For a count, pass which rows count."""
+        chances, doubt = self.chances, self.chances * (1 - self.chances)
+        by_band = np.bincount(self.bands, chances, BANDS + 1) + 1e-12
+        means = np.bincount(self.bands, chances * values, BANDS + 1) / by_band
+        # Which of a band's rows are its positives is luck.
+        spread = np.sqrt(doubt @ (values - means[self.bands]) ** 2 / self.worth)
+        luck = np.random.default_rng(1).normal(0, spread, len(self.rates))
+        ends = values[values < 0].sum(), values[values > 0].sum()
+        return (self._counts @ means + luck).clip(*ends)
+
+    def total(self, values: np.ndarray) -> Interval:
+        return _interval(float(self.chances @ values), self.draws(values))
+
+    def top(self, places: np.ndarray) -> list[dict[str, float]]:
+        """The positives among the first so many rows. `places` are those in the list, from 0."""
+        whole, sizes = self.remaining, []
+        for depth in _DEPTHS[len(places) > _DEPTHS].tolist():
+            within = self.total(1.0 * (places < depth))
+            low, high = (min(within[end], whole[end]) for end in ("low", "high"))
+            sizes.append({"rows": depth, **within, "low": np.floor(low), "high": np.ceil(high)})
+        return [*sizes, {"rows": len(places), **whole}]
+
+    def quality(self, flagged: np.ndarray) -> dict[str, Interval]:
+        """Of the flags on the undecided rows."""
+
+        def figures(hits: np.ndarray, misses: np.ndarray) -> dict[str, np.ndarray]:
+            rows, flags, positives = len(flagged), flagged.sum(), hits + misses
+            return {
+                "error": (flags - hits + misses) / rows,
+                "precision": hits / max(flags, 1),
+                "recall": hits / np.maximum(positives, 1e-9),
+                "f1": 2 * hits / np.maximum(positives + flags, 1e-9),
+                "positive_share": positives / rows,
+            }
+
+        sides = (1.0 * flagged, 1.0 * ~flagged)
+        values = figures(*(self.chances @ side for side in sides))
+        draws = figures(*map(self.draws, sides))
+        return {name: _interval(float(values[name]), draws[name]) for name in values}
 
 
-def hidden_positives(
-    prior: Share, population: int, labeled: int, rows: int, worth: float = 1.0
-) -> Count:
-    """Among the `rows` of the `population` that have no label. `labeled` positives have one."""
-    generator = np.random.default_rng(0)
-    draws = prior.draws(generator, DRAWS) * population
-    if prior.source == "given":  # It is a share of the kind of population, not of these very rows.
-        independent = round(population * worth)
-        draws = generator.binomial(independent, prior.value, DRAWS) * population / independent
-    value = float(np.clip(prior.value * population - labeled, 0, rows))
-    return Count(value, np.clip(draws - labeled, 0, rows))
+def count_left(
+    rates: Rates,
+    scores: np.ndarray,
+    answers: np.ndarray,
+    at_random: np.ndarray,
+    audited: Interval | None = None,
+) -> Left:
+    """For the rows that came without a label: each one's score or NaN, and its answer as a role.
 
-
-def less_found(hidden: Count, found: int, rows: int, is_audited: bool) -> Count:
-    """What is left in `rows` rows. Finding some rules out that there were fewer."""
-    if not found or is_audited:
-        value = float(np.clip(hidden.value - found, 0, rows))
-        return Count(value, np.clip(hidden.draws - found, 0, rows))
-    possible = hidden.draws[hidden.draws >= found] - found
-    if len(possible) < 0.05 * DRAWS:  # The estimate was too low, and says little of the rest.
-        possible = np.random.default_rng(0).exponential(0.25 * found, DRAWS)
-    possible = np.resize(possible, DRAWS).clip(0, rows)
-    return Count(float(np.median(possible)), possible)
-
-
-def positives_within(
-    kept: np.ndarray, shapes: Shapes, shares: np.ndarray, generator: np.random.Generator
-) -> np.ndarray:
-    """Draws of the share of U that is both positive and within each top share `kept`.
-
-    `shares` are draws of U's share of positives. Each gets ROC curves that fit it and the scores.
+    `at_random` marks the answers that no ranking picked. `audited` is an audit's count.
     """
-    draws = []
-    for share in np.quantile(shares, (np.arange(_SHARES) + 0.5) / _SHARES).clip(1e-6, 0.999):
-        weights = softmax(shapes.log_weights(share))
-        chosen = generator.choice(len(weights), DRAWS // _SHARES, p=weights)
-        draws.append(share * recall_at(kept, share)[chosen])
-    return np.concatenate(draws)
+    generator, scored = np.random.default_rng(0), ~np.isnan(scores)
+    bands = np.full(len(scores), BANDS)
+    bands[scored] = bands_of(scores[scored], scored.sum())
+    undecided = answers == UNLABELED
+
+    def by_band(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(bands[rows], minlength=BANDS + 1)
+
+    # A review learns as it goes, so what it asks about is likelier than the rest of its band.
+    picked, is_positive = ~undecided & ~at_random, answers == POSITIVE
+    taken = by_band(picked) / by_band(picked | undecided).clip(1)
+    lead = np.abs(generator.normal(0, _PICKING, (len(rates.rates), 1)))
+    logits, fit = logit(rates.rates), np.zeros(len(lead))
+    for rows, own in ((picked, logits + lead * (1 - taken)), (~undecided & at_random, logits)):
+        seen = (rates.worth * by_band(rows & side) for side in (is_positive, ~is_positive))
+        fit += _log_likelihood(own, *seen)
+    drawn = _resample(rates, fit)
+    logits, sizes = (logits - lead * taken)[drawn], by_band(undecided)
+    left = expit(logits)
+    if audited:
+        ranks = (np.argsort(np.argsort(left @ sizes)) + 0.5) / _DRAWS
+        rows = max(sizes.sum(), 1)
+        share = Share(*(audited[end] / rows for end in ("value", "low", "high")))
+        left = with_totals(logits, sizes, rows * share.quantiles(ranks))
+    return Left(bands[undecided], scores[undecided], left, rates.ways[drawn], rates.worth, audited)
 
 
-def top(ranking: Ranked, shapes: Shapes, remaining: Count, worth: float) -> list[dict[str, float]]:
-    """The positives among the first so many blank rows.
+def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """Beta-binomial, up to a constant."""
+    used = positives + negatives > 0
+    up, down = ((1 + np.exp(sign * logits[:, used])) / _BAND_ERROR**2 for sign in (1, -1))
+    return (betaln(up + positives[used], down + negatives[used]) - betaln(up, down)).sum(axis=1)
 
-    A value is the sum of the rows' chances. Its interval does not rest on them, but on `shapes`.
-    """
-    generator, order = np.random.default_rng(0), np.argsort(-ranking.blank, kind="stable")
-    depths = _DEPTHS[len(order) > _DEPTHS]
-    cuts, values = (
-        ranking.blank[order[depths - 1], None],
-        ranking.chances[order].cumsum()[depths - 1],
-    )
-    # The shapes describe all rows that came unlabeled, of which a review has taken some out.
-    size = len(order) + len(ranking.answered)
-    kept = (depths + (ranking.answered >= cuts).sum(axis=1)) / size
-    shares = (remaining.draws + len(ranking.found)) / size
-    hits = size * positives_within(kept, shapes, shares, generator)
-    precision = ((hits - (ranking.found >= cuts).sum(axis=1)) / depths).clip(0, 1)
-    precision *= np.exp(-generator.exponential(_LOOKALIKES, (len(precision), 1)))
-    rows = np.minimum(depths * worth, _SUREST)
-    luck = generator.beta(precision * rows + 0.5, (1 - precision) * rows + 0.5)
-    low, high = np.quantile(luck * depths, [0.05, 0.95], axis=0)
-    whole = remaining.as_interval()
-    low = np.floor(np.minimum(low, np.minimum(values, whole["low"])))
-    high = np.ceil(np.maximum(np.minimum(high, whole["high"]), values))
-    sizes = zip(depths.tolist(), values.tolist(), low.tolist(), high.tolist(), strict=True)
-    return [
-        *({"rows": k, "value": value, "low": lo, "high": hi} for k, value, lo, hi in sizes),
-        {"rows": len(order), **whole},
-    ]
+
+def _resample(rates: Rates, fit: np.ndarray) -> np.ndarray:
+    """Equally likely draws. Each way gets the weight that it has earned, but keeps some variety."""
+    weights = softmax(np.log(rates.weights) + fit)
+    for own in (rates.ways == way for way in np.unique(rates.ways)):
+        for trust in 0.8 ** np.arange(40):
+            within = softmax(trust * fit[own])
+            if 1 / (within @ within) >= _LEAST_DRAWS:
+                break
+        weights[own] = weights[own].sum() * within
+    return np.searchsorted(weights.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+
+
+def band_edges(size: int) -> np.ndarray:
+    """Places in a list of that size. The bands are narrow at its top, where answers come from."""
+    places = np.append(0, np.geomspace(0.1, size, 500))
+    spacing = np.log1p(places / 20) / np.log1p(size / 20) + places / size
+    return np.interp(np.linspace(0, 2, BANDS + 1), spacing, places)
+
+
+def bands_of(scores: np.ndarray, size: int) -> np.ndarray:
+    """`scores` are those of a list of that size, or of a sample of it."""
+    places = np.empty(len(scores))
+    places[np.argsort(-scores, kind="stable")] = np.arange(len(scores)) + 0.5
+    return np.searchsorted(band_edges(size), places * size / len(scores)) - 1
+
+
+def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Each row of logits as rates, shifted so that they count up to that row's total."""
+    shifts, step = np.zeros((len(logits), 1)), 32.0
+    for _ in range(30):
+        step /= 2
+        shifts += step * np.sign(totals - expit(logits + shifts) @ sizes)[:, None]
+    return expit(logits + shifts)
+
+
+def is_pinned(count: Interval) -> bool:
+    """Whether its middle is worth quoting."""
+    return count["high"] <= 4 * count["low"] + 20
+
+
+def _interval(value: float, draws: np.ndarray) -> Interval:
+    low, high = np.quantile(draws, [0.05, 0.95]).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtri, softmax
 
 from keras_pubn.estimates.shapes import SEPARATION, Shapes
 from keras_pubn.roles import ALL_ROWS, Worth
@@ -46,10 +46,13 @@ class Share:
         return replace(self, value=value, low=low, high=high)
 
     def draws(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        """Values with this median and this interval."""
-        z = generator.standard_normal(count) / 1.645
+        return self.quantiles(generator.random(count)).clip(1e-4, 1 - 1e-4)
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Of a distribution with this median and this interval."""
+        z = ndtri(levels) / 1.645
         spread = np.where(z < 0, self.value - self.low, self.high - self.value)
-        return np.clip(self.value + z * spread, 1e-4, 1 - 1e-4)
+        return np.clip(self.value + z * spread, 0, 1)
 
 
 def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = ALL_ROWS) -> Share:

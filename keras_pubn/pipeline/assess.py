@@ -5,23 +5,36 @@ threshold are shared between folds.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_pubn.estimates import counts, metrics
-from keras_pubn.estimates.calibration import Calibration, choose_threshold, fit_calibration
-from keras_pubn.estimates.chances import chances_adding_up, fit_chances
+from keras_pubn.data.sampling import some, some_of_each
+from keras_pubn.estimates import metrics
+from keras_pubn.estimates.calibration import (
+    Calibration,
+    choose_threshold,
+    fit_calibration,
+    fit_logistic,
+)
+from keras_pubn.estimates.counts import Left, Rates
+from keras_pubn.estimates.doubts import doubted
 from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.shapes import Shapes
+from keras_pubn.estimates.readings import PAPERS
 from keras_pubn.findings import Findings, merged
-from keras_pubn.pipeline import checks
+from keras_pubn.pipeline import checks, counting
 from keras_pubn.pipeline.baselines import compare
 from keras_pubn.pipeline.blend import Blended, Models, Networks, blend, choosing_rows
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.result import Result
 from keras_pubn.pipeline.steps import Member
-from keras_pubn.roles import Groups
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
 from keras_pubn.scoring.scorer import Scorer
+
+
+class Doubted(NamedTuple):
+    rows: np.ndarray
+    doubts: np.ndarray  # the share of such rows that have the other label
 
 
 @dataclass(frozen=True)
@@ -30,71 +43,135 @@ class Outcome:
     members: list[Member]  # the networks
     scorer: Scorer
     holdout: Groups  # probabilities, each from models that have not seen the row
-    blank_logits: np.ndarray  # raw, for `plan.task.blank`
-    chances: np.ndarray  # for the same rows. They add up to `result.remaining`.
+    logits: np.ndarray  # raw, for every row
+    rates: Rates
+    left: Left  # among `plan.task.blank`
+    doubted: Doubted
     result: Result
+
+    @property
+    def blank_logits(self) -> np.ndarray:
+        return self.logits[self.plan.task.blank]
+
+    @property
+    def chances(self) -> np.ndarray:
+        """Of the blank rows. They add up to `result.remaining`."""
+        return self.left.chances
 
 
 def assess(plan: Plan, models: Models) -> Outcome:
-    task, config, prior = plan.task, plan.config, plan.shares.prior
-    blended = blend(task, plan.folds, models, prior.value, np.arange(task.size))
-    validated, validation = _validation_logits(plan, models, blended)
-    calibration, about_threshold = _calibrate(plan, validated, validation)
-    scorer = _assemble(plan, models.members, blended, calibration)
-    blank = blended.listed(task.blank)
-
+    task, config, shares = plan.task, plan.config, plan.shares
+    blended = blend(task, plan.folds, models, shares.if_fair.value, np.arange(task.size))
+    logits = blended.unseen.copy()
+    logits[task.blank] = blank = blended.listed(task.blank)
     held = Groups.union([fold.holdout for fold in plan.folds])
     holdout, worth = held.pick(blended.unseen), task.worth(held.positive, held.unlabeled)
-    probabilities, threshold = holdout.map(calibration.probabilities), calibration.threshold
-    estimated = metrics.estimate(probabilities, threshold, prior, worth)
+    rates = _rates(plan, held, blended.unseen)
+    left, prior = counting.left(task, rates, logits, shares.prior), shares.prior
+    if prior.source == "estimated" and (task.pooled or task.answers is not None):
+        prior = counting.prior_of(task, left.remaining)
+
+    validated, validation = _validation_logits(plan, models, blended)
+    is_found = shares.reading.value == "found"
+    if is_found and not models.say_of_labels and task.answers is None:
+        calibration = _calibrate(plan, validated, validation, prior.value)
+        choosing = validated.pick(validation)
+    else:
+        chances = np.where(task.answered(task.roles) == POSITIVE, 1.0, 0.0)
+        chances[task.blank] = left.chances
+        population = some(task.groups.unlabeled, 100_000)
+        calibration = Calibration()
+        if config.calibrate or models.say_of_labels:
+            calibration = fit_logistic(logits[population], chances[population])
+        # The labeled positives are no fair sample, so the chances stand in for them.
+        fair = _spread_as(holdout.unlabeled, chances[held.unlabeled], len(held.positive))
+        choosing = holdout = holdout._replace(positive=fair)
+    threshold, about_threshold = choose_threshold(
+        config.threshold, choosing.map(calibration.probabilities), prior.value
+    )
+    calibration = replace(calibration, threshold=threshold)
+    probabilities, flags = holdout.map(calibration.probabilities), calibration.flags(blank)
+    of_blank = left.quality(flags)
+    of_all = worth if shares.reading == PAPERS else _as_unsure(worth, of_blank, held)
+    estimated = metrics.estimate(probabilities, threshold, prior, of_all)
     others = blended.unseen[task.without_labeled(held.unlabeled)]
-    curve = fit_chances(holdout.positive, others, task.hidden_share(prior.value) * len(others))
-    remaining = plan.remaining
-    chances = chances_adding_up(curve.logits(blank), remaining.value)
-    answered = np.setdiff1d(task.without_labeled(task.groups.unlabeled), task.blank)
-    ranked = counts.Ranked(blank, chances, blended.unseen[answered], blended.unseen[task.found])
-    shapes = Shapes(holdout.positive, others, worth)
-    flags = calibration.flags(blank)
+    separated = checks.check_separation(
+        blended.unseen[held.positive], others, task.pooled, worth.positive
+    )
     expects_flags = task.answers is None or flags.any()  # A review may have found them all.
+    doubted = _doubted(plan, blended.unseen)
     result = Result(
         method=config.method,
         recipe=config.recipe,
         sampling=task.sampling,
         counts=task.counts,
         clusters=None if task.clusters is None else len(np.unique(task.clusters)),
+        labeled_by=shares.reading.as_json(),
         prior=prior,
-        rho=plan.shares.rho,
+        rho=shares.rho,
         learners=dict(blended.shares),
         eta=[member.eta for member in models.members if member.eta is not None],
         refined=models.members[0].refined if models.members else None,
         threshold=threshold,
         flagged=int(flags.sum()),
-        validation_risk=metrics.sigmoid_risk(validated.pick(validation), prior.value),
-        remaining=remaining.as_interval(),
-        top=counts.top(ranked, shapes, remaining, worth.unlabeled),
+        validation_risk=metrics.sigmoid_risk(choosing, prior.value),
+        remaining=left.remaining,
+        top=left.top(np.argsort(-blank, kind="stable").argsort()),
+        doubted=len(doubted.rows),
         measured_on="folds",
         estimated=estimated,
-        estimated_blank=metrics.estimate_rates(
-            probabilities, threshold, prior, task.labeled_shares(), worth
-        ),
-        baselines=compare(plan.shares.baselines, blended.unseen, calibration, prior, worth),
+        estimated_blank=of_blank,
+        baselines=compare(shares.baselines, blended.unseen, calibration, prior, worth, is_found),
         findings=merged(
             plan.findings,
             about_threshold,
-            checks.check_separation(holdout.positive, others, task.pooled, worth.positive),
+            checks.check_pinned(prior),
+            separated if is_found else (),
             checks.check_keywords(blended.shares),
             checks.check_scores(holdout.map(calibration.flags), prior, estimated, worth),
             checks.check_predictions(flags, prior.value, threshold) if expects_flags else (),
         ),
     )
-    return Outcome(plan, models.members, scorer, probabilities, blank, chances, result)
+    scorer = _assemble(plan, models.members, blended, calibration)
+    return Outcome(
+        plan, models.members, scorer, probabilities, logits, rates, left, doubted, result
+    )
+
+
+def _rates(plan: Plan, held: Groups, unseen: np.ndarray) -> Rates:
+    task, shares = plan.task, plan.shares
+    rows = some_of_each(held._replace(unlabeled=task.without_labeled(held.unlabeled)))
+    between = rows.map(shares.between.scores) if shares.between else None
+    return counting.rates(task, shares.reading, shares.if_fair, rows, rows.pick(unseen), between)
+
+
+def _spread_as(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    order, levels = np.argsort(scores), (np.arange(count) + 0.5) / count
+    return np.interp(levels * weights.sum(), weights[order].cumsum(), scores[order])
+
+
+def _as_unsure(worth: Worth, of_blank: dict[str, metrics.Interval], held: Groups) -> Worth:
+    """What the positives count for, if the recall of all is no surer than that of the blank."""
+    recall = of_blank["recall"]
+    variance = ((recall["high"] - recall["low"]) / 3.29) ** 2 + 1e-9
+    as_many = max(recall["value"] * (1 - recall["value"]), 0.1) / variance
+    return worth._replace(positive=min(worth.positive, as_many / len(held.positive)))
+
+
+def _doubted(plan: Plan, unseen: np.ndarray) -> Doubted:
+    roles = plan.task.answered(plan.task.roles)
+    if plan.config.dataset or NEGATIVE not in roles:
+        return Doubted(np.empty(0, int), np.empty(0))
+    rows, between = np.flatnonzero(roles != UNLABELED), plan.look and plan.look.between
+    at, doubts = doubted(between.scores(rows) if between else unseen[rows], roles[rows] == POSITIVE)
+    return Doubted(rows[at], doubts)
 
 
 def measured_later(outcome: Outcome, of_earlier_rows: Outcome) -> Outcome:
     """`outcome`, with the quality that a model of earlier rows had on the latest ones."""
     plan, late = of_earlier_rows.plan, of_earlier_rows.holdout
     held, threshold = plan.folds[0].holdout, of_earlier_rows.result.threshold
-    prior, labeled = plan.shares.prior, (0.0, 0.0)
+    prior, labeled = outcome.result.prior, (0.0, 0.0)
     worth = plan.task.worth(held.positive, held.unlabeled)
     about_labels: Findings = ()
     if plan.task.pooled:
@@ -138,15 +215,12 @@ def _validation_logits(plan: Plan, models: Models, blended: Blended) -> tuple[Gr
     return Groups.union([fold.validation for fold in plan.folds]), total / np.maximum(count, 1)
 
 
-def _calibrate(plan: Plan, rows: Groups, logits: np.ndarray) -> tuple[Calibration, Findings]:
-    config, task, prior = plan.config, plan.task, plan.shares.prior.value
-    calibration, blank = Calibration(), task.without_labeled(rows.unlabeled)
-    if config.calibrate and len(blank):
-        shares = (task.hidden_share(prior), task.blank_to_population(prior))
-        calibration = fit_calibration(logits[rows.positive], logits[blank], *shares)
-    probabilities = rows.pick(logits).map(calibration.probabilities)
-    threshold, findings = choose_threshold(config.threshold, probabilities, prior)
-    return replace(calibration, threshold=threshold), findings
+def _calibrate(plan: Plan, rows: Groups, logits: np.ndarray, prior: float) -> Calibration:
+    task = plan.task
+    if not plan.config.calibrate or not len(blank := task.without_labeled(rows.unlabeled)):
+        return Calibration()
+    shares = (task.hidden_share(prior), task.blank_to_population(prior))
+    return fit_calibration(logits[rows.positive], logits[blank], *shares)
 
 
 def _assemble(

@@ -24,19 +24,32 @@ class Baselines:
 
 
 def compare(
-    baselines: Baselines, unseen: np.ndarray, calibration: Calibration, prior: Share, worth: Worth
+    baselines: Baselines,
+    unseen: np.ndarray,
+    calibration: Calibration,
+    prior: Share,
+    worth: Worth,
+    is_found: bool = True,
 ) -> dict[str, Any]:
-    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings."""
+    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings.
+
+    Unless positives were found, they are no sample of the population's, and the labeled rows judge.
+    """
     if baselines.rows is None:
         return {}
-    ours = baselines.rows.pick(unseen)
+    ours, others = baselines.rows.pick(unseen), dict(baselines.scores)
+    if not is_found and len(ours.negative):
+        ours, others = _labeled(ours), {name: _labeled(own) for name, own in others.items()}
+        prior = Share.given(len(ours.positive) / len(ours.unlabeled))
     our_flags = ours.map(replace(calibration, threshold=0.5).flags)
     comparisons = {}
-    for name, theirs in baselines.scores.items():
+    for name, theirs in others.items():
         # Blank as negative has no boundary of its own, so it flags the share π.
         cut = np.quantile(theirs.unlabeled, 1 - prior.value) if name == "blank_as_negative" else 0
         gain = metrics.auc_gain(ours, theirs, prior.value, worth)
-        better, worse = gain["low"] > _MATTERS, gain["high"] < -_MATTERS
+        better = gain["low"] > _MATTERS
+        # An alarm needs twice the margin, or one equal model in twenty would raise it.
+        worse = 2 * gain["high"] - gain["value"] < -_MATTERS
         flags = Groups(*(scores >= cut for scores in theirs))
         comparisons[name] = {
             "error": metrics.estimate_rates(theirs, float(cut), prior, worth=worth)["error"],
@@ -45,3 +58,7 @@ def compare(
             "verdict": "better" if better else "worse" if worse else "unclear",
         }
     return comparisons
+
+
+def _labeled(scores: Groups) -> Groups:
+    return scores._replace(unlabeled=np.concatenate(scores[:2]))

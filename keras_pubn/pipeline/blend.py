@@ -43,6 +43,12 @@ class Trained(NamedTuple):
     model: CrossFitted | Networks
     family: str
     say: float
+    of_labels: bool = False  # It learned from the labeled rows alone. Such says are shares of 1.
+
+
+def follows_labels(say_of_labels: float) -> bool:
+    """Whether the network, too, learns from the labeled rows alone."""
+    return say_of_labels > 0.5
 
 
 @dataclass(frozen=True)
@@ -52,9 +58,14 @@ class Models:
     members: list[Member]  # the networks
     others: Sequence[Trained] = field(default_factory=list)
 
+    @property
+    def say_of_labels(self) -> float:
+        return sum(one.say for one in self.others if one.of_labels)
+
     def all(self) -> list[Trained]:
-        say = _NETWORK_SAY * sum(one.say for one in self.others) or 1
-        networks = [Trained(Networks(self.members), "network", say)] if self.members else []
+        side = follows_labels(self.say_of_labels)
+        say = _NETWORK_SAY * sum(one.say for one in self.others if one.of_labels == side) or 1
+        networks = [Trained(Networks(self.members), "network", say, side)] if self.members else []
         return [*self.others, *networks]
 
 
@@ -96,22 +107,24 @@ def blend(
     groups = (sample.positive, sample.unlabeled)
     scores = [np.stack([one.model.logits(group) for one in trained], axis=1) for group in groups]
     share, worth = task.hidden_share(prior), task.worth(*groups).positive
-    default = np.array([one.say for one in trained])
+    says = np.array([one.say for one in trained])
+    own = ~np.array([one.of_labels for one in trained])
 
     def chosen(without: np.ndarray) -> Blend:
         positive, others = (s[~np.isin(g, without)] for s, g in zip(scores, groups, strict=True))
-        return fit_blend(positive, others, share * len(others), default, worth)
+        found = fit_blend(positive[:, own], others[:, own], share * len(others), says[own], worth)
+        return found if own.all() else found.joined(others, own, says, models.say_of_labels)
 
     saved = chosen(rows[:0])
     parts = [(rows, saved)]
     if is_cross_fitted(folds):
         held = [fold.holdout.rows() for fold in folds]
-        parts = [(np.intersect1d(rows, own), chosen(own)) for own in held]
+        parts = [(np.intersect1d(rows, part), chosen(part)) for part in held]
     to_population = task.blank_to_population(prior)
-    for part, own in parts:
-        used = np.flatnonzero(own.weights)
-        total = sum(own.weights[at] * trained[at].model.logits(part) for at in used)
-        unseen[part] = total + own.shift + to_population
+    for part, mix in parts:
+        used = np.flatnonzero(mix.weights)
+        total = sum(mix.weights[at] * trained[at].model.logits(part) for at in used)
+        unseen[part] = total + mix.shift + to_population
     families = np.array([one.family for one in trained])
     return Blended(
         [(one.model, float(w)) for one, w in zip(trained, saved.weights, strict=True) if w],

@@ -29,18 +29,33 @@ def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> N
         raise PUbNError(f"rho is {rho}, but no rows are labeled negative. Leave rho out.")
 
 
+def check_reading(labeled_by: str | None, pooled: bool, negatives: int) -> None:
+    if labeled_by in (None, "found"):
+        return
+    if not negatives:
+        raise PUbNError(
+            f"--labeled-by {labeled_by} means that rows were marked either way, but none is "
+            "labeled negative. Label those that were not positive, or leave --labeled-by out."
+        )
+    if not pooled:
+        raise PUbNError(
+            f"--labeled-by {labeled_by} means that the labeled rows came out of the same "
+            "collection as the others. If they did, add --sampling pooled."
+        )
+
+
+def check_pinned(prior: Share) -> Iterator[Finding]:
+    if prior.upper_bound_only:
+        yield warning(
+            "prior_upper_bound",
+            f"The data cannot pin the share of positives down: anything from {prior.low:.1%} to "
+            f"{prior.high:.1%} of all rows fits.",
+        )
+
+
 def check_prior(prior: Share, estimated: Share | None, least: float) -> Iterator[Finding]:
     """`least` is the share of the population that is labeled positive."""
-    if prior.source == "audit":
-        return
-    if prior.source == "estimated":
-        if prior.upper_bound_only:
-            yield warning(
-                "prior_upper_bound",
-                "The classes overlap, so the data cannot pin the share of positives down: "
-                f"anything from {prior.low:.2f} to {prior.high:.2f} fits, and {prior.value:.2f} "
-                "may be too low or too high. Pass --prior if you know it, or let an audit count.",
-            )
+    if prior.source != "given":
         return
     mend = "Check --prior, which is the share in the whole population, or leave it out."
     if prior.value < least:

@@ -12,6 +12,7 @@ from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.blending import Blend, fit_blend
 from keras_pubn.estimates.priors import Share, estimate_share
+from keras_pubn.estimates.readings import Looks
 from keras_pubn.learners.candidates import Candidate
 from keras_pubn.learners.crossfit import OUTSIDE, CrossFitted, Crossing
 from keras_pubn.pipeline.baselines import Baselines
@@ -55,16 +56,17 @@ def make_crossing(
 class Look:
     """Every learner, cross-fitted on the same weights."""
 
-    fitted: Sequence[CrossFitted]
+    fitted: Mapping[str, CrossFitted]
     says: np.ndarray
 
     def columns(self, rows: np.ndarray, without: int = OUTSIDE) -> np.ndarray:
-        return np.stack([one.logits(rows, without) for one in self.fitted], axis=1)
+        return np.stack([one.logits(rows, without) for one in self.fitted.values()], axis=1)
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
         """The held-out logits, each on the same scale and with its usual say."""
-        spreads = self.columns(self.fitted[0].crossing.rows).std(axis=0) + 1e-6
-        return self.columns(rows) @ (self.says / spreads)
+        sample = next(iter(self.fitted.values())).crossing.rows
+        spreads = self.columns(sample).std(axis=0) + 1e-6
+        return self.columns(rows) @ (self.says / self.says.sum() / spreads)
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class FirstLook:
         return self.task.answered(self._roles)[self.crossing.rows]
 
     @cached_property
-    def _sampled(self) -> Groups:
+    def sampled(self) -> Groups:
         """P, bN and the rows that came without a label, as a fair sample for the estimates."""
         rows = open_rows(self.folds)
         blank = self.task.without_labeled(rows.unlabeled)
@@ -94,7 +96,7 @@ class FirstLook:
         used = {name: one for name, one in self.candidates.items() if one.source == "chances"}
         jobs = {name: (one.learner, lambda _: weights) for name, one in used.items()}
         fitted = self.crossing.fit(jobs, f"A first look at {title}", nested)
-        return Look(list(fitted.values()), np.array([one.say for one in used.values()]))
+        return Look(fitted, np.array([one.say for one in used.values()]))
 
     @cached_property
     def _at_positives(self) -> Look:
@@ -112,9 +114,30 @@ class FirstLook:
             return self._at_positives
         return self._look(against_rest(self.roles), "the answers", nested=True)
 
+    @cached_property
+    def between_labeled(self) -> Look | None:
+        roles = self._roles[self.crossing.rows]
+        return self._look(between_labels(roles), "the labels") if NEGATIVE in roles else None
+
+    @cached_property
+    def between(self) -> Look | None:
+        """Positives against negatives, whether labeled or answered."""
+        if self.task.answers is None or NEGATIVE not in self.roles:
+            return self.between_labeled
+        return self._look(between_labels(self.roles), "the labels and answers")
+
+    @cached_property
+    def looks(self) -> Looks:
+        """Of the `sampled` rows."""
+        positive = self.sampled.map(self._at_positives.scores)
+        if self.between_labeled is None:
+            return Looks(positive)
+        others = (self._at_negatives, self.between_labeled)
+        return Looks(positive, *(self.sampled.map(look.scores) for look in others))
+
     def _blend(self, look: Look, role: int, share: float) -> Blend:
         """The look's logits as chances, if `share` of the blank rows are of the role's kind."""
-        labeled, blank = self._sampled[role], self._sampled.unlabeled
+        labeled, blank = self.sampled[role], self.sampled.unlabeled
         worth = self.task.worth(labeled, blank).positive
         columns = (look.columns(labeled), look.columns(blank))
         return fit_blend(*columns, share * len(blank), look.says, worth)
@@ -122,7 +145,7 @@ class FirstLook:
     def share(self, role: int) -> Share:
         """The share of the role's kind among the rows of U that do not have that role."""
         look = self._at_positives if role == POSITIVE else self._at_negatives
-        both = (self._sampled[role], self._sampled.unlabeled)
+        both = (self.sampled[role], self.sampled.unlabeled)
         worth = self.task.worth(*both)
         blend = self._blend(look, role, estimate_share(*map(look.scores, both), worth).value)
         share = estimate_share(*(blend.logits(look.columns(rows)) for rows in both), worth)
@@ -150,8 +173,10 @@ class FirstLook:
 
     def baselines(self) -> Baselines:
         held = Groups.union([fold.holdout for fold in self.folds])
-        rows, roles = some_of_each(held, self.crossing.seed), self._roles[self.crossing.rows]
-        looks = {"blank_as_negative": self._at_positives}
-        if (roles == NEGATIVE).any():
-            looks["labeled_only"] = self._look(between_labels(roles), "the labeled rows")
+        rows, looks = (
+            some_of_each(held, self.crossing.seed),
+            {"blank_as_negative": self._at_positives},
+        )
+        if self.between_labeled:
+            looks["labeled_only"] = self.between_labeled
         return Baselines(rows, {name: rows.map(look.scores) for name, look in looks.items()})

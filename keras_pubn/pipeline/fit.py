@@ -6,12 +6,13 @@ from dataclasses import replace
 from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.pipeline.assess import Outcome, assess, measured_later
-from keras_pubn.pipeline.blend import Models, Trained
+from keras_pubn.pipeline.blend import Models, Trained, follows_labels
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.second_step import by_chances, second_step
 from keras_pubn.pipeline.self_training import guided, self_train
 from keras_pubn.pipeline.steps import Member, train_steps
 from keras_pubn.progress import Progress
+from keras_pubn.weights import between_labels
 
 __all__ = ["Outcome", "fit", "train", "train_networks", "train_quick"]
 
@@ -50,9 +51,11 @@ def train_networks(
     if not plan.trains_networks:
         return []
     learner = replace(plan.network_learner(checkpoints), stop_epoch=stop_epoch)
-    if plan.config.guided and plan.look:
-        weigh = by_chances(plan.look, plan.blank_share)
-        sigma = plan.look.sigma(plan.shares.prior.value, plan.shares.rho.value)
+    by_labels = follows_labels(plan.shares.reading.say_of_labels)
+    if plan.look and (plan.config.guided or by_labels):
+        labels = between_labels(plan.look.roles)
+        weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.blank_share)
+        sigma = plan.look.sigma(plan.shares.if_fair.value, plan.shares.rho.value)
         members = guided(plan.course, learner, plan.look.crossing, weigh, progress)
         members = [replace(member, sigma=sigma) for member in members]
     else:
@@ -63,8 +66,12 @@ def train_networks(
 
 def train_quick(plan: Plan) -> list[Trained]:
     """They take seconds and depend only on the seed, so they need no checkpoint."""
-    if plan.look is None:
+    if plan.look is None or not (chosen := plan.candidates()):
         return []
-    chosen = plan.candidates()
     fitted = second_step(plan.look, chosen, plan.blank_share)
-    return [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
+    trained = [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
+    if not (say := plan.shares.reading.say_of_labels) or plan.look.between is None:
+        return trained
+    of_labels = [(chosen[n], one) for n, one in plan.look.between.fitted.items() if n in chosen]
+    say /= sum(one.say for one, _ in of_labels)
+    return trained + [Trained(model, one.family, say * one.say, True) for one, model in of_labels]

@@ -12,11 +12,10 @@ from keras_pubn.config import Config, Encoding, Machine, Quick, Training
 from keras_pubn.data import fingerprint
 from keras_pubn.data.duplicates import copy_findings, find_copies, joined
 from keras_pubn.data.schema import Batch
-from keras_pubn.data.splits import Fold, worth_of
+from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates import counts
 from keras_pubn.estimates.priors import Share
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.features.kinds import fit_preprocessor
@@ -30,6 +29,7 @@ from keras_pubn.learners.neural.networks import OwnNetwork, build_network
 from keras_pubn.learners.neural.trainer import Trainer
 from keras_pubn.pipeline import checks, recipes
 from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.blend import follows_labels
 from keras_pubn.pipeline.first_look import FirstLook, make_crossing
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
@@ -59,7 +59,7 @@ class Plan:
     shares: Shares
     findings: Findings
     learner: str  # as in the config, but "network" wherever only that can be trained
-    look: FirstLook | None  # if learners other than the network are in use
+    look: FirstLook | None  # unless a network learns by the method alone
     own_network: OwnNetwork | None = None
 
     def with_settings(self, **settings: Any) -> "Plan":
@@ -73,20 +73,9 @@ class Plan:
         return Course(config.method, prior, rho, settings, folds, self.task.size, config.seed)
 
     @property
-    def remaining(self) -> counts.Count:
-        """The positives among the blank rows."""
-        task, prior = self.task, self.shares.prior
-        population = task.groups.unlabeled
-        labeled, unlabeled = len(task.groups.positive), len(task.without_labeled(population))
-        worth = worth_of(population, task.clusters)
-        hidden = counts.hidden_positives(
-            prior, len(population), labeled * task.pooled, unlabeled, worth
-        )
-        return counts.less_found(hidden, len(task.found), len(task.blank), prior.source == "audit")
-
-    @property
     def blank_share(self) -> float:
-        return self.remaining.value / len(self.task.blank)
+        """The positives' share of the rows that came without a label, if the labeled are fair."""
+        return self.task.hidden_share(self.shares.if_fair.value)
 
     @property
     def trains_networks(self) -> bool:
@@ -130,6 +119,7 @@ def make_plan(
     """`prior` is one that an audit has measured."""
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
+    checks.check_reading(config.labeled_by, task.pooled, task.counts["negative"])
     is_own, pixels = own_network is not None, task.schema.kind == "images" and not config.encoder
     learner = recipes.learner_choice(config, pixels, is_own)
     split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
@@ -146,7 +136,9 @@ def make_plan(
     first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
     shares = find_shares(task, resolved, first_look, prior)
     findings = merged(task.findings, rows.findings, about_rows, shares.findings)
-    look = None if learner == "network" else first_look()
+    is_default = (config.method, config.recipe) == ("pubn", "default")
+    by_labels = is_default and follows_labels(shares.reading.say_of_labels)
+    look = first_look() if learner != "network" or by_labels else None
     plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network)
     sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
     # Beside a network, trees already serve the tables in which a few columns say it all.

@@ -15,6 +15,7 @@ class Result:
     sampling: str
     counts: dict[str, int]
     clusters: int | None  # how many sets of rows that belong together, if any do
+    labeled_by: dict[str, Any]
     prior: Share
     rho: Share
     learners: dict[str, float]
@@ -25,6 +26,7 @@ class Result:
     validation_risk: float
     remaining: Interval  # the positives among the blank rows
     top: list[dict[str, float]]  # and among the first so many of them
+    doubted: int  # labels and answers that the model doubts
     measured_on: str  # "folds" or "latest rows"
     estimated: dict[str, Interval]  # for the whole population
     estimated_blank: dict[str, Interval]

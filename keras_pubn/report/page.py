@@ -4,6 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from keras_pubn.estimates.counts import is_pinned
 from keras_pubn.estimates.priors import Share
 from keras_pubn.methods import METHODS
 from keras_pubn.report import advice, plots, words
@@ -29,6 +30,7 @@ def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") 
         "page.html",
         r=result,
         e=exhibits,
+        pinned=is_pinned(result["remaining"]),
         run=quoted(run),
         method=METHODS[result["method"]].title,
         found_plot=plots.found_against_checked(exhibits.found),

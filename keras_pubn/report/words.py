@@ -1,9 +1,12 @@
 """A run in words, for the terminal and the report."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_pubn.data.task import Task
+from keras_pubn.estimates.counts import is_pinned
+from keras_pubn.estimates.readings import READINGS
 from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
@@ -27,10 +30,35 @@ LEARNERS = {
     "topics": "a topic model",
     "keywords": "a keyword model",
 }
-UNCHECKED = (
-    "These estimates assume that your labeled positives are a fair sample. Biased ones mislead "
-    "about the number left, precision and recall alike."
-)
+# For each way of labeling: what was taken to have happened, the sign of it, and what follows.
+_WAYS = {
+    "fair": (
+        "your positives turned up by themselves, and are a fair sample of all positives",
+        "nothing in the table suggests that they were picked together with the negatives",
+        "If only the obvious ones turned up, more are left than it says.",
+    ),
+    "uneven": (
+        "your positives turned up by themselves, and may be mostly the obvious ones or some kinds",
+        "many of the rows that look like the clearest positives already have a label",
+        "The table cannot show how many positives are unlike them.",
+    ),
+    "checked": (
+        "someone checked some kinds of row more than others, and marked each yes or no",
+        "your positives and negatives differ from the unlabeled rows in the same way",
+        "Each unlabeled row is judged by how the checked rows like it turned out.",
+    ),
+    "ruled": (
+        "someone checked the rows that a rule or a search put first, and marked each yes or no",
+        "hardly any unlabeled row looks like a labeled one",
+        "Rows like the unlabeled ones were never checked, so the labels say little about them.",
+    ),
+    "random": (
+        "someone checked rows at random, and marked each yes or no",
+        "the labeled rows cannot be told from the unlabeled ones",
+        "They are a sample, so their share of positives counts for the rest.",
+    ),
+}
+_WORTH_NAMING = 0.1  # the chance of another reading
 
 
 def describe_task(task: Task) -> list[str]:
@@ -72,15 +100,34 @@ def milestones(top: list[dict[str, float]]) -> list[dict[str, float]]:
     return [{**by_rows[n], "share": by_rows[n]["value"] / (left or 1)} for n in sorted(by_rows)]
 
 
+def describe_reading(labeled_by: dict[str, Any]) -> str:
+    ways, family = labeled_by["ways"], READINGS[labeled_by["value"]]
+    story, sign, follows = _WAYS[max(family, key=ways.get)]
+    if labeled_by["source"] == "given":
+        return f"The figures assume that {story}. {follows}"
+    doubt = ""
+    if (other := 1 - sum(ways[name] for name in family)) >= _WORTH_NAMING:
+        doubt = f" The intervals allow a chance of {other:.0%} that it went another way."
+    return (
+        f"It looks as if {story}: {sign}. {follows}{doubt} If you know how the rows got their "
+        "labels, say so with --labeled-by."
+    )
+
+
+def figure(interval: dict[str, float], style: str, pinned: bool = True) -> str:
+    """Without a middle if the count that it rests on is not `pinned`."""
+    span = f"{interval['low']:{style}} to {interval['high']:{style}}"
+    return f"{interval['value']:{style}} ({span})" if pinned else span
+
+
 def is_unchecked(result: dict[str, Any]) -> bool:
     """A named data set, which alone has a test set, draws its positives fairly."""
     return result["prior"]["source"] != "audit" and "test" not in result
 
 
 def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
-    def span(figure: dict[str, float], style: str) -> str:
-        return f"{figure['value']:{style}} ({figure['low']:{style}} to {figure['high']:{style}})"
-
+    pinned, run = is_pinned(result["remaining"]), quoted(str(folder))
+    span = partial(figure, pinned=pinned)
     top, blank = top_hundred(result["top"]), result["estimated_blank"]
     figures = {
         "positives left": span(result["remaining"], ",.0f"),
@@ -93,12 +140,21 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         figures["positives that are flagged"] = span(blank["recall"], ".0%") + where
     lines = [
         "",
+        *([] if pinned else ["The labels cannot pin down how many positives are left."]),
         f"Estimated for the {result['counts']['unlabeled']:,} unlabeled rows (90% interval):",
         *(f"  {name:<32}{text}" for name, text in figures.items()),
     ]
     if is_unchecked(result):
-        audit = f"pubn next {quoted(str(folder))} --audit --out audit.xlsx"
-        lines.append(f"{UNCHECKED} To check: {audit}")
+        lines.append(describe_reading(result["labeled_by"]))
+        lines.append(
+            f"To verify the count: pubn next {run} --audit --out audit.xlsx"
+            if pinned
+            else f"To narrow the count, answer about 200 rows: pubn next {run} --out batch.xlsx"
+        )
+    if result["doubted"]:
+        lines.append(
+            f"{result['doubted']:,} label(s) deserve a second look: {folder / 'doubted.csv'}"
+        )
     lines.append(f"The model is {describe_learners(result)}.")
     lines += [
         f"{VERDICTS[c['verdict']]} {BASELINES.get(name, name)}."

@@ -20,6 +20,7 @@ OWN_NAMES = {
     "profile.json",
     "ranked.csv",
     "ranked_groups.csv",
+    "doubted.csv",
     "report.html",
     "result.json",
     "review",

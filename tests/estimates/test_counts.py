@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from keras_pubn.estimates import counts, metrics
+from keras_pubn.estimates import metrics
 from keras_pubn.estimates.blending import fit_blend
-from keras_pubn.estimates.chances import chances_adding_up, fit_chances
+from keras_pubn.estimates.chances import fit_chances
+from keras_pubn.estimates.counts import count_left
 from keras_pubn.estimates.priors import Share, estimate_share
-from keras_pubn.estimates.shapes import Shapes
-from keras_pubn.roles import ALL_ROWS, Groups, Worth
+from keras_pubn.estimates.rates import Evidence, rates_of
+from keras_pubn.estimates.readings import Ways
+from keras_pubn.roles import ALL_ROWS, NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
 
 NONE = np.empty(0)
 # The scores of positives and of negatives. Each has a top that is purely positive, without which
@@ -28,20 +30,84 @@ ODD_SHAPES = {
 }
 
 
+def fair_rates(positive, blank, share=None, worth=ALL_ROWS):
+    share = share or estimate_share(positive, blank)
+    evidence = Evidence(Groups(positive, NONE, blank), None, share, 0.0, len(blank), worth)
+    return rates_of(evidence, Ways(fair=1.0))
+
+
+def left_after(rates, scores, truth=None, read=(), audited=None, at_random=False):
+    answers = np.full(len(scores), UNLABELED)
+    if len(read):
+        answers[read] = np.where(truth[read], POSITIVE, NEGATIVE)
+    return count_left(rates, scores, answers, np.full(len(scores), at_random), audited)
+
+
+def covers(interval, truth):
+    return interval["low"] <= truth <= interval["high"]
+
+
+def a_list(seed, hidden=600, rows=4000):
+    generator = np.random.default_rng(seed)
+    truth = generator.permutation(rows) < hidden
+    return generator.normal(2, 1, 300), generator.normal(2 * truth), truth
+
+
 def test_intervals_cover_on_scores_of_other_shapes():
     generator, covered = np.random.default_rng(0), []
     for positives, negatives in ODD_SHAPES.values():
         for hidden in (200, 600, 1500) * 2:
             positive = positives(generator, 300)
             blank = np.append(positives(generator, hidden), negatives(generator, 4000 - hidden))
-            remaining = counts.hidden_positives(estimate_share(positive, blank), 4000, 0, 4000)
-            curve = fit_chances(positive, blank, remaining.value)
-            ranked = counts.Ranked(blank, curve.of(blank), NONE, NONE)
-            top = counts.top(ranked, Shapes(positive, blank, ALL_ROWS), remaining, 1.0)
+            top = left_after(fair_rates(positive, blank), blank).top(np.argsort(-blank).argsort())
             found = (np.argsort(-blank) < hidden).cumsum()
-            by_rows = {s["rows"]: s["low"] <= found[s["rows"] - 1] <= s["high"] for s in top}
+            by_rows = {size["rows"]: covers(size, found[size["rows"] - 1]) for size in top}
             covered.append([by_rows[100], by_rows[4000]])
     assert (np.mean(covered, axis=0) >= 0.85).all()
+
+
+def test_all_figures_come_from_the_same_chances():
+    positive, blank, _ = a_list(0)
+    left, places = left_after(fair_rates(positive, blank), blank), np.argsort(-blank).argsort()
+    assert left.chances.sum() == pytest.approx(left.remaining["value"], rel=1e-4)
+    assert (np.diff(left.chances[np.argsort(blank)]) >= 0).all()
+    top = {size["rows"]: size["value"] for size in left.top(places)}
+    quality = left.quality(places < 500)
+    assert quality["precision"]["value"] == pytest.approx(top[500] / 500)
+    assert quality["recall"]["value"] == pytest.approx(top[500] / top[4000], rel=1e-4)
+
+
+@pytest.mark.parametrize("claimed", [0.02, 0.5])
+def test_answers_overrule_a_wrong_share(claimed):
+    positive, blank, truth = a_list(1)
+    rates = fair_rates(positive, blank, Share(claimed, 0.9 * claimed, 1.1 * claimed))
+    assert not covers(left_after(rates, blank).remaining, 600)
+    read = np.random.default_rng(0).choice(4000, 400, replace=False)
+    left = left_after(rates, blank, truth, read, at_random=True).remaining
+    assert covers(left, 600 - truth[read].sum()) and left["high"] < 3 * left["low"]
+
+
+def test_finding_more_than_was_expected_never_leaves_a_sure_zero():
+    positive, blank, truth = a_list(2)
+    read = np.argsort(-blank)[:400]
+    left = left_after(fair_rates(positive, blank, Share(0.03, 0.02, 0.04)), blank, truth, read)
+    assert truth[read].sum() > 0.04 * 4000 and covers(left.remaining, 600 - truth[read].sum())
+
+
+def test_an_audit_sets_the_total_and_the_top_follows():
+    positive, blank, _ = a_list(3)
+    audited = {"value": 100, "low": 70, "high": 140}
+    left = left_after(fair_rates(positive, blank), blank, audited=audited)
+    assert left.remaining == audited and left.chances.sum() == pytest.approx(100, rel=1e-4)
+    assert max(size["high"] for size in left.top(np.argsort(-blank).argsort())) == 140
+
+
+def test_rows_without_a_score_are_counted_with_more_doubt():
+    positive, blank, _ = a_list(4)
+    rates = fair_rates(positive, blank)
+    before = left_after(rates, blank).remaining
+    after = left_after(rates, np.append(blank, np.full(2000, np.nan))).remaining
+    assert after["low"] >= before["low"] and after["high"] > before["high"] + 200
 
 
 def test_a_few_lucky_positives_at_the_very_top_do_not_cap_the_share():
@@ -58,7 +124,7 @@ def test_chances_are_calibrated_and_add_up():
     truth, labeled = generator.random((2, len(logits))) < [expit(logits), [0.3] * len(logits)]
     scores, blank = 5 * logits + 7, ~(truth & labeled)
     curve = fit_chances(scores[~blank], scores[blank], truth[blank].sum())
-    chances = chances_adding_up(curve.logits(scores[blank]), truth[blank].sum())
+    chances = curve.of(scores[blank])
     assert chances.sum() == pytest.approx(truth[blank].sum())
     assert np.abs(chances - expit(logits[blank] + np.log(0.7))).mean() < 0.02
 
@@ -89,13 +155,12 @@ def test_intervals_count_clusters_and_not_rows():
     assert widths(copied, Worth(0.25, 0.25)) == pytest.approx(widths(once, ALL_ROWS), rel=0.15)
 
 
-def test_finding_positives_never_leaves_a_sure_zero():
-    hidden = counts.hidden_positives(Share(0.1, 0.08, 0.12), 2000, 100, 1900)
-    assert hidden.value == pytest.approx(100)
-    assert counts.less_found(hidden, 30, 1700, False).value == pytest.approx(70, abs=3)
-    assert counts.less_found(hidden, 200, 1500, False).as_interval()["high"] > 100
-
-
 def test_with_a_given_share_the_count_is_as_unsure_as_its_clusters_are_few():
-    tenfold = counts.hidden_positives(Share.given(0.3), 2000, 0, 2000, worth=0.1)
-    assert tenfold.draws.std() == pytest.approx(10 * (200 * 0.3 * 0.7) ** 0.5, rel=0.1)
+    positive, blank, _ = a_list(5)
+    once, tenfold = (
+        left_after(fair_rates(positive, blank, Share.given(0.15), Worth(w, w)), blank).remaining
+        for w in (1, 0.1)
+    )
+    assert once["value"] == pytest.approx(600, rel=0.01)
+    widths = [count["high"] - count["low"] for count in (once, tenfold)]
+    assert widths[1] == pytest.approx(10**0.5 * widths[0], rel=0.15)

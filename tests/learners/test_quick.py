@@ -16,7 +16,7 @@ from keras_pubn.learners.linear import KeywordLearner, LinearLearner
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.weights import Weights, against_rest, self_training
 
-LEVELS, ROWS = 400, 4000
+LEVELS, ROWS = 800, 4000
 LEARNERS = candidates(Inputs(["rank"] * 3, level_count=LEVELS), 300, Quick())
 each_learner = pytest.mark.parametrize("name", LEARNERS)
 
@@ -24,7 +24,9 @@ each_learner = pytest.mark.parametrize("name", LEARNERS)
 def features_of(generator):
     # Rounded, so that many values lie close to a threshold.
     vector = generator.normal(size=(ROWS, 3)).round(1).astype("float32")
-    return {"vector": vector, "levels": generator.integers(0, LEVELS, (ROWS, 2), "int32")}
+    # As in the features, levels are numbered through both columns.
+    levels = generator.integers([0, LEVELS // 2], [LEVELS // 2, LEVELS], (ROWS, 2), "int32")
+    return {"vector": vector, "levels": levels}
 
 
 def crossing_of(features, roles, clusters=None, rows=ROWS):

@@ -34,7 +34,6 @@ def scores(gap, positives=400, seed=0):
         (Share.given(0.1), 0.05, {"prior_contradicted"}),
         (Share.given(0.25), 0.28, {"prior_contradicted"}),
         (Share(0.6, 0.5, 0.7, "audit"), 0.1, set()),
-        (Share(0.3, 0.1, 0.4, upper_bound_only=True), 0.1, {"prior_upper_bound"}),
     ],
 )
 def test_a_prior_is_checked_against_the_data(prior, labeled, expected):

@@ -26,7 +26,7 @@ def test_the_report_and_the_terminal_headline_the_same_figures(table_run):
     for said in (terminal, page[: page.index("How far down")]):
         for figure in (result["remaining"], hundred):
             assert "{value:,.0f} ({low:,.0f} to {high:,.0f})".format(**figure) in said
-        assert "fair sample" in said and "--audit" in said
+        assert "turned up by themselves" in said and "--audit" in said
         assert all(words.LEARNERS[name] in said for name, w in result["learners"].items() if w)
     assert "σ̂" not in page[: page.index("For specialists")]
 
@@ -36,7 +36,7 @@ def test_an_audit_takes_the_place_of_the_assumption(pubn, table_run):
     review = Review("run")
     review.answer(review.next(40, audit=True).assign(decision=["yes", "no", "no", "no"] * 10))
     page = text_of(Path("run/report.html"))
-    assert page.count("Answered 40 rows") == 1 and words.UNCHECKED not in page
+    assert page.count("Answered 40 rows") == 1 and "How the rows got their labels" not in page
 
 
 def test_the_curve_passes_through_the_results_figures():
