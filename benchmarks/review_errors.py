@@ -130,6 +130,7 @@ STOPS = {
         with_random_tail(g, 100, 12, 600), 33, 1, 5
     ),
     "all 12 hard positives skipped, every row": _tail(50, 150, 12, 1, skips_from=150),
+    "all 11 hard positives skipped, every row": _tail(50, 150, 11, 1, skips_from=150),
     "150 rows added, 25% positive": lambda g: falls_short_after_adding(g, 150, 0.25),
     "1,000 rows added, 1% positive": lambda g: falls_short_after_adding(g, 1000, 0.01),
 }

@@ -28,6 +28,14 @@ def level(left: int) -> float:
     return 0.04 / (1 + left / 4)
 
 
+def level_with_open_rows(allowed: int) -> float:
+    """Passing over a positive starts a new dry run too, but brings the target no closer.
+
+    So there are as many more chances to err as positives are `allowed` to be missed.
+    """
+    return 0.015 / (allowed + 1)
+
+
 def windows(left: int) -> np.ndarray:
     """How many positives the tested stretches hold: 0, 1, 3, 7 and so on, up to half of `left`."""
     return 2 ** np.arange((max(left // 2, 1) + 1).bit_length()) - 1
@@ -39,11 +47,12 @@ class Reading:
 
     dry: np.ndarray  # at k, the length of the longest stretch at the end that holds k positives
     unread: int
+    highest_level: float = 1.0
 
     @classmethod
-    def of(cls, hits: np.ndarray, unread: int) -> "Reading":
+    def of(cls, hits: np.ndarray, unread: int, highest_level: float = 1.0) -> "Reading":
         """`hits` says of each row that was read, in order, whether it was positive."""
-        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread)
+        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, highest_level)
 
     def refutes(self, left: int, more: int = 0) -> bool:
         """Whether fewer than `left` positives are unread, after `more` negatives in a row."""
@@ -52,7 +61,8 @@ class Reading:
         held = np.minimum(windows(left), len(self.dry) - 1)
         share_read = (self.dry[held] + more) / (self.dry[held] + self.unread)
         # The binomial chance is a little above the hypergeometric one.
-        return bool((bdtr(held, left + held, share_read) < level(left)).any())
+        chances = bdtr(held, left + held, share_read)
+        return bool((chances < min(level(left), self.highest_level)).any())
 
     def most_left(self) -> int:
         return bisect.bisect_left(range(1, self.unread + 1), True, key=self.refutes)
@@ -98,13 +108,13 @@ def judge(pool: Pool, history: History, target: float) -> Verdict:
     found = min(len(pool.once(np.flatnonzero(is_found))), int(is_found.sum()) / size)
     allowed = allowed_left(found, target)
 
-    bounds, ways = [], []
+    bounds, ways, highest = [], [], level_with_open_rows(allowed) if len(opened) else 1.0
     for keys in history.joined:
         read = pool.once(
             history.read[(history.keys_then >= keys) & (first_key[history.read] < keys)]
         )
         later = unread[first_key[unread] >= keys]
-        wary = Reading.of((positive | is_open)[read], len(unread) - len(later))
+        wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest)
         bounds.append(len(opened) + len(later) + wary.most_left())
         if len(opened) <= allowed:
             ways.append(_way(wary, allowed - len(opened), later, opened[:0]))

@@ -1,5 +1,6 @@
 """Several reviewers: who has which rows, what needs a second opinion, and how they agree."""
 
+import itertools
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -44,10 +45,10 @@ class Team:
     @classmethod
     def of(cls, record: Record) -> "Team":
         """Each pair is in the order of the names, so with two reviewers the kappa is Cohen's."""
-        standing, reviewers = record.standing, Counter[str]()
-        for key, live in standing.live.items():
-            said = (*live, *standing.votes.get(key, ()))
-            reviewers.update({e.reviewer or "" for e in said if e.decision != "skip"})
+        standing = record.standing
+        said = itertools.chain(*standing.live.values(), *standing.votes.values())
+        rows = {(e.key, e.reviewer or "") for e in said if e.decision != "skip"}
+        reviewers = Counter(name for _, name in rows)
         pairs = [
             [e.decision == "positive" for e in sorted(votes[:2], key=lambda e: e.reviewer or "")]
             for votes in standing.votes.values()

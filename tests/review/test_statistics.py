@@ -1,5 +1,7 @@
 """Audits, the stop test and the choice of rows, on plain arrays."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +115,20 @@ def test_variety_reaches_a_kind_that_the_top_lacks():
     chosen = queries.choose(ROWS[:-20], CHANCES[:-20], vectors, history, 9)
     assert [row for row, how in chosen.items() if how == "likely"] == [0, 1, 2, 3, 4, 5]
     assert sum(500 <= row < 520 for row in chosen) == 1
+
+
+def test_skipping_every_hard_positive_seldom_fakes_a_stop():
+    """57 positives allow 3 to be missed, and 4 lie at random. Each skip is a new look."""
+    pool, generator, stops = pool_with(57), np.random.default_rng(0), 0
+    begun, blank = History.of(BEGUN, pool), SIZE - 57
+
+    def stops_at(at, hard):
+        skipped = np.isin(ROWS, hard[hard < at])
+        known = np.where((at > ROWS) & ~skipped, NEGATIVE, pool.roles)
+        read = {"read": ROWS[:at], "keys_then": np.full(at, SIZE)}
+        return stop.judge(pool, replace(begun, known=known, skipped=skipped, **read), 0.95).stop
+
+    for _ in range(300):
+        hard = generator.choice(blank, 4, replace=False)
+        stops += any(stops_at(at, hard) for at in hard)
+    assert 0 < stops <= 0.05 * 300
