@@ -46,7 +46,9 @@ def test_rows_keep_their_numbers_while_augmentation_goes_on(kind):
     assert len(np.unique(values)) > 55
 
 
-def test_augmentation_that_cannot_be_repeated_is_noticed():
+@pytest.mark.parametrize("seed", [0, None])
+def test_augmentation_that_cannot_be_repeated_is_noticed(seed):
+    tf.random.set_seed(seed)
     hidden = [generated(lambda x: x + np.random.rand()), SLICES.batch(6, True).map(jitter)]
     rows = OwnRows([("positive", hidden[0]), ("unlabeled", hidden[1])])
     assert rows.size == 120 and all(part.is_frozen() for part in rows.parts)

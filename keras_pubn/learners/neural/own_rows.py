@@ -135,7 +135,9 @@ class Part:
         """Whether its rows change from pass to pass in a way that is lost here."""
         if self._fixed is self._source:
             return False
-        return not np.isin(digests_of(self._source.take(_COMPARED_ROWS)), self.digests).all()
+        # Twice in one go, since under a global seed each new pass draws the same numbers.
+        again = self._source.take(_COMPARED_ROWS).repeat(2)
+        return not np.isin(digests_of(again), self.digests).all()
 
     def varying(self) -> float:
         """The share of its first rows that its maps change from pass to pass."""
