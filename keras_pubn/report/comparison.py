@@ -84,8 +84,9 @@ def chart(runs: pd.DataFrame) -> Figure:
     axis.set_xticks(places, [_title(runs, method) for method in table.index])
     axis.set(ylabel=_error_title(runs), xlim=(-0.5, len(table) - 0.5))
     axis.spines[["top", "right"]].set_visible(False)
-    names = ["one seed", "mean ± sd"]
-    figure.legend([seeds[0], means], names, loc="outside upper center", ncols=2, frameon=False)
+    seeds[0].set_label("one seed")
+    means.set_label("mean ± sd")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 

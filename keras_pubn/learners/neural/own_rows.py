@@ -9,14 +9,14 @@ names are in `_peeled` and `_mapping`, and tests/learners/test_own_rows.py fails
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from keras_pubn.errors import PUbNError
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 Stage = Callable[[Dataset], Dataset]  # from and to pairs of a number and a row
 
 _SHUFFLE_BYTES = 256 << 20
