@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import keras
 import numpy as np
@@ -27,7 +27,6 @@ from keras_pubn.pipeline.blend import Models
 from keras_pubn.pipeline.network_look import NetworkLook
 from keras_pubn.pipeline.plan import Encoded, Plan
 from keras_pubn.pipeline.self_training import self_train
-from keras_pubn.pipeline.shares import find_shares
 from keras_pubn.pipeline.steps import train_steps
 from keras_pubn.progress import Progress
 from keras_pubn.report import words
@@ -201,8 +200,7 @@ def _check_augmentation(rows: OwnRows) -> Iterator[Finding]:
 def _fit(task: Task, config: Config, learner: StockFit, progress: Progress) -> Outcome:
     """`make_plan` and `fit`, less all that reads features."""
     folds = task.folds(config.folds or 1, config.seed, common_holdout=False)
-    look = NetworkLook(task, folds[0], learner, config.seed, progress)
-    shares = find_shares(task, config, lambda: cast(Any, look))
+    shares = NetworkLook(task, folds[0], learner, config.seed, progress).shares(config)
     progress.say(words.describe_priors(shares.prior, shares.rho))
     unread = Encoded(_NOTHING, _NOTHING, _NOTHING, {}, ())
     findings = merged(task.findings, shares.findings)

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 from PIL import Image
-from samples import mixture
+from samples import mixture, pooled
 from sklearn.datasets import load_digits
 
 from keras_pubn import EstimatedAUC, PUbNError, PUbNModel, fit_network
@@ -74,6 +74,15 @@ def test_both_networks_of_pu_pn_vote_and_the_model_flags_what_was_counted():
         0,
         0,
     ]
+
+
+@pytest.mark.slow
+def test_the_prior_of_pooled_rows_counts_the_labeled_ones():
+    x, y, truth = pooled(2000)
+    options = {"method": "nnpu", "optimizer": keras.optimizers.Adam(0.02), "epochs": 3}
+    result = fit_network(small, x[y == 1], x[y != 1], sampling="pooled", **options).result
+    assert result["prior"]["source"] == "estimated"
+    assert result["prior"]["value"] == pytest.approx(truth.mean(), abs=0.05)
 
 
 def test_a_labeled_row_that_is_also_unlabeled_stays_on_one_side():

@@ -40,7 +40,9 @@ def interleave(
     """
     sizes, streams = sizes_by_group(batch_sizes), []
     groups = {POSITIVE: positive, NEGATIVE: negative, UNLABELED: unlabeled}
-    in_passing = callable(sigma) and any(isinstance(rows, Dataset) for rows in groups.values())
+    in_passing = callable(sigma) and any(
+        isinstance(rows, tf.data.Dataset) for rows in groups.values()
+    )
     for group, rows in groups.items():
         if rows is None and group == NEGATIVE:
             continue
@@ -103,7 +105,7 @@ def _with_targets(given: Any, group: int, sigma: Any) -> Dataset:
         values = tf.sigmoid(tf.concat([flat(sigma(batch)) for batch in rows.batch(512)], 0))
     else:
         values = flat(sigma[name])
-        if isinstance(given, Dataset):
+        if isinstance(given, tf.data.Dataset):
             count = _rows_in_fixed_order(rows.take(len(values) + 1), name)
         else:
             count = int(rows.cardinality())

@@ -30,7 +30,7 @@ _DISPENSABLE = ("_ShuffleDataset", "_PrefetchDataset", "_OptionsDataset", "_Repe
 
 def as_dataset(rows: Any) -> Dataset:
     """Single rows, from an array, a dict or tuple of arrays, or a dataset that may be batched."""
-    if not isinstance(rows, Dataset):
+    if not isinstance(rows, tf.data.Dataset):
         return Dataset.from_tensor_slices(rows)
     return rows.unbatch() if _is_batched(rows) else rows
 
@@ -109,7 +109,7 @@ class Part:
     """One array or dataset, whose rows have the numbers from `first` on."""
 
     def __init__(self, rows: Any, name: str, first: int) -> None:
-        if isinstance(rows, Dataset):
+        if isinstance(rows, tf.data.Dataset):
             source, self._stages = _peeled(rows)
             if self._stages and _is_batched(rows):
                 self._stages.append(Dataset.unbatch)
