@@ -89,6 +89,9 @@ class Data(Reading, Spellings):
     group: Name | None = None
     time: Name | None = None
     asked: Name | None = None
+    value: Name | None = None
+    cost: Rate | None = None
+    by: Name | None = None
 
     dataset: str | None = None
     data_dir: str | None = None

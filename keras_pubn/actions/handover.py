@@ -41,11 +41,6 @@ def profile_of(outcome: "Outcome") -> Profile:
     return studying.make_profile(outcome.scorer, outcome.plan.task, _probabilities(outcome))
 
 
-def _order(outcome: "Outcome") -> np.ndarray:
-    """Positions among the blank rows, likeliest first."""
-    return np.lexsort([-outcome.blank_logits, -outcome.chances])
-
-
 def _probabilities(outcome: "Outcome") -> list[np.ndarray]:
     blank = outcome.scorer.calibration.probabilities(outcome.blank_logits)
     return [outcome.holdout.unlabeled, blank]
@@ -53,12 +48,12 @@ def _probabilities(outcome: "Outcome") -> list[np.ndarray]:
 
 def _study(outcome: "Outcome") -> Study:
     task = outcome.plan.task
-    ranked, odd = task.blank[_order(outcome)], task.blank[odd_rows(outcome)]
+    ranked, odd = task.blank[outcome.order], task.blank[odd_rows(outcome)]
     return studying.study(outcome.scorer, task, _probabilities(outcome), ranked, odd)
 
 
 def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> str:
-    return render_report(result, gather(outcome, study, _order(outcome)), name)
+    return render_report(result, gather(outcome, study), name)
 
 
 def _batches(outcome: "Outcome", rows: np.ndarray) -> Iterator[Batch]:
@@ -70,7 +65,7 @@ def _batches(outcome: "Outcome", rows: np.ndarray) -> Iterator[Batch]:
 
 
 def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
-    task, config, order = outcome.plan.task, outcome.plan.config, _order(outcome)
+    task, config, order = outcome.plan.task, outcome.plan.config, outcome.order
     ranks, chances = np.argsort(order) + 1, outcome.chances
     count = studying.REASONS if study.reasons else 0
 
@@ -80,6 +75,8 @@ def _write_work_lists(run: Run, outcome: "Outcome", study: Study) -> None:
             at = slice(at.stop, at.stop + len(batch))
             reasons = [study.reasons.get(row, []) for row in task.blank[at].tolist()]
             own = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}
+            if task.values is not None:
+                own["expected_value"] = chances[at] * task.values[task.blank[at]]
             yield beside(own | reason_columns(reasons, count), scores.own_cells(batch, config.id))
             if ranking and config.group:
                 ranking.add(-ranks[at], typed_column(batch, config.group))

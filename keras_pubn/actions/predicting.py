@@ -16,6 +16,7 @@ from keras_pubn.findings import Findings, notice
 from keras_pubn.progress import Progress
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.open import existing, open_rows
+from keras_pubn.readers.stakes import read_values
 from keras_pubn.readers.table.cells import texts
 from keras_pubn.readers.table.formats import open_table
 from keras_pubn.runs import scores
@@ -43,6 +44,7 @@ class Wishes:
     reasons: int = 0
     sort: bool = False
     group: str | None = None
+    value: str | None = None
     strict: bool = False
 
     @property
@@ -64,24 +66,34 @@ def predict(
     check_ending(out)
     _refuse_a_labeled_table(out, config)
     profile, scorer = scores.open_profile(run), open_scorer(run, wishes.threshold)
-    source = open_rows(source_path, scorer.preprocessor.schema, config, need_id="id" in flags)
+    schema = scorer.preprocessor.schema
+    source = open_rows(source_path, schema, config, need_id="id" in flags)
     reasons = reasons_for(scorer, profile, wishes.reasons) if wishes.reasons else None
     watch, ranking = Watch(scorer, profile), Ranking()
     findings: Findings = (_NO_PROFILE,) if not profile and (wishes.strict or reasons) else ()
 
+    if wishes.value:
+        values, about = read_values(source, schema, wishes.value, config.decimal)
+        findings += about
+
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal findings
-        scored, batches = None, progress.rows(ahead(source(None)), "Scoring")
+        at, scored, batches = slice(0, 0), None, progress.rows(ahead(source(None)), "Scoring")
         for scored in watch.over(score(scorer, batches)):
             own = scores.score_columns(scored.batch.ids, scored.probability, scored.prediction)
+            at = slice(at.stop, at.stop + len(scored.batch))
+            if wishes.value:
+                own["expected_value"] = scored.probability * values[at]
             own |= reason_columns(reasons(scored), wishes.reasons) if reasons else {}
             yield beside(own, _kept(scored.batch, wishes, config.id, path))
             if wishes.sort or wishes.group:
                 groups = typed_column(scored.batch, wishes.group) if wishes.group else None
-                ranking.add(scored.raw, groups)
+                ranking.add(own.get("expected_value", scored.raw), groups)
         if scored is None:
             yield pd.DataFrame(
-                scores.score_columns(*scores.NO_ROWS) | reason_columns([], wishes.reasons)
+                scores.score_columns(*scores.NO_ROWS)
+                | ({"expected_value": []} if wishes.value else {})
+                | reason_columns([], wishes.reasons)
             )
         findings += watch.findings()
         if wishes.strict and (problems := [f.message for f in findings if f.is_warning]):

@@ -53,6 +53,9 @@ def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
         metavar="T",
         help="a probability, f1, precision=0.9 or recall=0.9",
     )
+    add("--value", metavar="COL", help="what a positive is worth: rank by chance times that")
+    add("--cost", type=float, metavar="X", help="of checking a row: say how far down it pays")
+    add("--by", metavar="COL", help="count what is left for each region, branch or other level")
     add("--method", choices=list(METHODS), help="default: pubn")
     add(
         "--learner",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from keras_pubn.data.labels import count_roles
 from keras_pubn.data.schema import Schema, Source
@@ -54,6 +55,8 @@ class Task:
     clusters: np.ndarray | None = None  # a number for each row; rows that share one stay together
     copies: np.ndarray | None = None  # the same for copies and near-copies alone
     times: np.ndarray | None = None  # a number for each row that rises with time
+    values: np.ndarray | None = None  # what each row is worth if it is positive
+    levels: pd.Categorical | None = None  # each row's part of the table, to be counted apart
     # Each row's role as decided because a model asked. Such rows are no fair sample, so they
     # train the ranking, and stay unlabeled in `roles` and `groups`.
     answers: np.ndarray | None = None

@@ -19,6 +19,7 @@ _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
 _BAND_ERROR = 0.4  # on the logit scale: how far a band may stray from a draw that is right overall
 _PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their band's rest
+_UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
 
 
@@ -77,19 +78,26 @@ class Left:
             )
         return with_totals(own[None], np.ones(len(own)), np.array([self.remaining["value"]]))[0]
 
-    def draws(self, values: np.ndarray) -> np.ndarray:
-        """Of the sum of `values` over the positives. For a count, pass which rows count."""
+    def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
+        """Of the sum of `values` over the positives. For a count, pass which rows count.
+
+        Unless `values` go by the score, pass how many `positives` the model learned from.
+        """
         chances, doubt = self.chances, self.chances * (1 - self.chances)
         by_band = np.bincount(self.bands, chances, BANDS + 1) + 1e-12
         means = np.bincount(self.bands, chances * values, BANDS + 1) / by_band
-        # Which of a band's rows are its positives is luck.
-        spread = np.sqrt(doubt @ (values - means[self.bands]) ** 2 / self.worth)
-        luck = np.random.default_rng(1).normal(0, spread, len(self.rates))
+        expected, total = self._counts @ means, max(abs(chances @ values), 1e-9)
+        # Which of a band's rows are positive is luck, and the model has learned it only so well.
+        luck = doubt @ (values - means[self.bands]) ** 2 / self.worth
+        error = np.sqrt(luck * (1 + _UNLEARNED * chances.sum() / positives))
         ends = values[values < 0].sum(), values[values > 0].sum()
-        return (self._counts @ means + luck).clip(*ends)
+        z = np.random.default_rng(seed).standard_normal(len(expected))
+        if ends[0] < 0:
+            return (expected + error * z).clip(*ends)
+        return (expected * np.exp(np.sqrt(np.log1p((error / total) ** 2)) * z)).clip(*ends)
 
-    def total(self, values: np.ndarray) -> Interval:
-        return _interval(float(self.chances @ values), self.draws(values))
+    def total(self, values: np.ndarray, positives: float = np.inf) -> Interval:
+        return _interval(float(self.chances @ values), self.draws(values, positives))
 
     def top(self, places: np.ndarray) -> list[dict[str, float]]:
         """The positives among the first so many rows. `places` are those in the list, from 0."""
@@ -100,22 +108,25 @@ class Left:
             sizes.append({"rows": depth, **within, "low": np.floor(low), "high": np.ceil(high)})
         return [*sizes, {"rows": len(places), **whole}]
 
-    def quality(self, flagged: np.ndarray) -> dict[str, Interval]:
-        """Of the flags on the undecided rows."""
+    def quality(
+        self, flagged: np.ndarray, among: np.ndarray | None = None, positives: float = np.inf
+    ) -> dict[str, Interval]:
+        """Of the flags on the undecided rows, or `among` some of them."""
+        among = np.ones_like(flagged) if among is None else among
+        sides, rows = (1.0 * (among & flagged), 1.0 * (among & ~flagged)), among.sum()
 
         def figures(hits: np.ndarray, misses: np.ndarray) -> dict[str, np.ndarray]:
-            rows, flags, positives = len(flagged), flagged.sum(), hits + misses
+            flags, left = sides[0].sum(), hits + misses
             return {
                 "error": (flags - hits + misses) / rows,
                 "precision": hits / max(flags, 1),
-                "recall": hits / np.maximum(positives, 1e-9),
-                "f1": 2 * hits / np.maximum(positives + flags, 1e-9),
-                "positive_share": positives / rows,
+                "recall": hits / np.maximum(left, 1e-9),
+                "f1": 2 * hits / np.maximum(left + flags, 1e-9),
+                "positive_share": left / rows,
             }
 
-        sides = (1.0 * flagged, 1.0 * ~flagged)
         values = figures(*(self.chances @ side for side in sides))
-        draws = figures(*map(self.draws, sides))
+        draws = figures(*(self.draws(side, positives, seed) for seed, side in enumerate(sides, 1)))
         return {name: _interval(float(values[name]), draws[name]) for name in values}
 
 

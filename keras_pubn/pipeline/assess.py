@@ -5,12 +5,12 @@ threshold are shared between folds.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_pubn.data.sampling import some, some_of_each
-from keras_pubn.estimates import metrics
+from keras_pubn.estimates import metrics, stakes
 from keras_pubn.estimates.calibration import (
     Calibration,
     choose_threshold,
@@ -46,6 +46,7 @@ class Outcome:
     logits: np.ndarray  # raw, for every row
     rates: Rates
     left: Left  # among `plan.task.blank`
+    order: np.ndarray  # of the work list, as positions among those rows
     doubted: Doubted
     result: Result
 
@@ -100,6 +101,8 @@ def assess(plan: Plan, models: Models) -> Outcome:
     )
     expects_flags = task.answers is None or flags.any()  # A review may have found them all.
     doubted = _doubted(plan, blended.unseen)
+    at_stake = left.chances * (1 if task.values is None else task.values[task.blank])
+    order = np.lexsort([-blank, -at_stake])
     result = Result(
         method=config.method,
         recipe=config.recipe,
@@ -116,7 +119,8 @@ def assess(plan: Plan, models: Models) -> Outcome:
         flagged=int(flags.sum()),
         validation_risk=metrics.sigmoid_risk(choosing, prior.value),
         remaining=left.remaining,
-        top=left.top(np.argsort(-blank, kind="stable").argsort()),
+        top=left.top(order.argsort()),
+        **_stakes(plan, left, order, flags),
         doubted=len(doubted.rows),
         measured_on="folds",
         estimated=estimated,
@@ -134,7 +138,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
     )
     scorer = _assemble(plan, models.members, blended, calibration)
     return Outcome(
-        plan, models.members, scorer, probabilities, logits, rates, left, doubted, result
+        plan, models.members, scorer, probabilities, logits, rates, left, order, doubted, result
     )
 
 
@@ -143,6 +147,25 @@ def _rates(plan: Plan, held: Groups, unseen: np.ndarray) -> Rates:
     rows = some_of_each(held._replace(unlabeled=task.without_labeled(held.unlabeled)))
     between = rows.map(shares.between.scores) if shares.between else None
     return counting.rates(task, shares.reading, shares.if_fair, rows, rows.pick(unseen), between)
+
+
+def _stakes(plan: Plan, left: Left, order: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
+    task, config, found = plan.task, plan.config, dict.fromkeys(("value", "cost", "by"))
+    values = None if task.values is None else task.values[task.blank]
+    positives = (task.counts["positive"] + len(task.found)) * left.worth
+    if values is not None:
+        at_the_top = left.total(values * (order.argsort() < 100), positives)
+        found["value"] = {"left": left.total(values, positives), "top_100": at_the_top}
+    if config.cost:
+        each = np.ones(len(flags)) if values is None else values
+        found["cost"] = stakes.what_pays(left, each, config.cost, positives)
+    if task.levels is not None:
+        found["by"] = {
+            "levels": stakes.by_level(left, task.levels[task.blank], flags, values, positives)
+        }
+    for key, column in (("value", config.value), ("by", config.by)):
+        found[key] = found[key] and {"column": column, **found[key]}
+    return found
 
 
 def _spread_as(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -26,6 +26,9 @@ class Result:
     validation_risk: float
     remaining: Interval  # the positives among the blank rows
     top: list[dict[str, float]]  # and among the first so many of them
+    value: dict[str, Any] | None  # with --value: what those positives are worth
+    cost: dict[str, Any] | None  # with --cost: how far down the list checking pays
+    by: dict[str, Any] | None  # with --by: the figures of each level
     doubted: int  # labels and answers that the model doubts
     measured_on: str  # "folds" or "latest rows"
     estimated: dict[str, Interval]  # for the whole population

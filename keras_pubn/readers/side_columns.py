@@ -15,7 +15,8 @@ from keras_pubn.data.schema import Column, Source
 from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
-from keras_pubn.readers.table import cells, dates, numbers
+from keras_pubn.readers import stakes
+from keras_pubn.readers.table import cells, dates
 from keras_pubn.readers.table.base import Table
 from keras_pubn.roles import UNLABELED
 
@@ -58,6 +59,11 @@ def with_side_columns(task: Task, side: pd.DataFrame, config: Data) -> Task:
         task = with_groups(task, side["--group"])
     if config.time:
         task = _with_times(task, side["--time"], config)
+    if config.value:
+        values, found = stakes.read_values(task.source, task.schema, config.value, config.decimal)
+        task = replace(task, values=values, findings=merged(task.findings, found))
+    if config.by:
+        task = replace(task, levels=stakes.read_levels(task.source, config.by))
     return task
 
 
@@ -111,9 +117,7 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
 
 def _as_times(written: pd.Series, config: Data) -> np.ndarray:
     """Each text as a number or as a date's seconds, whichever reads more of them, or as NaN."""
-    mark = config.decimal or numbers.decimal_evidence(written).proven
-    column = Column.model_validate({"name": "", "type": "number", "decimal": mark})
-    amounts = numbers.read_numbers(written, numbers.with_format(column, written))[0]
+    amounts = stakes.as_amounts(written, config.decimal)
     if np.isfinite(amounts).sum() >= (written != "").sum():
         return amounts
     order, doubtful, _ = dates.order_evidence(written)

@@ -38,7 +38,7 @@ def describe_inputs(task: Task) -> tuple[list[str], Findings]:
     if schema.kind != "table":
         shape = f" of shape {schema.shape}" if schema.shape else ""
         return [f"Input: {schema.kind}{shape}"], findings
-    width = max(len(column.heading) for column in columns)
+    width = max(len(_title(column)) for column in columns)
     lengths = Counter(column.list_name for column in schema.columns)
     lines = ["Columns (change one with --type COLUMN=TYPE):"]
     for column in columns:
@@ -51,10 +51,14 @@ def describe_inputs(task: Task) -> tuple[list[str], Findings]:
             unit = {"%": " (1 is 100%)", "": "", None: ""}.get(column.unit, f" {column.unit}")
             facts.append(f"{_shown(min(seen))} to {_shown(max(seen))}{unit}")
         facts += [f"{missing[column.name]:,} missing"] if missing[column.name] else []
-        start = f"  {column.heading:<{width}}  {column.type:<8}  "
+        start = f"  {_title(column):<{width}}  {column.type:<8}  "
         told = [", ".join(part) for part in (facts, examples[column.name]) if part]
         lines.append((start + f"\n{' ' * len(start)}".join(told)).rstrip())
     return lines, findings
+
+
+def _title(column: Column) -> str:
+    return column.name if column.words_of else column.heading
 
 
 def _shown(value: Any) -> str:

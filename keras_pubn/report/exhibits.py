@@ -62,8 +62,8 @@ def odd_rows(outcome: "Outcome") -> np.ndarray:
     return np.argsort(sum(sigmas), kind="stable")[:_ODD_ROWS] if sigmas else blank[:0]
 
 
-def gather(outcome: "Outcome", study: Study, order: np.ndarray) -> Exhibits:
-    """`order` holds positions among the blank rows, likeliest first."""
+def gather(outcome: "Outcome", study: Study) -> Exhibits:
+    order = outcome.order
     top, odd, blank = order[:_TOP_ROWS], odd_rows(outcome), outcome.plan.task.blank
     images, positions = outcome.plan.task.schema.kind == "images", np.union1d(top, odd)
     shown, examples = _shown(study, blank[positions], images, outcome.plan.config.id), {}

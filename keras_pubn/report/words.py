@@ -120,6 +120,10 @@ def figure(interval: dict[str, float], style: str, pinned: bool = True) -> str:
     return f"{interval['value']:{style}} ({span})" if pinned else span
 
 
+def amount_style(interval: dict[str, float]) -> str:
+    return ",.0f" if max(map(abs, interval.values())) >= 100 else ".3g"
+
+
 def is_unchecked(result: dict[str, Any]) -> bool:
     """A named data set, which alone has a test set, draws its positives fairly."""
     return result["prior"]["source"] != "audit" and "test" not in result
@@ -132,8 +136,16 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     figures = {
         "positives left": span(result["remaining"], ",.0f"),
         f"positives in the top {top['rows']:,}": span(top, ",.0f"),
-        "rows flagged": f"{result['flagged']:,} from the top (threshold {result['threshold']:.3g})",
     }
+    if value := result["value"]:
+        figures["value left"] = (
+            f"{span(value['left'], amount_style(value['left']))}, by {value['column']}"
+        )
+    if cost := result["cost"]:
+        gain = span(cost["gain"], amount_style(cost["gain"]))
+        figures["checking pays"] = f"for the top {cost['rows']:,} rows, and gains {gain}"
+    which = "likeliest rows" if value else "from the top"
+    figures["rows flagged"] = f"{result['flagged']:,} {which} (threshold {result['threshold']:.3g})"
     if result["flagged"]:
         where = ", on the latest rows" if result["measured_on"] == "latest rows" else ""
         figures["flagged rows that are positive"] = span(blank["precision"], ".0%") + where
@@ -151,6 +163,8 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
             if pinned
             else f"To narrow the count, answer about 200 rows: pubn next {run} --out batch.xlsx"
         )
+    if by := result["by"]:
+        lines.append(f"The report has these figures for each {by['column']}.")
     if result["doubted"]:
         lines.append(
             f"{result['doubted']:,} label(s) deserve a second look: {folder / 'doubted.csv'}"
