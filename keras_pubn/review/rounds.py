@@ -48,10 +48,7 @@ def from_the_top(
     chosen |= dict.fromkeys(ranked[again[ranked]].tolist(), "again")
     chosen |= dict.fromkeys(ranked[added[ranked]][: asking.count].tolist(), "added")
     ranked = ranked[~(again | added | held)[ranked]]
-    if len(history.undecided) == len(history.known):  # Variety needs a row to differ from.
-        fresh_first = ranked[np.argsort(history.skipped[ranked], stable=True)]
-        chosen |= dict.fromkeys(fresh_first[: asking.count].tolist(), "likely")
-    elif (more := asking.count - len(chosen)) > 0 and len(ranked) and not added.any():
+    if (more := asking.count - len(chosen)) > 0 and len(ranked) and not added.any():
         chances = pool.chances_along(ranked)
         chosen |= queries.choose(ranked, chances, features.vectors, history, more)
     return _round(pool, record, chosen, asking)
