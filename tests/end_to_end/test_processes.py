@@ -79,7 +79,7 @@ def test_two_workers_survive_a_death_and_match_one_process(pubn, start):
 
 
 def test_two_workers_match_one_process_with_the_default_blend(pubn, start):
-    run = ["leads.csv", "--label", "status", "--id", "id"]
+    run = ["leads.csv", "--label", "status", "--id", "id", "--set", "folds=3"]
     for process in cluster(start, *run, "--out", "two"):
         finish(process)
     pubn("train", *run, "--out", "one")
