@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from keras_pubn.config import Config, Reading
 from keras_pubn.data.task import TestSet
 from keras_pubn.errors import PUbNError
+from keras_pubn.files import read_json
 from keras_pubn.findings import Findings
 from keras_pubn.progress import Progress
 from keras_pubn.readers.open import existing, load_test_set
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 def open_scorer(run: Run, threshold: float | None = None) -> "Scorer":
     if threshold is not None and not 0 < threshold < 1:
         raise PUbNError(f"--threshold is {threshold}. Give a probability between 0 and 1.")
+    if not run.model.exists() and read_json(run.result).get("prior") is None:
+        raise PUbNError(
+            f"{run.folder} is a review without a model. Train one with its answers: "
+            f"pubn train --from {run.folder} --out NEW_RUN"
+        )
     load_tensorflow()
     from keras_pubn.scoring.scorer import load_scorer
 

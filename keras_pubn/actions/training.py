@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_pubn.actions import answers
+from keras_pubn.actions.collecting import load_task
 from keras_pubn.actions.scoring import measure
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task, TestSet
@@ -15,7 +16,6 @@ from keras_pubn.findings import Findings
 from keras_pubn.learners.neural import devices
 from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.progress import Progress
-from keras_pubn.readers.open import load_task
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.report import words
 from keras_pubn.review.session import Session

@@ -149,6 +149,10 @@ _ABOUT_REVIEWS = {
     "rows_skipped": Advice(
         "Skipped rows keep you from stopping", "Decide them: each counts as a missed positive."
     ),
+    "answers_as_labels": Advice(
+        "Answers stand in for labels",
+        "Use the ranking, and do not quote the estimates. Count with an audit.",
+    ),
     "rows_added": Advice("Added rows keep you from stopping", "Decide them. They are asked next."),
     "decisions_clash": Advice(
         "Rows were decided both ways", "Decide them again, on the page or with pubn next RUN."

@@ -80,3 +80,20 @@ def test_images_are_shown_on_sheets_and_on_the_page(pubn, source):
         )
         with served, Image.open(batch["file"][0]) as named:
             assert Image.open(BytesIO(served.data)).tobytes() == named.tobytes()
+
+
+def test_a_review_from_one_positive_becomes_a_model(pubn):
+    table = leads(400)
+    truth = table.set_index("id")["truth"]
+    table["status"] = np.where(table["id"] == truth.idxmax(), "positive", "")
+    table.drop(columns="truth").to_csv("leads.csv", index=False)
+    review = Review.start("leads.csv", "one", label="status", id="id")
+    assert "--from" in pubn("predict", "one", "leads.csv", "--out", "new.csv", status=2).err
+    for _ in range(3):
+        status = review.answer(dict(truth[review.next(20)["id"]]))
+    pubn(
+        "train", "--from", "one", "--out", "two", "--learner", "linear", "--set", "baselines=false"
+    )
+    assert "answers_as_labels" in codes_of("two")
+    assert Review("two").status() == status
+    assert truth[scores_of("two").index[:20]].mean() > 0.8
