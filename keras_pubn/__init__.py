@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from keras_pubn.methods import Risk, choose_eta
     from keras_pubn.own_network import FittedNetwork, fit_network
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "EstimatedAUC",

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,3 +54,18 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
 def _suits_tensorflow(folder: Path) -> bool:
     """Its file system fails on Windows under any folder with a non-ASCII name (its issue 60682)."""
     return not IS_WINDOWS or os.path.realpath(folder).isascii()
+
+
+def listening(host: str, port: int) -> socket.socket:
+    """Unlike waitress's own socket, this one refuses a busy port on Windows too."""
+    if not 0 <= port < 1 << 16:
+        raise PUbNError(f"--port {port} is no port. Give 1 to 65535, or 0 for any free one.")
+    if not host:
+        raise PUbNError("--host is empty. Give an address, or leave it out.")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise PUbNError(
+            f"Could not listen on {host}, port {port}: {error.strerror}. Choose another --port."
+        ) from None

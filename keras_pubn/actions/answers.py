@@ -56,7 +56,7 @@ def take_in(task: Task, config: Config) -> Answered:
             f"to {prior.high:.3f}. To go by the audit, add --set prior=null."
         )
         about += (warning("prior_contradicted", message, "audit"),)
-    task = replace(task, findings=merged(task.findings, about))
+    task = replace(task, findings=merged(task.findings, about), at_random=history.at_random)
     return Answered(task.with_answers(answers), review, prior)
 
 

@@ -209,7 +209,7 @@ def _kept(old: Pool, carried: Carried) -> Pool:
         taken.add(ids[row])
     scores: dict[str, Any] = {
         name: np.where(was >= 0, getattr(old, name)[was], getattr(pool, name))
-        for name in ("trained_on", "chances", "places", "flagged")
+        for name in ("trained_on", "chances", "scores", "stakes", "places", "flagged")
     }
     return replace(pool, ids=pd.Index(ids, dtype="str"), clusters=pool.copies, **scores)
 

@@ -118,6 +118,8 @@ def _next(flags: Flags) -> None:
         console.say(
             f"{words.audit_outlook(asked.margin)} Four times the --count about halves that."
         )
+    if asked.probes:
+        console.say(words.about_probes(asked.probes))
     if asked.conflicts:
         console.say(
             f"The first {asked.conflicts:,} were decided both ways. This sheet settles them."

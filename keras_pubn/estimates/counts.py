@@ -25,17 +25,17 @@ _LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for l
 
 @dataclass(frozen=True)
 class Rates:
-    rates: np.ndarray  # [draw, band]
+    logits: np.ndarray  # [draw, band], in half precision since a review stores them
     weights: np.ndarray
     ways: np.ndarray  # the way of labeling behind each draw
     worth: float  # of a row, which is below 1 where rows come in clusters
 
     @classmethod
     def of(cls, rates: np.ndarray, weights: np.ndarray, ways: np.ndarray, worth: float) -> "Rates":
-        """Nothing is known of the rows without a score. They are stored in half precision."""
+        """Little is known of the rows without a score, so their rate is left wide open."""
         later = expit(np.random.default_rng(1).normal(logit(rates[:, BANDS // 2 :].mean(1)), 1.5))
         logits = logit(np.column_stack([rates, later]).clip(1e-7, 1 - 1e-4)).astype("float16")
-        return cls(expit(logits.astype(float)), weights, ways, worth)
+        return cls(logits, weights, ways, worth)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,6 @@ class Left:
     bands: np.ndarray
     scores: np.ndarray
     rates: np.ndarray  # [draw, band], all equally likely
-    ways: np.ndarray  # of each draw
     worth: float
     audited: Interval | None = None
 
@@ -77,6 +76,13 @@ class Left:
                 self.scores[scored], (middles / self._sizes[filled])[::-1], rising
             )
         return with_totals(own[None], np.ones(len(own)), np.array([self.remaining["value"]]))[0]
+
+    @property
+    def gains(self) -> np.ndarray:
+        """The share of the doubt about `remaining` that each row's answer would take away."""
+        totals, means = self.rates @ self._sizes, self.rates.mean(axis=0)
+        together = (totals - totals.mean()) @ self.rates / len(totals)
+        return (together**2 / (totals.var() * means * (1 - means) + 1e-12))[self.bands]
 
     def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
         """Of the sum of `values` over the positives. For a count, pass which rows count.
@@ -152,8 +158,8 @@ def count_left(
     # A review learns as it goes, so what it asks about is likelier than the rest of its band.
     picked, is_positive = ~undecided & ~at_random, answers == POSITIVE
     taken = by_band(picked) / by_band(picked | undecided).clip(1)
-    lead = np.abs(generator.normal(0, _PICKING, (len(rates.rates), 1)))
-    logits, fit = logit(rates.rates), np.zeros(len(lead))
+    lead = np.abs(generator.normal(0, _PICKING, (len(rates.logits), 1)))
+    logits, fit = rates.logits.astype(float), np.zeros(len(lead))
     for rows, own in ((picked, logits + lead * (1 - taken)), (~undecided & at_random, logits)):
         seen = (rates.worth * by_band(rows & side) for side in (is_positive, ~is_positive))
         fit += _log_likelihood(own, *seen)
@@ -165,7 +171,7 @@ def count_left(
         rows = max(sizes.sum(), 1)
         share = Share(*(audited[end] / rows for end in ("value", "low", "high")))
         left = with_totals(logits, sizes, rows * share.quantiles(ranks))
-    return Left(bands[undecided], scores[undecided], left, rates.ways[drawn], rates.worth, audited)
+    return Left(bands[undecided], scores[undecided], left, rates.worth, audited)
 
 
 def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

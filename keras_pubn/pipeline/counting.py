@@ -44,7 +44,7 @@ def left(task: Task, rates: Rates, scores: np.ndarray, prior: Share) -> Left:
         known = task.pooled * len(task.groups.positive) + len(task.found)
         ends = (getattr(prior, end) * len(task.groups.unlabeled) - known for end in _ENDS)
         audited = dict(zip(_ENDS, np.clip(list(ends), 0, len(task.blank)).tolist(), strict=True))
-    answers = np.where(np.isin(listed, task.blank), UNLABELED, task.answered(task.roles)[listed])
+    answers = np.full(len(listed), UNLABELED) if task.answers is None else task.answers[listed]
     return count_left(rates, scores[listed], answers, np.isin(listed, task.at_random), audited)
 
 

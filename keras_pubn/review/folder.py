@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.counts import Rates
 from keras_pubn.files import atomic, could_not_write, read_json, real_path, write_json
 from keras_pubn.review import record as records
 from keras_pubn.review import upgrade
@@ -90,7 +91,19 @@ class ReviewFolder:
         figures = {
             name: about[name] for name in ("remaining", "seed", "duplicates") if name in about
         }
-        return Pool(ids, **columns, **figures)
+        pool = Pool(ids, **columns, **figures)
+        if not pool.remaining:
+            return pool
+        if not self.path("rates.npz").exists():
+            return replace(
+                pool, rates=upgrade.rates(pool.chances[pool.places >= 0], pool.remaining)
+            )
+        with np.load(self.path("rates.npz")) as saved:
+            return replace(pool, rates=Rates(**{**saved, "worth": float(saved["worth"])}))
+
+    def save_rates(self, rates: Rates) -> None:
+        with atomic(self.path("rates.npz")) as scratch:
+            np.savez_compressed(scratch, **vars(rates))
 
     def save_pool(self, pool: Pool) -> None:
         values = {field.name: getattr(pool, field.name) for field in fields(pool)}

@@ -25,6 +25,7 @@ class History:
     keys_then: np.ndarray  # how many keys had joined when each of those was asked
     joined: tuple[int, ...]  # how many had joined after each addition
     audits: tuple[Audit, ...]
+    probes: np.ndarray  # the rows that were drawn to narrow the count, and then decided
     record: Record
 
     @classmethod
@@ -52,6 +53,7 @@ class History:
             read=read[read >= 0],
             keys_then=keys_then[read >= 0],
             joined=tuple(event.keys for event in record.events if isinstance(event, Joined)),
+            probes=pool.present(key for key, e in decisions.items() if e.how == "probe"),
             audits=tuple(_audit(record, e, pool) for e in record.events if isinstance(e, Drawn)),
             record=record,
         )
@@ -59,6 +61,11 @@ class History:
     @cached_property
     def team(self) -> Team:
         return Team.of(self.record)
+
+    @property
+    def at_random(self) -> np.ndarray:
+        """The rows that no ranking picked: probes, and those of the audits that count."""
+        return np.concatenate([self.probes, *(sample.drawn for sample in self.samples)])
 
     @property
     def undecided(self) -> np.ndarray:

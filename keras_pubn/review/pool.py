@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from keras_pubn.estimates.counts import Rates
 from keras_pubn.review.record import Asked, Decided, Decision, How, Noted, Record
 from keras_pubn.roles import UNLABELED
 
@@ -28,10 +29,13 @@ class Pool:
     given: np.ndarray  # the answers that came with the data, as roles
     trained_on: np.ndarray  # all the answers that the run was trained with, as roles
     chances: np.ndarray  # the run's, for the rows that were blank to it
-    places: np.ndarray  # of those rows in ranked.csv, from 0, or else -1
+    scores: np.ndarray  # its scores of all rows that came without a label, and else NaN
+    stakes: np.ndarray  # with --value, each row's value as a multiple of what makes it worth asking
+    places: np.ndarray  # of the blank rows in ranked.csv, from 0, or else -1
     flagged: np.ndarray  # those of them that it calls positive
     clusters: np.ndarray  # rows that stay on one side of a split
     remaining: Interval | None  # the run's estimate of the positives among its blank rows
+    rates: Rates | None = None  # what is behind that estimate
     seed: int = 0
     duplicates: int = 0  # records of the search that were merged into others
 
@@ -45,6 +49,8 @@ class Pool:
             "given": blank,
             "trained_on": blank,
             "chances": np.zeros(len(ids)),
+            "scores": np.full(len(ids), np.nan),
+            "stakes": np.zeros(len(ids)),
             "places": np.full(len(ids), -1),
             "flagged": np.zeros(len(ids), bool),
             "clusters": rows,

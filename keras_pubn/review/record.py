@@ -24,7 +24,17 @@ from keras_pubn.review.standing import Standing
 FORMAT_VERSION = 2
 
 How = Literal[
-    "likely", "variety", "listed", "audit", "added", "again", "second", "conflict", "unasked"
+    "likely",
+    "variety",
+    "listed",
+    "audit",
+    "probe",
+    "value",
+    "added",
+    "again",
+    "second",
+    "conflict",
+    "unasked",
 ]
 Decision = Literal["positive", "negative", "skip", "undo"]
 Parsed = TypeVar("Parsed")

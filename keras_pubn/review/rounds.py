@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_pubn.review import audit, queries, stop, team
+from keras_pubn.review import audit, counting, queries, stop, team
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Matrices, Pool
 from keras_pubn.review.record import Asked, Drawn, How, Record
@@ -49,9 +49,24 @@ def from_the_top(
     chosen |= dict.fromkeys(ranked[added[ranked]][: asking.count].tolist(), "added")
     ranked = ranked[~(again | added | held)[ranked]]
     if (more := asking.count - len(chosen)) > 0 and len(ranked) and not added.any():
-        chances = pool.chances_along(ranked)
-        chosen |= queries.choose(ranked, chances, features.vectors, history, more)
+        chosen |= _likely(pool, features, history, ranked, more)
     return _round(pool, record, chosen, asking)
+
+
+def _likely(
+    pool: Pool, features: Matrices, history: History, ranked: np.ndarray, count: int
+) -> dict[int, How]:
+    """Probes and rows by value may be worse than random ones, so the stop does not count them."""
+    probes = counting.probes(pool, history, ranked, count)
+    ranked, count = ranked[~np.isin(ranked, probes)], count - len(probes)
+    at_stake = pool.chances_along(ranked) * pool.stakes[ranked] * ~history.skipped[ranked]
+    first = np.flatnonzero(at_stake > 1)
+    first = first[np.argsort(-at_stake[first], kind="stable")[:count]]
+    chosen: dict[int, How] = dict.fromkeys(ranked[first].tolist(), "value")
+    if count > len(first) and len(ranked := np.delete(ranked, first)):
+        chances = pool.chances_along(ranked)
+        chosen |= queries.choose(ranked, chances, features.vectors, history, count - len(first))
+    return chosen | dict.fromkeys(probes, "probe")
 
 
 def for_second_opinion(pool: Pool, record: Record, reviewer: str, asking: Asking) -> Round:
@@ -99,13 +114,13 @@ def down_the_list(pool: Pool, record: Record) -> Record:
     """A round for rows that nobody asked about, as far as they are the top of ranked.csv.
 
     Only then is it known how they were chosen, which the stop test needs. They count in the
-    list's order, whenever each was handed in.
+    list's order, whenever each was handed in. A list by value is no order that the test can use.
     """
     asked, decided = (
         pool.with_copies(pool.present(keys))
         for keys in ({e.key for e in record.asked}, record.standing.decisions)
     )
-    if not (decided & ~asked).any():
+    if pool.stakes.any() or not (decided & ~asked).any():
         return record
     rows = np.flatnonzero((pool.places >= 0) & ~asked)
     rows = rows[np.argsort(pool.places[rows])]

@@ -18,6 +18,7 @@ from keras_pubn.data.duplicates import find_copies
 from keras_pubn.data.schema import Source
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
+from keras_pubn.estimates.counts import Rates
 from keras_pubn.features.plain import with_flat_vectors
 from keras_pubn.files import atomic, write_json
 from keras_pubn.review import cells, features
@@ -47,6 +48,8 @@ class Trained:
     columns: list[str]  # behind the entries of its vectors
     near_copies: np.ndarray | None  # a number for each row; the user's groups are not in it
     remaining: Interval
+    rates: Rates
+    scores: np.ndarray  # of every row
     # For each of the task's blank rows:
     chances: np.ndarray
     flagged: np.ndarray
@@ -66,9 +69,11 @@ class Trained:
             columns=[origin.column for origin in origins],
             near_copies=near_copies,
             remaining=outcome.result.remaining,
+            rates=outcome.rates,
+            scores=outcome.logits,
             chances=outcome.chances,
             flagged=outcome.scorer.calibration.flags(outcome.blank_logits),
-            places=np.lexsort([-outcome.blank_logits, -outcome.chances]).argsort(),
+            places=outcome.order.argsort(),
         )
 
 
@@ -86,6 +91,7 @@ def save(run: Run, trained: Trained, carried: Carried | None, more: dict[str, An
     pool = carried.pool if carried else first_pool(trained.ids, task)
     pool = with_cells_saved(folder, pool, task.source, config, trained.near_copies)
     folder.save_pool(_with_scores(pool, trained))
+    folder.save_rates(trained.rates)
     if carried:
         _save_carried(folder, carried)
     else:
@@ -128,10 +134,20 @@ def _with_scores(pool: Pool, trained: Trained) -> Pool:
         pool,
         trained_on=np.where(pool.keys >= 0, task.answered(task.roles), UNLABELED).astype("int8"),
         chances=chances,
+        scores=np.where(pool.keys >= 0, trained.scores, np.nan),
+        stakes=_stakes(trained),
         places=places,
         flagged=flagged,
         clusters=np.arange(task.size) if task.clusters is None else task.clusters,
     )
+
+
+def _stakes(trained: Trained) -> np.ndarray:
+    """A row is worth asking for its value if that beats the cost, or else the list's mean."""
+    if (values := trained.task.values) is None:
+        return np.zeros(trained.task.size)
+    usual = np.mean(trained.chances * values[trained.task.blank].clip(0))
+    return values / (trained.config.cost or usual or 1)
 
 
 def _save_carried(folder: ReviewFolder, carried: Carried) -> None:

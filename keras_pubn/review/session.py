@@ -37,6 +37,7 @@ class Batch:
     sheet: pd.DataFrame
     margin: float | None  # what an audit should narrow the positives left to, either way
     conflicts: int = 0  # its first rows
+    probes: int = 0  # its last rows
 
 
 class Session:
@@ -157,7 +158,8 @@ class Session:
         if clashes:
             said = [sheets.who_said(standing.live[k]) if k in clashes else "" for k in keys]
             sheet[sheets.ALSO_DECIDED] = said
-        return Batch(sheet, asked.margin, len(clashes))
+        hows = {event.key: event.how for event in asked.record.asked}
+        return Batch(sheet, asked.margin, len(clashes), [hows[k] for k in keys].count("probe"))
 
     def choose(
         self, history: History, ranked: np.ndarray, count: int, second: bool, on_page: bool = False

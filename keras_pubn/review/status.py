@@ -10,7 +10,7 @@ import numpy as np
 from keras_pubn import findings
 from keras_pubn.errors import listing
 from keras_pubn.findings import Findings, warning
-from keras_pubn.review import audit, fairness, stop
+from keras_pubn.review import audit, counting, fairness, stop
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.roles import POSITIVE, UNLABELED
@@ -109,15 +109,11 @@ def _whole(left: Interval, undecided: int) -> Interval:
 
 
 def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval | None, Findings]:
-    """The run's estimate less what has been found since, kept within what reading has shown."""
-    if pool.remaining is None:
+    """The run's estimate as the answers correct it, kept within what reading has shown."""
+    if pool.remaining is None or not (left := counting.left_of(pool, history)):
         return None, ()
     found = int((history.known[pool.places >= 0] == POSITIVE).sum())
-    low, value, high = (max(pool.remaining[end] - found, 0) for end in ("low", "value", "high"))
     about: Findings = ()
-    if (recent := _recent_hits(pool, history)) >= value:
-        # The estimate is used up, or positives still come faster than it allows.
-        value, high = max(pool.chances[history.undecided].sum(), recent, value), most
     if found > pool.remaining["high"]:
         message = (
             f"You have found {found:,} positives, and the run expected at most "
@@ -125,13 +121,7 @@ def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval | None,
             "positives were no fair sample. Count what is left with `pubn next --audit`."
         )
         about = (warning("estimate_exceeded", message),)
-    low, value, high = (float(min(end, most)) for end in (low, value, high))
-    return {"value": value, "low": low, "high": high}, about
-
-
-def _recent_hits(pool: Pool, history: History) -> int:
-    latest = history.read[-max(len(history.read) // 4, 1) :]
-    return int((history.known[pool.with_copies(latest)] == POSITIVE).sum())
+    return {end: min(count, most) for end, count in left.remaining.items()}, about
 
 
 def _about_fairness(pool: Pool, history: History, likeness: Callable[[], np.ndarray]) -> Findings:

@@ -12,9 +12,11 @@ import pandas as pd
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.priors import Share
 from keras_pubn.files import read_json
 from keras_pubn.review import cells, rounds
-from keras_pubn.review.pool import Pool
+from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.review.record import (
     Asked,
     Decided,
@@ -139,8 +141,18 @@ def as_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.Da
         digests=digests,
         copies=cells.find_copies(digests, near, sample, is_blank),
         given=np.where(decided, UNLABELED, rows["trained_on"]).astype("int8"),
-        places=_places(rows, folder.parent / "ranked.csv"),
+        places=(places := _places(rows, folder.parent / "ranked.csv")),
+        scores=np.where(places >= 0, -np.log1p(places.clip(0)), np.nan),
+        stakes=0.0,
     )
+
+
+def rates(chances: np.ndarray, remaining: Interval) -> Rates:
+    """Format 1 kept only the blank rows' chances, and the interval of their sum."""
+    from keras_pubn.estimates.rates import rates_around
+
+    value, low, high = (remaining[end] / len(chances) for end in ("value", "low", "high"))
+    return rates_around(chances, Share(value, low, high))
 
 
 def _is_table(old: OldRecord) -> bool:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from keras_pubn.estimates.counts import is_pinned
+
 _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
 
 
@@ -44,18 +46,23 @@ def figures(status: Mapping[str, Any]) -> list[str]:
         return ["Nothing says yet how many positives are left. An audit would count them."]
     if left["source"] == "reading":
         return []
-    basis = "Estimated by the model, which assumes that your first positives were a fair sample"
+    basis = "Estimated from your labels and answers"
     if left["source"] == "audit":
         basis = "Verified by an audit"
         if status["unaudited"]:
             basis += f", but for {status['unaudited']:,} row(s) that it could not draw"
     elif status["unaudited"] < status["undecided"]:
         basis = f"Estimated by the model for the {status['unaudited']:,} rows that no audit covers"
+    count, recall = f"{left['low']:,} to {left['high']:,}", _span(status["recall"])
+    if is_pinned(left):
+        count = f"about {left['value']:,} ({count})"
+    else:
+        count += ", and nothing pins that down yet"
+        recall = recall.partition("(")[2].rstrip(")") or recall
     lines = [
         f"{basis} (90% intervals):",
-        f"  Positives left: about {left['value']:,} ({left['low']:,} to {left['high']:,}).",
-        f"  Recall: the {status['known']:,} positives known so far are {_span(status['recall'])} "
-        "of all.",
+        f"  Positives left: {count}.",
+        f"  Recall: the {status['known']:,} positives known so far are {recall} of all.",
     ]
     if flags:
         lines.append(
@@ -107,6 +114,13 @@ def why_no_row(status: Mapping[str, Any], second: bool) -> str:
     if status["skipped"]:
         return "Only skipped rows are left. Open them from your decisions."
     return "Every row has a decision."
+
+
+def about_probes(count: int) -> str:
+    return (
+        f"The last {count:,} row(s) come from further down the list. The ways to read your labels "
+        "disagree there, so those answers narrow the count most."
+    )
 
 
 def audit_outlook(margin: float) -> str:

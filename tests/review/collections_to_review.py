@@ -9,6 +9,8 @@ import pandas as pd
 
 from keras_pubn.actions import answers, collecting, papers
 from keras_pubn.cli.configuring import configure
+from keras_pubn.estimates.priors import Share
+from keras_pubn.estimates.rates import rates_around
 from keras_pubn.review import saving
 from keras_pubn.runs.folder import Run
 
@@ -91,6 +93,8 @@ def retrain(earlier, out):
         columns=[],
         near_copies=None,
         remaining={"value": 1, "low": 0, "high": blank},
+        rates=rates_around(np.full(blank, 0.1), Share(0.1, 0, 1)),
+        scores=np.zeros(task.size),
         chances=np.full(blank, 0.1),
         flagged=np.zeros(blank, bool),
         places=np.arange(blank),

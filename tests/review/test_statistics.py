@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import hypergeom
 
-from keras_pubn.review import audit, fairness, queries, status, stop
+from keras_pubn.review import audit, fairness, queries, status, stop, upgrade
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
@@ -30,6 +30,7 @@ def pool_with(positives=0, expected=50):
     remaining = {"value": expected, "low": 0.8 * expected, "high": 1.2 * expected}
     keys = np.where(roles == UNLABELED, ROWS, -1)
     scores = {"chances": CHANCES, "flagged": CHANCES > 0.5, "places": keys, "remaining": remaining}
+    scores |= {"scores": -1.0 * ROWS, "rates": upgrade.rates(CHANCES[keys >= 0], remaining)}
     return Pool.unscored(pd.Index(ROWS.astype(str)), keys, roles, **scores)
 
 

@@ -1,10 +1,12 @@
 """Windows is not run. Each test imitates what its sources or reports say that it does."""
 
+import mimetypes
 import os
 import re
 import tempfile
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -18,6 +20,7 @@ from tensorflow.python.lib.io import _pywrap_file_io
 from keras_pubn import files, windows
 from keras_pubn.data.notation import flag
 from keras_pubn.errors import PUbNError
+from keras_pubn.review.web.server import make_app
 from keras_pubn.runs.tables import write_table
 
 
@@ -121,3 +124,16 @@ def test_pyarrow_21_is_never_installed():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
     needs = {r.name: r.specifier for r in map(Requirement, project["project"]["dependencies"])}
     assert list(needs["pyarrow"].filter(["20.0.0", "21.0.0", "22.0.0"])) == ["20.0.0", "22.0.0"]
+
+
+def test_the_page_is_a_script_whatever_the_registry_says(monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes._db.types_map[True], ".js", "text/plain")
+    client = make_app(mock.Mock(), "secret", export=None).test_client()
+    with client.get("/secret/static/page.js") as sent:
+        assert sent.mimetype == "text/javascript"
+
+
+def test_a_busy_port_is_refused():
+    with windows.listening("127.0.0.1", 0) as first, pytest.raises(PUbNError, match="--port"):
+        windows.listening("127.0.0.1", first.getsockname()[1])

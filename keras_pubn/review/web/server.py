@@ -1,6 +1,7 @@
 """The page's routes, and what keeps other accounts and other sites out of them."""
 
 import logging
+import mimetypes
 import secrets
 import tempfile
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from keras_pubn.errors import PUbNError
 from keras_pubn.review import words
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
+from keras_pubn.windows import listening
 
 _HOST = "127.0.0.1"
 _WRONG_ADDRESS = (
@@ -55,25 +57,19 @@ class _Undone(BaseModel):
 
 def serve(screening: Screening, port: int, announce: Callable[[str], None], export: Export) -> None:
     """Until Ctrl-C. `announce` gets the page's address."""
-    if not 0 <= port < 1 << 16:
-        raise PUbNError(f"--port {port} is no port. Give 1 to 65535, or leave it out.")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     secret = secrets.token_hex(24)
-    with closing(screening):
-        try:
-            app = make_app(screening, secret, export)
-            server = waitress.create_server(app, host=_HOST, port=port)
-        except OSError as error:
-            raise PUbNError(
-                f"Could not listen on port {port}: {error.strerror}. Choose another --port, or "
-                "leave it out."
-            ) from None
-        announce(f"http://{_HOST}:{server.effective_port}/{secret}/")
+    with closing(screening), listening(_HOST, port) as listener:
+        server = waitress.create_server(make_app(screening, secret, export), sockets=[listener])
+        announce(f"http://{_HOST}:{listener.getsockname()[1]}/{secret}/")
         server.run()
 
 
 def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
     """The `secret` starts every path. A cookie would also go to every other port of the machine."""
+    # Windows takes these from its registry, which often calls a script plain text.
+    mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/css", ".css")
     app = flask.Flask(__name__, static_url_path=f"/{secret}/static")
     routes = flask.Blueprint("page", __name__, url_prefix=f"/{secret}")
     # A site whose name was made to point here still sends that name.

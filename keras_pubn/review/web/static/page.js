@@ -3,6 +3,8 @@ const KEYS = { p: "positive", n: "negative", s: "skip", u: "undo" };
 const FIELDS = { r: "note", "/": "words" };
 const WHY = {
   likely: "among the likeliest",
+  probe: "to narrow the count, as the ways to read your labels disagree on such rows",
+  value: "for its chance times its value",
   variety: "for variety, as it is unlike those decided",
   added: "added after you began",
   again: "passed over before, and needed for the stop",

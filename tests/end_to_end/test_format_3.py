@@ -1,0 +1,31 @@
+"""What release 0.3.0 saved still opens, and scores and counts the same."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import scores_of
+
+from keras_pubn import Review
+
+RELEASED = Path(__file__).parents[1] / "data" / "format_3"
+
+
+def test_a_run_gives_its_saved_scores_and_count(pubn):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    pubn("predict", "table", "new_leads.csv", "--reasons", 1, "--out", "now.csv")
+    pd.testing.assert_frame_equal(scores_of("now.csv"), scores_of("expected.csv"), atol=1e-5)
+    now, then = Review("table").status(), json.loads(Path("status.json").read_text())
+    assert (now["answered"], now["found"]) == (then["answered"], then["found"])
+    assert now["remaining"] == pytest.approx(then["remaining"], abs=2)
+
+
+def test_a_pickled_estimator_gives_its_saved_scores():
+    estimator = pickle.loads((RELEASED / "frame.pickle").read_bytes())
+    now = estimator.predict_proba(pd.read_csv(RELEASED / "new_leads.csv"))[:, 1]
+    then = pd.read_csv(RELEASED / "expected_frame.csv").probability
+    np.testing.assert_allclose(now, then, rtol=0, atol=1e-5)
