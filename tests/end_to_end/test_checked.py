@@ -13,6 +13,7 @@ from scipy.special import expit
 from keras_pubn import Review
 from keras_pubn.cli import main
 from keras_pubn.review.folder import ReviewFolder
+from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
 FLAGS = ["--label", "label", "--id", "id", "--learner", "linear", "--set", "folds=3"]
@@ -113,14 +114,10 @@ def test_predict_sorts_by_value(pubn, worked):
 
 def test_rows_by_value_are_no_evidence_for_the_stop(pubn, worked):
     review, ranked = Review("run"), pd.read_csv("run/ranked.csv", dtype=str)
-    before = review.status()["rows_to_stop"]
     assert set(review.next(4)["id"]) == set(ranked.id[:4]) and set(asked_how()) == {"value"}
     after = review.answer(ranked[["id"]][:1500].assign(decision="negative"))
-    assert (
-        not after["stop"]
-        and after["rows_to_stop"] > 0.5 * (before - 1500)
-        and "listed" not in asked_how()
-    )
+    assert after["answered"] == 1500 and not after["stop"]
+    assert len(Session(Run(Path("run"))).history().read) == 0
 
 
 def test_answers_pin_a_count_that_the_labels_cannot(pubn):
