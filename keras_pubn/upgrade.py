@@ -13,7 +13,7 @@ Values = dict[str, Any]
 
 # A run's own config states every setting, so one that came later must not take a recipe's value.
 _OF_A_RUN = {"calibrate", "folds", "skip_zero_weights", "steps_per_epoch", "warm_start"}
-_LATER_SETTINGS = {"refine_growth": 2.0, "mixup": 0.0, "guided": False}
+_LATER_SETTINGS: Values = {"refine_growth": 2.0, "mixup": 0.0, "guided": False}
 _DIGEST_NAMES = {
     "the number of (.*) rows": r"rows.\1",
     "the values of 'labels'": "labels",

@@ -42,7 +42,9 @@ def take_in(task: Task, config: Config) -> Answered:
     if config.dataset:
         raise PUbNError("Answers are for your own data, and a named data set takes none.")
     same_ids = isinstance(task, Collected) and task.has_known_papers
-    review = carry_over(Path(config.answers).expanduser(), task, config, same_ids)
+    merged_rows = collecting.merged_into(task.rows) if isinstance(task, Collected) else {}
+    path = Path(config.answers).expanduser()
+    review = carry_over(path, task, config, same_ids, merged=merged_rows)
     history = History.of(review.record, review.pool)
     if len(history.undecided) == 0:
         raise PUbNError("Every row has a decision, so an ordinary classifier is the better tool.")
@@ -96,7 +98,8 @@ def _about(review: Carried, history: History) -> Findings:
         message += f" In {review.edited:,} of their rows a cell has changed."
     if review.gone:
         message += (
-            f" {len(review.gone):,} more are about rows that are gone: {listing(review.gone)}."
+            f" {len(review.gone):,} more are about rows that are gone, or were merged into rows "
+            f"that have a decision: {listing(review.gone)}."
         )
     if added := review.record.keys - review.shared_keys:
         message += f" {added:,} new row(s) join the review."

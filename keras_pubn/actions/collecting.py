@@ -57,6 +57,14 @@ def load_task(config: Config) -> Collected:
     return Collected.of(rows, config, has_known_papers=bool(known))
 
 
+def merged_into(rows: Collection) -> dict[str, str]:
+    """Each duplicate's own ID, where that is unique, and the ID of the row that it is part of."""
+    searched = [duplicate for duplicate in rows.duplicates if duplicate.searched]
+    if len(rows.found) > 1:  # Several files number their rows alike.
+        return {}
+    return {one.own_id: one.id for one in searched if one.own_id != one.id}
+
+
 def about_search(rows: Collection) -> dict[str, Any]:
     """For review.json: how many rows each source has, and how many of them were merged."""
     duplicates = sum(duplicate.searched for duplicate in rows.duplicates)

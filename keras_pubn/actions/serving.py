@@ -1,7 +1,6 @@
 """`serve`: TensorFlow Serving's REST calls, for cells as people type them."""
 
 import logging
-import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from keras_pubn.files import real_path
 from keras_pubn.readers.instances import keys_of, read_instances
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import TURN
+from keras_pubn.windows import listening
 
 if TYPE_CHECKING:
     from keras_pubn.scoring.served import Served
@@ -82,7 +82,7 @@ def serve(
     notation = {"decimal": decimal or config.decimal, "date_order": date_order or config.date_order}
     reading = validated(Reading, notation, "serve")
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with _listening(host, port) as listener, suppress(KeyboardInterrupt):
+    with listening(host, port) as listener, suppress(KeyboardInterrupt):
         with TURN:
             scorer = open_scorer(finished, threshold)
             from keras_pubn.scoring.served import Served
@@ -98,20 +98,6 @@ def serve(
             place = f"[{host}]" if ":" in host else host
             on_ready(f"http://{place}:{listener.getsockname()[1]}/v1/models/{quote(name)}:predict")
             server.run()
-
-
-def _listening(host: str, port: int) -> socket.socket:
-    """Unlike waitress's own socket, this one refuses a busy port on Windows too."""
-    if not host or not 0 <= port < 1 << 16:
-        raise PUbNError("Give a --host, and a --port from 1 to 65535, or 0 for any free one.")
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise PUbNError(
-            f"Could not listen on {host}, port {port}: {error.strerror}. Choose another --port or "
-            "--host."
-        ) from None
 
 
 def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:

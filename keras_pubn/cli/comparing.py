@@ -5,7 +5,7 @@ from pathlib import Path
 
 from keras_pubn.cli.configuring import configure
 from keras_pubn.cli.flags import AddCommand, Flags
-from keras_pubn.cli.training import _add_training
+from keras_pubn.cli.training import add_training
 from keras_pubn.console import Console
 from keras_pubn.errors import PUbNError
 from keras_pubn.methods import METHODS
@@ -24,7 +24,7 @@ def add_commands(command: AddCommand, typed: list[str]) -> None:
     )
     add("--seeds", nargs="+", type=int, metavar="N", help="default: 0 1 2 3 4")
     add("--test", metavar="FILE", help="a fully labeled table, folder or .npz file to measure on")
-    _add_training(parser, typed)
+    add_training(parser, typed)
 
 
 def _compare(flags: Flags) -> int:

@@ -30,6 +30,7 @@ def add_commands(command: AddCommand) -> None:
     add("--reasons", type=int, metavar="N", help="what raised each row's score most")
     add("--sort", action="store_true", help="likeliest first")
     add("--group", metavar="COL", help="only the likeliest row of each value, likeliest first")
+    add("--value", metavar="COL", help="add expected_value, and sort by that")
     add("--strict", action="store_true", help="stop on any warning, such as changed data")
     add_reading(predict)
     evaluate = on_a_run("evaluate", "Measure a model against true labels.", _evaluate)

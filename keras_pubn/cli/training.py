@@ -17,20 +17,20 @@ from keras_pubn.windows import quoted
 def add_commands(command: AddCommand, typed: list[str]) -> None:
     """`typed` is the command line, to repeat it after Ctrl-C."""
     purpose = "Train a model. With no data given, on scikit-learn's digits."
-    _add_training(command("train", purpose, _train), typed)
+    add_training(command("train", purpose, _train), typed)
     purpose = "Search for the best settings, then train with them."
     tune = command("tune", purpose, lambda flags: _train(flags, searches=True))
     tune.add_argument(
         "--tuner", choices=["grid", "random", "bayesian", "hyperband"], help="default: grid"
     )
     tune.add_argument("--max-trials", type=int, metavar="N")
-    _add_training(tune, typed)
+    add_training(tune, typed)
     purpose = "Show the roles and column types as they are understood."
     add_data(inspect := command("inspect", purpose, _inspect))
     inspect.add_argument("--duplicates", metavar="FILE", help="list the merged rows in a table")
 
 
-def _add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
+def add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     parser.set_defaults(typed=typed)
     add = parser.add_argument_group("training").add_argument
     add("--out", metavar="RUN", help="the run folder (default: a new one in runs/)")

@@ -169,7 +169,7 @@ def count_left(
     if audited:
         ranks = (np.argsort(np.argsort(left @ sizes)) + 0.5) / _DRAWS
         rows = max(sizes.sum(), 1)
-        share = Share(*(audited[end] / rows for end in ("value", "low", "high")))
+        share = Share(audited["value"], audited["low"], audited["high"]).times(1 / rows)
         left = with_totals(logits, sizes, rows * share.quantiles(ranks))
     return Left(bands[undecided], scores[undecided], left, rates.worth, audited)
 

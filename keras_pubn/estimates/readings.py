@@ -95,8 +95,10 @@ def weigh(looks: Looks, given: LabeledBy | None = None, worth: float = 1.0) -> R
     apart = _apart(looks.positive, looks.negative)
     ruled = float(expit(3 * (_log_odds(apart) - logit(_RULE_AUC))))
     random = _chance_of_random(looks.positive, apart, worth)
-    others = [[1 - checked], [checked]] * np.array([[1 - uneven, uneven], [1 - ruled, ruled]])
-    ways = Ways(*((1 - random) * others).ravel().tolist(), random)
+    found, checked = (1 - random) * (1 - checked), (1 - random) * checked
+    ways = Ways(
+        found * (1 - uneven), found * uneven, checked * (1 - ruled), checked * ruled, random
+    )
     return Reading(ways, "given" if given else "estimated")
 
 

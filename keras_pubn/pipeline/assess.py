@@ -150,21 +150,21 @@ def _rates(plan: Plan, held: Groups, unseen: np.ndarray) -> Rates:
 
 
 def _stakes(plan: Plan, left: Left, order: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
-    task, config, found = plan.task, plan.config, dict.fromkeys(("value", "cost", "by"))
+    task, config = plan.task, plan.config
+    found: dict[str, Any] = dict.fromkeys(("value", "cost", "by"))
     values = None if task.values is None else task.values[task.blank]
     positives = (task.counts["positive"] + len(task.found)) * left.worth
     if values is not None:
-        at_the_top = left.total(values * (order.argsort() < 100), positives)
-        found["value"] = {"left": left.total(values, positives), "top_100": at_the_top}
+        in_all, top = (
+            left.total(own, positives) for own in (values, values * (order.argsort() < 100))
+        )
+        found["value"] = {"column": config.value, "left": in_all, "top_100": top}
     if config.cost:
         each = np.ones(len(flags)) if values is None else values
         found["cost"] = stakes.what_pays(left, each, config.cost, positives)
     if task.levels is not None:
-        found["by"] = {
-            "levels": stakes.by_level(left, task.levels[task.blank], flags, values, positives)
-        }
-    for key, column in (("value", config.value), ("by", config.by)):
-        found[key] = found[key] and {"column": column, **found[key]}
+        levels = stakes.by_level(left, task.levels[task.blank], flags, values, positives)
+        found["by"] = {"column": config.by, "levels": levels}
     return found
 
 

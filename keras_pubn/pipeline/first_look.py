@@ -147,8 +147,10 @@ class FirstLook:
         look = self._at_positives if role == POSITIVE else self._at_negatives
         both = (self.sampled[role], self.sampled.unlabeled)
         worth = self.task.worth(*both)
-        blend = self._blend(look, role, estimate_share(*map(look.scores, both), worth).value)
-        share = estimate_share(*(blend.logits(look.columns(rows)) for rows in both), worth)
+        labeled, blank = map(look.scores, both)
+        blend = self._blend(look, role, estimate_share(labeled, blank, worth).value)
+        labeled, blank = (blend.logits(look.columns(rows)) for rows in both)
+        share = estimate_share(labeled, blank, worth)
         # Rows with the other label hold none of this kind, and only need to be counted.
         known = self.task.labeled_shares()
         return share.times((1 - sum(known)) / (1 - known[role]))

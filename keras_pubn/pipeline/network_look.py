@@ -4,7 +4,7 @@ It trains that network to tell a labeled group from U, which needs no π. To cro
 five trainings, so the estimates rest on the rows that one fold does not train on.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from keras_pubn.config import Config
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.priors import Share, estimate_share, settle
+from keras_pubn.estimates.priors import Share, estimate_share
 from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
 from keras_pubn.methods import Risk
 from keras_pubn.pipeline.baselines import Baselines
@@ -60,15 +60,7 @@ class NetworkLook:
     def shares(self, config: Config) -> Shares:
         """With the positives as a fair sample: any other reading needs cross-fitted learners."""
         look: Any = self
-        if config.prior is not None or not self.task.pooled:
-            return find_shares(self.task, config, lambda: look)
-        labeled = self.task.labeled_shares()
-        estimated = self.share(POSITIVE).with_labeled(labeled[POSITIVE])
-        prior = settle(estimated, Share.given(config.rho or labeled[NEGATIVE]), *labeled)[0]
-        as_if_given = config.replace(prior=prior.value, baselines=True)
-        return replace(
-            find_shares(self.task, as_if_given, lambda: look), prior=prior, if_fair=prior
-        )
+        return find_shares(self.task, config, lambda: look, weighs_readings=False)
 
     def baselines(self) -> Baselines:
         rows = self.fold.holdout

@@ -27,7 +27,8 @@ def guided(
         usable, seed = ~np.isin(crossing.rows, watched.rows()), derive_seed(course.seed, number)
         sides = (usable * side for side in weigh(number if crossed else OUTSIDE))
         draw = np.random.default_rng(seed).choice
-        drawn = Groups(*(draw(crossing.rows, _DRAWS, p=s / s.sum()) for s in sides), fold.train[2])
+        up, down = (draw(crossing.rows, _DRAWS, p=side / side.sum()) for side in sides)
+        drawn = Groups(up, down, fold.train.unlabeled)
         jobs.append(Job("guided", number, seed, course.risk("pn", course.prior), drawn, watched))
     fitted = run_jobs(learner, jobs, "Training: network", progress)
     return [

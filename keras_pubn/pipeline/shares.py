@@ -30,13 +30,17 @@ class Shares:
 
 
 def find_shares(
-    task: Task, config: Config, first_look: Callable[[], FirstLook], audited: Share | None = None
+    task: Task,
+    config: Config,
+    first_look: Callable[[], FirstLook],
+    audited: Share | None = None,
+    weighs_readings: bool = True,
 ) -> Shares:
     wants_rho = bool(task.counts["negative"]) and METHODS[config.method].uses_rho
     prior = if_fair = audited if config.prior is None else Share.given(config.prior)
     rho = _NO_RHO if config.rho is None else Share.given(config.rho)
     labeled, baselines, reading = task.labeled_shares(), Baselines(), readings.PAPERS
-    if task.pooled and config.prior is None:
+    if weighs_readings and task.pooled and config.prior is None:
         rows = first_look().sampled
         worth = task.worth(rows.positive, rows.unlabeled).positive
         reading = readings.weigh(first_look().looks, config.labeled_by, worth)

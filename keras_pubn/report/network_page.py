@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_pubn.methods import METHODS
 from keras_pubn.report import plots
-from keras_pubn.report.page import _render
+from keras_pubn.report.page import render
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
@@ -16,7 +16,7 @@ def render_network_report(result: dict[str, Any], outcome: "Outcome") -> str:
     if first.sigma is not None:
         sigma_plot = plots.sigma_histograms(first.fold.train.pick(first.sigma), first.eta)
     curves = [{name: step.curve for name, step in one.steps.items()} for one in outcome.members]
-    return _render(
+    return render(
         "network_page.html",
         r=result,
         method=METHODS[result["method"]].title,

@@ -12,7 +12,7 @@ from keras_pubn.report.exhibits import Exhibits
 from keras_pubn.windows import quoted
 
 
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("keras_pubn.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -26,7 +26,7 @@ def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") 
     """`run` is the run's folder, for the commands that the page suggests."""
     holdout, prior, threshold = exhibits.holdout, Share(**result["prior"]), result["threshold"]
     sigma = exhibits.sigma
-    return _render(
+    return render(
         "page.html",
         r=result,
         e=exhibits,

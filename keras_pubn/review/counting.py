@@ -9,6 +9,7 @@ from keras_pubn.review.pool import Pool
 _EVERY, _MOST_PROBES = 5, 60  # At most every fifth row is a probe, and so many in all.
 # An answer must take this share off the count's variance, and be so much better than a likely row.
 _LEAST_GAIN, _BETTER = 0.01, 1.2
+_FEW = 50  # positives. Reading on finds so many sooner than probes would count them.
 
 
 def left_of(pool: Pool, history: History) -> Left | None:
@@ -26,6 +27,8 @@ def probes(pool: Pool, history: History, ranked: np.ndarray, count: int) -> list
     turns = (so_far + count) // _EVERY - so_far // _EVERY
     turns = min(turns, _MOST_PROBES - len(history.at_random), len(ranked) - count)
     if turns <= 0 or history.audits or not (left := left_of(pool, history)):
+        return []
+    if left.remaining["high"] <= 2 * left.remaining["low"] + _FEW:
         return []
     gains = np.zeros(len(pool.ids))
     gains[history.undecided] = left.gains

@@ -1,6 +1,6 @@
 """Carrying a review over to data that may have changed. A row is known by its content."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,11 +41,13 @@ def carry_over(
     config: Config,
     same_ids: bool = False,
     folder: ReviewFolder | None = None,
+    merged: Mapping[str, str] = {},
 ) -> Carried:
     """The record at `path` for the rows of `task`, unless a decision could land on another row.
 
     `same_ids` says that the rows were read with the review's own, and have kept their IDs.
-    `folder` is that of the record, if it is open already.
+    `folder` is that of the record, if it is open already. `merged` gives, for the ID of a row that
+    is now read as a duplicate, the ID of the row that it has become part of.
     """
     ids, digests = _identities(task, config)
     size, folder = path.stat().st_size, folder or holder_of(path)
@@ -63,6 +65,8 @@ def carry_over(
     if folder and task.schema.kind != "images":
         pairs.by_cells(folder.cells, lambda rows: _cells(task, config, rows), config)
     pairs.by_id((old["digest"] == 0) & (old["row"] >= 0))  # Format 1 kept none of images.
+    if folder and not folder.changed_sources():
+        pairs.by_merging(merged)
     pairs.refuse_doubts(path)
 
     rows, found = pairs.rows, pairs.rows >= 0
@@ -131,7 +135,9 @@ def _candidates(record: Record, was: Pool) -> pd.DataFrame:
     old = pd.concat([pd.DataFrame(present), pd.DataFrame(absent)], ignore_index=True)
     decided = [key for key, event in standing.items() if event.decision != "skip"]
     copies = np.append(was.copies, -1)[old["row"]]
-    return old.assign(is_decided=old["key"].isin(decided), copies=copies)
+    positive = [key for key in decided if standing[key].decision == "positive"]
+    is_decided, is_positive = (old["key"].isin(keys) for keys in (decided, positive))
+    return old.assign(is_decided=is_decided, is_positive=is_positive, copies=copies)
 
 
 class _Pairs:
@@ -195,6 +201,15 @@ class _Pairs:
     def by_id(self, which: pd.Series) -> None:
         old, new = self._equal((self.old["id"][which], self.new["id"]))
         self.rows[old] = new
+
+    def by_merging(self, merged: Mapping[str, str]) -> None:
+        """Of several old rows that are one now, a positive stands for it, or else a decided one."""
+        weight = self.old["is_decided"].to_numpy(int) + self.old["is_positive"].to_numpy(int)
+        into = pd.Index(self.new["id"]).get_indexer_for(self.old["id"].map(dict(merged)).dropna())
+        for old, new in zip(np.flatnonzero(self.old["id"].isin([*merged])), into, strict=True):
+            holder = self.rows == new
+            if self.rows[old] < 0 <= new and weight[old] > weight[holder].max(initial=0):
+                self.rows[holder], self.rows[old] = -1, new
 
     def refuse_doubts(self, path: Path) -> None:
         old, is_open = self.old, self.rows < 0

@@ -27,12 +27,12 @@ class Scored:
 def score(scorer: "Scorer", batches: Iterable[Batch]) -> Iterator[Scored]:
     calibration, columns = scorer.calibration, scorer.preprocessor.schema.columns
     texts = [column.name for column in columns if column.type == "text"]
-    for batch in (piece for whole in batches for piece in _pieces(whole, texts)):
+    for batch in (piece for whole in batches for piece in pieces_of(whole, texts)):
         raw = scorer.raw_logits(scorer.preprocessor.features(batch))
         yield Scored(batch, raw, calibration.probabilities(raw), calibration.flags(raw))
 
 
-def _pieces(batch: Batch, texts: list[str]) -> Iterator[Batch]:
+def pieces_of(batch: Batch, texts: list[str]) -> Iterator[Batch]:
     if not texts:
         yield batch
         return

@@ -12,7 +12,7 @@ from keras_pubn.data.schema import CHUNK_ROWS, Batch, in_chunks
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.base import as_tensor
 from keras_pubn.scoring.export import export
-from keras_pubn.scoring.rows import _pieces
+from keras_pubn.scoring.rows import pieces_of
 from keras_pubn.scoring.scorer import Scorer
 from keras_pubn.windows import temporary_folder
 
@@ -34,7 +34,7 @@ class Served:
 
     def predictions(self, batches: Iterable[Batch]) -> list[dict[str, Any]]:
         found = []
-        for piece in (piece for batch in batches for piece in _pieces(batch, self._texts)):
+        for piece in (piece for batch in batches for piece in pieces_of(batch, self._texts)):
             for at in in_chunks(None, len(piece), self._rows):
                 found += self._call(piece, at)
         return found

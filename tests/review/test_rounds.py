@@ -64,7 +64,9 @@ def test_rounds_lead_to_a_stop_with_the_positives_found(pubn, record):
     assert status["found"] == hidden and status["undecided"] > 50
     events = pd.read_json(record, lines=True).dropna(subset="decision")
     ways = events["how"].value_counts()
-    assert ways["likely"] + ways["variety"] == len(asked) >= 3 * ways["variety"]
+    assert (
+        ways["likely"] + ways["variety"] + ways.get("probe", 0) == len(asked) >= 3 * ways["variety"]
+    )
     pubn("status", "run", "--out", "all.csv")
     assert read("all.csv")["id"].tolist() == asked
 

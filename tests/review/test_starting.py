@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ from samples import write_photos
 
 from keras_pubn import PUbNError, Review
 from keras_pubn.actions import starting
+from keras_pubn.readers.references import papers
 from keras_pubn.roles import NEGATIVE, POSITIVE
 
 
@@ -239,3 +241,21 @@ def test_a_stored_review_of_format_2_opens_whole(pubn):
     assert Path("again.ris").read_text("utf-8") == Path("decisions.ris").read_text("utf-8")
     after = review.answer(decided(pd.read_csv("open.csv", dtype=str)))
     assert after["reviewers"]["Bob"] == then["reviewers"]["Bob"] + 2
+
+
+def test_a_decision_follows_its_record_into_a_merged_paper(pubn):
+    """Before duplicates were merged, each record was a row that could be decided."""
+    write_ris("search.ris", [*range(1, 40), 6, 7])
+    write_ris("known.ris", range(60, 120, 6))
+    with mock.patch.object(papers, "same_papers", lambda records, _: range(len(records))):
+        review = Review.start("search.ris", "run", positives="known.ris")
+    sheet = review.next(41)
+    twice = sheet[sheet.duplicated("doi", keep=False)].sort_values(
+        "id", key=lambda i: i.astype(int)
+    )
+    review.answer(decided(pd.concat([twice[2:], sheet.drop(twice.index)[:5]])))
+    for path in Path("run").rglob("records.parquet"):
+        path.unlink()
+    answered = retrain("run", "again")
+    assert (answered.task.size, answered.review.gone) == (49, [])
+    assert Review("again").status()["answered"] == 7
