@@ -107,7 +107,8 @@ def test_a_saved_config_trains_with_its_settings(released, run):
 def test_interrupted_work_is_trained_again_with_its_settings(released, run):
     started = json.loads(Path(run, "checkpoint/started.json").read_text())["config"]
     said = released(*COMMANDS[run].split(), "--out", run, "--resume").out
-    assert "those steps start again" in said and "from checkpoint" not in said
+    # After a search, the best trial's own new checkpoint is used.
+    assert "those steps start again" in said and "from checkpoint" not in said.split("Best of")[0]
     config = json.loads(Path(run, "config.json").read_text())
     assert (config["network"], config["learner"]) == (started["network"], "network")
     assert scores_of(run).probability.corr(scores_of(f"expected/{run}.csv").probability) > 0.9
@@ -133,7 +134,7 @@ def test_the_command_of_a_finished_run_finds_nothing_left_to_do(released):
         ("methods", "Risk", "name prior rho gamma eta loss beta reversal_rate unlabeled_share"),
         ("methods", "choose_eta", "unlabeled_sigma tau prior rho"),
         (
-            "learners.neural.streams",
+            "learners.neural.interleaving",
             "interleave",
             "positive unlabeled negative * batch_sizes sigma seed training",
         ),
