@@ -177,7 +177,7 @@ def test_long_texts_are_learned_by_topic_with_an_estimated_prior(pubn):
     flags = ["--label", "status", "--id", "id", "--out", "run", *QUICK, "refine_rounds=0"]
     pubn("train", "posts.csv", *flags)
     result, scores = result_of("run"), scores_of("run")
-    assert "trees" not in result["learners"]
+    assert max(result["learners"], key=result["learners"].get) == "topics"
     assert result["prior"]["low"] < table.truth.mean() < result["prior"]["high"]
     # Logistic regression errs on 9% of these texts, and on 5.5% if it is given all labels.
     assert (scores.prediction != table.set_index("id").truth[scores.index]).mean() < 0.07
