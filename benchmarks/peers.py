@@ -1,9 +1,10 @@
-"""What a user could write in ten lines: boosting with extra trees, or a linear model on text."""
+"""What a user could write in ten lines: LightGBM with extra trees, or a linear model on text."""
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMClassifier
 from scipy.special import logit
-from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
@@ -48,8 +49,7 @@ def _on_table(table, seed):
         return numbers if mostly else pd.get_dummies(cells, prefix=cells.name)
 
     x = pd.concat([block(cells) for _, cells in table.items()], axis=1).astype(float)
-    boosting = HistGradientBoostingClassifier(
-        learning_rate=0.06, max_leaf_nodes=12, max_features=0.6, l2_regularization=5
-    )
-    models = [boosting, ExtraTreesClassifier(min_samples_leaf=3)]
+    boosting = LGBMClassifier(learning_rate=0.06, num_leaves=12, max_bin=63, n_jobs=1, verbose=-1)
+    boosting.set_params(colsample_bytree=0.6, reg_lambda=5)
+    models = [boosting, ExtraTreesClassifier(50, min_samples_leaf=3)]
     return x.fillna(x.median()).to_numpy(), [m.set_params(random_state=seed) for m in models]
