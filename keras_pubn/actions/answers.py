@@ -116,7 +116,7 @@ def _prior(task: Task, history: History) -> Share | None:
         return None
     population = task.groups.unlabeled
     positives = (known[population] == POSITIVE).sum()
-    left = audit.remaining(samples, known, np.full(task.size, positives / len(population)))
+    left = history.audited()
     value, low, high = ((positives + left[e]) / len(population) for e in ("value", "low", "high"))
     return Share(value, low, high, "audit").within(0.5 / len(population), 0.98)
 

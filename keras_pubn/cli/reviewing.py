@@ -116,7 +116,7 @@ def _next(flags: Flags) -> None:
         return
     if asked.margin is not None:
         console.say(
-            f"{words.audit_outlook(asked.margin)} Four times the --count about halves that."
+            f"{words.audit_outlook(asked.margin)} Four times the --count about halves the interval."
         )
     if asked.probes:
         console.say(words.about_probes(asked.probes))

@@ -9,7 +9,7 @@ _MOST_SHARE, _MOST_ROWS = 0.04, 200  # People err on a few rows, and look again 
 
 
 def doubted(scores: np.ndarray, is_positive: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Positions, most doubted first, and for each the chance of the other label on such a row.
+    """Positions, most doubted first, and the model's chance of the other label for each.
 
     `scores` come from models that did not see the row.
     """

@@ -34,7 +34,7 @@ from keras_pubn.scoring.scorer import Scorer
 
 class Doubted(NamedTuple):
     rows: np.ndarray
-    doubts: np.ndarray  # the share of such rows that have the other label
+    doubts: np.ndarray  # the model's chance of the other label
 
 
 @dataclass(frozen=True)

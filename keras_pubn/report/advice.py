@@ -52,7 +52,7 @@ _ABOUT_THE_MODEL = {
     ),
     "prior_upper_bound": Advice(
         "The number of positives is uncertain",
-        "The order of the list still serves. Answer some rows with `pubn next RUN`, which narrows "
+        "The order of the list still serves. Answer some rows with pubn next RUN, which narrows "
         "the count, or give --prior if you know the share of positives among all rows.",
     ),
     "rho_too_high": Advice("The given ρ is too high", "Train again without --rho."),

@@ -66,7 +66,9 @@ def draw(
 
 
 def expected_margin(audit: Audit, ranked: np.ndarray, chances: np.ndarray) -> float:
-    """Half the width of the interval that the audit gives if the chances are right."""
+    """Half the width of the audit's interval if the chances are right, or 0 if none."""
+    if not chances.any():
+        return 0.0
     generator, widths = np.random.default_rng(0), []
     chance = np.zeros(len(audit.strata))
     chance[ranked] = chances

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from keras_pubn.review import audit
 from keras_pubn.review.audit import Audit
-from keras_pubn.review.pool import Pool
+from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.review.record import Asked, Drawn, Joined, Record
 from keras_pubn.review.team import Team
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
@@ -62,6 +63,11 @@ class History:
     def team(self) -> Team:
         return Team.of(self.record)
 
+    def audited(self) -> Interval:
+        """The positives left by the audits. A row that none covers has the known positives' share."""
+        share = np.full(len(self.known), self.positives / len(self.known))
+        return audit.remaining(self.samples, self.known, share)
+
     @property
     def at_random(self) -> np.ndarray:
         """The rows that no ranking picked: probes, and those of the audits that count."""
@@ -86,7 +92,7 @@ class History:
     @property
     def samples(self) -> list[Audit]:
         """Of each audit that counts, the part that does."""
-        return [sample for audit in self.audits if (sample := audit.sample(self.known))]
+        return [sample for one in self.audits if (sample := one.sample(self.known))]
 
 
 def _come_to(record: Record) -> dict[int, int]:

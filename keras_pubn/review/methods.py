@@ -136,11 +136,16 @@ def _end(flow: Flow, status: Mapping[str, Any]) -> list[str]:
             "and that the ranking is no worse than random."
         ]
     if words.is_audited(status):
-        left = status["remaining"]
+        left, outside = status["remaining"], status["unaudited"]
         sentences.append(
-            f"By a stratified random sample, about {left['value']:,} of the unread records would "
-            f"be included (90% interval {left['low']:,} to {left['high']:,})."
+            f"By a stratified random sample, {left['low']:,} to {left['high']:,} of the unread "
+            "records would be included (90% interval)."
         )
+        if outside:
+            sentences.append(
+                f"The sample did not cover {outside:,} of them, and the interval allows that all "
+                "of those would be."
+            )
     return sentences
 
 

@@ -58,13 +58,14 @@ def assess(
     left: Interval | None
     vetoed = False
     if samples:
-        left = audit.remaining(samples, known, pool.chances)
+        left = history.audited()
         left |= {"low": math.floor(left["low"]), "high": math.ceil(left["high"])}
         vetoed = _whole(left, undecided)["low"] > stop.allowed_left(positives, target)
         left = left if audited or pool.remaining else None
         about = _about_fairness(pool, history, likeness)
     else:
         left, about = _by_model(pool, history, verdict.most_left)
+    by_value = 0 if verdict.stop else int((pool.chances * pool.stakes > 1)[history.undecided].sum())
     source = "audit" if audited else "model"
     if not undecided and not left:
         left, source = dict.fromkeys(("value", "low", "high"), 0), "reading"
@@ -88,7 +89,9 @@ def assess(
         target=target,
         stop=verdict.stop and not vetoed,
         recall_at_least=verdict.recall_at_least,
-        rows_to_stop=None if vetoed and verdict.stop else verdict.rows_to_stop,
+        rows_to_stop=None
+        if vetoed and verdict.stop
+        else min(verdict.rows_to_stop + by_value, max(undecided, verdict.rows_to_stop)),
         flags=_judge_flags(pool, history),
         findings=about + _about_open_rows(pool, history, verdict),
     )

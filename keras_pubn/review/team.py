@@ -46,8 +46,14 @@ class Team:
     def of(cls, record: Record) -> "Team":
         """Each pair is in the order of the names, so with two reviewers the kappa is Cohen's."""
         standing = record.standing
-        said = itertools.chain(*standing.live.values(), *standing.votes.values())
-        rows = {(e.key, e.reviewer or "") for e in said if e.decision != "skip"}
+        said = [*itertools.chain(*standing.live.values(), *standing.votes.values())]
+        # A team settles its conflicts on a sheet under the account's name, which is nobody's.
+        screened = {e.reviewer for e in said if e.how != "conflict"}
+        rows = {
+            (e.key, e.reviewer or "")
+            for e in said
+            if e.decision != "skip" and e.reviewer in screened
+        }
         reviewers = Counter(name for _, name in rows)
         pairs = [
             [e.decision == "positive" for e in sorted(votes[:2], key=lambda e: e.reviewer or "")]

@@ -57,7 +57,7 @@ def figures(status: Mapping[str, Any]) -> list[str]:
     if is_pinned(left):
         count = f"about {left['value']:,} ({count})"
     else:
-        count += ", and nothing pins that down yet"
+        count += "" if left["source"] == "audit" else ", and nothing pins that down yet"
         recall = recall.partition("(")[2].rstrip(")") or recall
     lines = [
         f"{basis} (90% intervals):",
@@ -124,10 +124,13 @@ def about_probes(count: int) -> str:
 
 
 def audit_outlook(margin: float) -> str:
+    """A `margin` of 0 says that no model can foresee it."""
+    outlook = (
+        f" It should give the number of positives left to within about ±{math.ceil(margin):,}."
+    )
     return (
         "This is an audit: a random sample, in random order. Decide every row, since each skip "
-        "widens the result. It should give the number of positives left to within about "
-        f"±{margin:,.0f}."
+        f"widens the result.{outlook if margin else ''}"
     )
 
 

@@ -245,7 +245,10 @@ def test_a_stored_review_of_format_2_opens_whole(pubn):
 
 def test_a_decision_follows_its_record_into_a_merged_paper(pubn):
     """Before duplicates were merged, each record was a row that could be decided."""
-    write_ris("search.ris", [*range(1, 40), 6, 7])
+    write_ris("search.ris", range(1, 40))
+    write_ris("twice.ris", [6, 7])
+    with Path("search.ris").open("a", encoding="utf-8") as search:
+        search.write("\n" + Path("twice.ris").read_text("utf-8").replace("AB  - ", "AB  - Aim: "))
     write_ris("known.ris", range(60, 120, 6))
     with mock.patch.object(papers, "same_papers", lambda records, _: range(len(records))):
         review = Review.start("search.ris", "run", positives="known.ris")

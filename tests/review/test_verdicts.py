@@ -112,7 +112,12 @@ def test_an_audit_goes_on_counting_for_the_rows_that_it_covered(rows):
     table(range(300, 330)).to_csv("more.csv", index=False)
     after = rows.add("more.csv")
     assert after["unaudited"] == 30
-    assert after["remaining"] == before | {"high": before["high"] + 30}
+    assert (after["remaining"]["low"], after["remaining"]["high"]) == (
+        before["low"],
+        before["high"] + 30,
+    )
+    assert after["remaining"]["value"] > before["value"]
+    assert "did not cover 30 of them" in rows.methods()["paragraph"]
 
 
 def test_a_sheet_that_is_handed_in_again_takes_no_newer_decision_back(rows):
