@@ -64,7 +64,7 @@ class History:
         return Team.of(self.record)
 
     def audited(self) -> Interval:
-        """The positives left by the audits. A row that none covers has the known positives' share."""
+        """What the audits say is left. A row outside them has the share of known positives."""
         share = np.full(len(self.known), self.positives / len(self.known))
         return audit.remaining(self.samples, self.known, share)
 
