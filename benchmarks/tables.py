@@ -22,6 +22,7 @@ from scipy.stats import beta
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.cli import main as command
+from keras_pubn.data.task import MIN_POSITIVES
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 
@@ -59,6 +60,8 @@ def measure(options, name, way, seed):
         roles, truth = roles[origin], truth[origin]
     if options.variant == "flips":
         roles = with_flips(roles, seed)
+    if (roles == POSITIVE).sum() < MIN_POSITIVES:
+        return {}
     blank = roles == UNLABELED
     with tempfile.TemporaryDirectory() as folder:
         write_task(path := Path(folder, "task.csv"), table, roles)
@@ -138,7 +141,7 @@ def main() -> None:
             for way in options.ways:
                 kept = options.out / f"{options.variant or 'plain'}-{name}-{way}-{seed}.json"
                 found = remembered(kept, functools.partial(measure, options, name, way, seed))
-                runs.append({"name": name, "way": way, **found})
+                runs += [{"name": name, "way": way, **found}] if found else []
     for key in ("way", "name"):
         groups = pd.DataFrame(runs).groupby(key, sort=False)
         print(markdown([{key: value, **summary(own)} for value, own in groups]))
