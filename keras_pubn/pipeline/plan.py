@@ -29,7 +29,6 @@ from keras_pubn.learners.neural.networks import OwnNetwork, build_network
 from keras_pubn.learners.neural.trainer import Trainer
 from keras_pubn.pipeline import checks, recipes
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.blend import follows_labels
 from keras_pubn.pipeline.first_look import FirstLook, make_crossing
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
@@ -59,7 +58,7 @@ class Plan:
     shares: Shares
     findings: Findings
     learner: str  # as in the config, but "network" wherever only that can be trained
-    look: FirstLook | None  # unless a network learns by the method alone
+    look: FirstLook | None  # if learners other than the network are in use
     own_network: OwnNetwork | None = None
 
     def with_settings(self, **settings: Any) -> "Plan":
@@ -136,9 +135,7 @@ def make_plan(
     first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
     shares = find_shares(task, resolved, first_look, prior)
     findings = merged(task.findings, rows.findings, about_rows, shares.findings)
-    is_default = (config.method, config.recipe) == ("pubn", "default")
-    by_labels = is_default and follows_labels(shares.reading.say_of_labels)
-    look = first_look() if learner != "network" or by_labels else None
+    look = None if learner == "network" else first_look()
     plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network)
     sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
     # Beside a network, trees already serve the tables in which a few columns say it all.
