@@ -133,7 +133,9 @@ def make_plan(
     only_a_network_reads_it = pixels or (is_own and task.schema.kind == "array")
     make_look = _first_look_by_kernel if only_a_network_reads_it else _first_look
     first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
-    shares = find_shares(task, resolved, first_look, prior)
+    # The signs of a reading were learned on tables and texts, and mislead on kernel features.
+    weighs = bool(config.labeled_by) or not only_a_network_reads_it
+    shares = find_shares(task, resolved, first_look, prior, weighs)
     findings = merged(task.findings, rows.findings, about_rows, shares.findings)
     look = None if learner == "network" else first_look()
     plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network)
