@@ -49,6 +49,7 @@ def history_of(pool, truth, read, others=NOTHING, skipped=NOTHING, **more):
     fields = {"keys_then": np.full(len(read), keys), "joined": (keys,), "audits": ()} | more
     known = np.where(answered, words, pool.roles).astype("int8")
     nobody = np.zeros(len(known), bool)
+    fields = {"probes": NOTHING, "later": nobody} | fields
     return History(
         known, answered, nobody, is_skipped, NOTHING, read, record=Record.new(""), **fields
     )

@@ -13,7 +13,7 @@ from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Findings, merged, notice, warning
-from keras_pubn.review import audit
+from keras_pubn.review import audit, counting
 from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.history import History
 from keras_pubn.review.matching import Carried, carry_over
@@ -58,7 +58,13 @@ def take_in(task: Task, config: Config) -> Answered:
             f"to {prior.high:.3f}. To go by the audit, add --set prior=null."
         )
         about += (warning("prior_contradicted", message, "audit"),)
-    task = replace(task, findings=merged(task.findings, about), at_random=history.at_random)
+    task = replace(
+        task,
+        findings=merged(task.findings, about),
+        at_random=history.at_random,
+        later=history.later,
+        by_liking=counting.by_liking(review.pool, history),
+    )
     return Answered(task.with_answers(answers), review, prior)
 
 

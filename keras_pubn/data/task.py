@@ -61,6 +61,8 @@ class Task:
     # train the ranking, and stay unlabeled in `roles` and `groups`.
     answers: np.ndarray | None = None
     at_random: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # rows so answered
+    by_liking: np.ndarray | None = None  # whether a row's answer is no evidence for the count
+    later: np.ndarray | None = None  # whether a row joined after the last answer
 
     @classmethod
     def from_roles(

@@ -20,6 +20,7 @@ _DRAWS = 2000
 _BAND_ERROR = 0.4  # on the logit scale: how far a band may stray from a draw that is right overall
 _PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their band's rest
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
+_SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
 
 
@@ -142,10 +143,12 @@ def count_left(
     answers: np.ndarray,
     at_random: np.ndarray,
     audited: Interval | None = None,
+    later: np.ndarray | None = None,
 ) -> Left:
     """For the rows that came without a label: each one's score or NaN, and its answer as a role.
 
-    `at_random` marks the answers that no ranking picked. `audited` is an audit's count.
+    `at_random` marks the answers that no ranking picked. `audited` is an audit's count. `later`
+    marks the rows that joined after the last answer was asked for, which nobody has picked over.
     """
     generator, scored = np.random.default_rng(0), ~np.isnan(scores)
     bands = np.full(len(scores), BANDS)
@@ -164,13 +167,16 @@ def count_left(
         seen = (rates.worth * by_band(rows & side) for side in (is_positive, ~is_positive))
         fit += _log_likelihood(own, *seen)
     drawn = _resample(rates, fit)
-    logits, sizes = (logits - lead * taken)[drawn], by_band(undecided)
-    left = expit(logits)
+    sizes = by_band(undecided)
+    fresh = 0 if later is None else by_band(undecided & later) / sizes.clip(1)
+    picked_over = expit(logits - lead * taken)
+    whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
+    left = (picked_over + fresh * (whole - picked_over))[drawn]
     if audited:
         ranks = (np.argsort(np.argsort(left @ sizes)) + 0.5) / _DRAWS
         rows = max(sizes.sum(), 1)
         share = Share(audited["value"], audited["low"], audited["high"]).times(1 / rows)
-        left = with_totals(logits, sizes, rows * share.quantiles(ranks))
+        left = with_totals(logit(left), sizes, rows * share.quantiles(ranks))
     return Left(bands[undecided], scores[undecided], left, rates.worth, audited)
 
 

@@ -40,12 +40,17 @@ def rates(
 def left(task: Task, rates: Rates, scores: np.ndarray, prior: Share) -> Left:
     """`scores` has one for every row."""
     listed, audited = task.listed, None
+    if task.by_liking is not None:
+        listed = listed[~task.by_liking[listed]]
     if prior.source == "audit":
         known = task.pooled * len(task.groups.positive) + len(task.found)
         ends = (getattr(prior, end) * len(task.groups.unlabeled) - known for end in _ENDS)
         audited = dict(zip(_ENDS, np.clip(list(ends), 0, len(task.blank)).tolist(), strict=True))
     answers = np.full(len(listed), UNLABELED) if task.answers is None else task.answers[listed]
-    return count_left(rates, scores[listed], answers, np.isin(listed, task.at_random), audited)
+    later = None if task.later is None else task.later[listed]
+    return count_left(
+        rates, scores[listed], answers, np.isin(listed, task.at_random), audited, later
+    )
 
 
 def prior_by_labels(task: Task, rates: Rates) -> Share:

@@ -9,6 +9,7 @@ from keras_pubn.review.pool import Pool
 _EVERY, _MOST_PROBES = 5, 60  # At most every fifth row is a probe, and so many in all.
 # An answer must take this share off the count's variance, and be so much better than a likely row.
 _LEAST_GAIN, _BETTER = 0.01, 1.2
+_MOST_PASSED_OVER = 0.1  # for each answer
 _FEW = 50  # positives. Reading on finds so many sooner than probes would count them.
 
 
@@ -16,9 +17,23 @@ def left_of(pool: Pool, history: History) -> Left | None:
     """Among `history.undecided`, if a model supports any count."""
     if pool.rates is None:
         return None
-    listed = pool.keys >= 0
-    at_random = pool.with_copies(history.at_random)
-    return count_left(pool.rates, pool.scores[listed], history.known[listed], at_random[listed])
+    at_random, listed = pool.with_copies(history.at_random), pool.keys >= 0
+    listed &= ~by_liking(pool, history)
+    answers, later = history.known[listed], history.later[listed]
+    return count_left(pool.rates, pool.scores[listed], answers, at_random[listed], later=later)
+
+
+def by_liking(pool: Pool, history: History) -> np.ndarray:
+    """Answers that are no evidence, since many rows beside them were passed over.
+
+    Whoever marks only the negatives, or skips the hard rows, would otherwise move the count.
+    """
+    passed_over = history.skipped | pool.with_copies(history.waiting(history.read))
+    chosen = history.answered & ~pool.with_copies(history.at_random)
+    if passed_over.sum() > _MOST_PASSED_OVER * chosen.sum():
+        return chosen
+    audited = [history.read[:0], *(audit.drawn for audit in history.audits)]
+    return chosen & pool.with_copies(np.concatenate(audited))
 
 
 def probes(pool: Pool, history: History, ranked: np.ndarray, count: int) -> list[int]:

@@ -27,6 +27,7 @@ class History:
     joined: tuple[int, ...]  # how many had joined after each addition
     audits: tuple[Audit, ...]
     probes: np.ndarray  # the rows that were drawn to narrow the count, and then decided
+    later: np.ndarray  # whether the row joined after the last of those in `read` was asked
     record: Record
 
     @classmethod
@@ -55,6 +56,7 @@ class History:
             keys_then=keys_then[read >= 0],
             joined=tuple(event.keys for event in record.events if isinstance(event, Joined)),
             probes=pool.present(key for key, e in decisions.items() if e.how == "probe"),
+            later=pool.keys >= (keys_then.max() if len(keys_then) else np.inf),
             audits=tuple(_audit(record, e, pool) for e in record.events if isinstance(e, Drawn)),
             record=record,
         )

@@ -164,3 +164,14 @@ def test_with_a_given_share_the_count_is_as_unsure_as_its_clusters_are_few():
     assert once["value"] == pytest.approx(600, rel=0.01)
     widths = [count["high"] - count["low"] for count in (once, tenfold)]
     assert widths[1] == pytest.approx(10**0.5 * widths[0], rel=0.15)
+
+
+def test_rows_that_joined_later_may_be_richer_than_those_that_were_picked_over():
+    positive, blank, truth = a_list(6)
+    later = np.arange(4000) >= 3600
+    read = np.argsort(-np.where(later, -np.inf, blank))[:2500]
+    answers = np.full(4000, UNLABELED)
+    answers[read] = np.where(truth[read], POSITIVE, NEGATIVE)
+    arguments = (fair_rates(positive, blank), blank, answers, np.zeros(4000, bool))
+    unaware, aware = (count_left(*arguments, later=own).remaining for own in (None, later))
+    assert covers(aware, 600 - truth[read].sum()) and aware["high"] > 1.3 * unaware["high"]

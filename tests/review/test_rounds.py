@@ -239,3 +239,11 @@ def test_training_again_says_when_the_audit_contradicts_a_given_prior(stored):
         answered = take_in(load_task(config), config)
         assert ("prior_contradicted" in [f.code for f in answered.task.findings]) == warned
         assert answered.prior.value == pytest.approx((TRUTH == "positive").mean(), abs=0.08)
+
+
+def test_the_negatives_of_an_audit_alone_do_not_lower_the_count(record):
+    review = Review("run")
+    before, sheet = review.status()["remaining"], filled(review.next(150, audit=True))
+    after = review.answer(sheet[sheet["decision"] == "negative"])["remaining"]
+    assert after["source"] == "model" and after["high"] > 0.55 * before["high"]
+    assert after["low"] > 0
