@@ -52,7 +52,7 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def _suits_tensorflow(folder: Path) -> bool:
-    """Its file system fails on Windows under any folder with a non-ASCII name (its issue 60682)."""
+    """Its file system fails on Windows under any folder with a non-ASCII name."""
     return not IS_WINDOWS or os.path.realpath(folder).isascii()
 
 
