@@ -14,7 +14,6 @@ from keras_pubn.readers.collection import Collection
 from keras_pubn.readers.references.papers import found_in_each_source
 from keras_pubn.readers.sources import read_collection
 from keras_pubn.review.folder import holder_of
-from keras_pubn.roles import UNLABELED, Groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,13 +28,10 @@ class Collected(Task):
 
     @classmethod
     def unchecked(cls, rows: Collection, **more: Any) -> Self:
-        numbers = np.arange(len(rows.roles), dtype="int32")
-        groups, blank = (
-            Groups.of(numbers, rows.roles, rows.pooled),
-            numbers[rows.roles == UNLABELED],
+        task = Task.with_any_labels(
+            rows.schema, rows.source, rows.roles, rows.pooled, rows.findings
         )
-        parts = rows.schema, rows.source, len(numbers), groups, blank, rows.pooled, rows.findings
-        return cls(*parts, roles=rows.roles, rows=rows, **more)
+        return cls(**vars(task), rows=rows, **more)
 
 
 def lacks_labels(roles: np.ndarray) -> bool:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Config
@@ -16,7 +15,6 @@ from keras_pubn.readers.collection import Collection
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.readers.sources import read_collection
 from keras_pubn.report import columns, words
-from keras_pubn.roles import UNLABELED, Groups
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.tables import check_ending, write_table
 
@@ -55,10 +53,8 @@ def _as_task(rows: Collection, config: Config) -> Task:
         check_counts(count_roles(rows.roles))
     except PUbNError as error:
         if rows.papers:
-            numbers, size = np.arange(len(rows.roles)), len(rows.roles)
-            groups, blank = Groups.of(numbers, rows.roles, rows.pooled), rows.roles == UNLABELED
             found = (*rows.findings, notice("too_few_labels", f"Not enough to train on. {error}"))
-            return Task(rows.schema, rows.source, size, groups, numbers[blank], rows.pooled, found)
+            return Task.with_any_labels(rows.schema, rows.source, rows.roles, rows.pooled, found)
     return as_task(rows, config)
 
 

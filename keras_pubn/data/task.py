@@ -69,6 +69,13 @@ class Task:
         cls, schema: Schema, source: Source, roles: np.ndarray, pooled: bool, findings: Findings
     ) -> "Task":
         check_counts(count_roles(roles))
+        return cls.with_any_labels(schema, source, roles, pooled, findings)
+
+    @classmethod
+    def with_any_labels(
+        cls, schema: Schema, source: Source, roles: np.ndarray, pooled: bool, findings: Findings
+    ) -> "Task":
+        """To look at or to review. It may have too few to train on."""
         rows = np.arange(len(roles), dtype="int32")
         groups, blank = Groups.of(rows, roles, pooled), rows[roles == UNLABELED]
         return cls(schema, source, len(roles), groups, blank, pooled, findings, roles)

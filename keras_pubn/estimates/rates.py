@@ -4,7 +4,7 @@ Each way of labeling gives its own draws of those rates. Answers weigh the draws
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit, logit, ndtri, softmax
@@ -90,18 +90,18 @@ class _Drawing:
 
     def random(self) -> np.ndarray:
         """A sample's estimate, made surer by what the model explains."""
-        rates, share, error = self._as_labeled()
+        rates, share, error = self._as_labeled
         return self.varied(rates, _log_normal(share, 0, error), self.luck)
 
     def checked(self) -> np.ndarray:
         """People check the likelier rows, and a model never learns all of what made them so."""
-        rates, share, _ = self._as_labeled()
+        rates, share, _ = self._as_labeled
         shares = _log_normal(share, -2 * self.luck, np.hypot(0.1, 2.4 * self.luck))
         return self.varied(rates, shares, np.hypot(0.2, self.luck))
 
     def ruled(self) -> np.ndarray:
         """At most as if the blank rows were as good as the checked ones, and maybe far fewer."""
-        shares = 1.2 * self._as_labeled()[1] * _LEAST_RULED ** (1 - np.sqrt(_even()))
+        shares = 1.2 * self._as_labeled[1] * _LEAST_RULED ** (1 - np.sqrt(_even()))
         return self._on_curves(shares, np.inf, 0.3)
 
     def _on_curves(self, shares: np.ndarray, separation: float | None, doubt: float) -> np.ndarray:
@@ -119,6 +119,7 @@ class _Drawing:
             curves.append(share * np.diff(recall_at(kept, share)[drawn]) / np.diff(kept))
         return self.varied(np.concatenate(curves), shares, doubt)
 
+    @cached_property
     def _as_labeled(self) -> tuple[np.ndarray, float, float]:
         """If blank rows are like labeled ones of their score: rates, their mean, and its error."""
         between = self.evidence.between

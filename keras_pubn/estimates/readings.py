@@ -1,6 +1,6 @@
 """How the rows got their labels, as far as the labels themselves show it.
 
-Every reading fits any table, but real tables make one much likelier. docs/method.md has the signs.
+Every reading fits any table, but real tables make one much likelier: see docs/estimates.md.
 """
 
 from dataclasses import dataclass

@@ -66,8 +66,9 @@ def train_networks(
 
 def train_quick(plan: Plan) -> list[Trained]:
     """They take seconds and depend only on the seed, so they need no checkpoint."""
-    if plan.look is None or not (chosen := plan.candidates()):
+    if plan.look is None:
         return []
+    chosen = plan.candidates()
     fitted = second_step(plan.look, chosen, plan.blank_share)
     trained = [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
     if not (say := plan.shares.reading.say_of_labels) or plan.look.between is None:

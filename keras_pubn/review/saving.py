@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 from scipy import sparse
 
 from keras_pubn.config import Config
-from keras_pubn.data.duplicates import find_copies
 from keras_pubn.data.schema import Source
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
@@ -58,16 +57,13 @@ class Trained:
     @classmethod
     def of(cls, outcome: "Outcome") -> "Trained":
         task, config, rows = outcome.plan.task, outcome.plan.config, outcome.plan.rows
-        near_copies, origins = None, rows.preprocessor.origins()
-        if task.clusters is not None:
-            near_copies = find_copies(rows.store, origins, task.roles, config.seed)
         return cls(
             task=task,
             config=config,
             ids=pd.Index(rows.ids.to_pandas()),
             store=rows.store,
-            columns=[origin.column for origin in origins],
-            near_copies=near_copies,
+            columns=[origin.column for origin in rows.preprocessor.origins()],
+            near_copies=task.copies,
             remaining=outcome.result.remaining,
             rates=outcome.rates,
             scores=outcome.logits,
