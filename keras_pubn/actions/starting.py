@@ -247,12 +247,12 @@ def _copy_modes(old: ReviewFolder, new: ReviewFolder) -> None:
 
 
 def _remove_other_rows(folder: ReviewFolder) -> None:
-    top, first = folder.path(""), ("rows", "cells", "records", "vectors", "terms")
-    for path in top.iterdir():
+    first = ("rows", "cells", "records", "vectors", "terms", "legend", "ranking", "likeness")
+    for path in folder.path("").iterdir():
         with suppress(OSError):  # On Windows, a page that is open may hold them.
             if path.name.startswith("rows-") and path.name != folder.about["rows"]:
                 shutil.rmtree(path)
-            elif path.suffix == ".npz" or path.stem in first:
+            elif path.stem in first:
                 path.unlink()
 
 

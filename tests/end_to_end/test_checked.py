@@ -81,6 +81,11 @@ def test_checked_rows_are_noticed_and_counted(worked):
     ).tolist()
 
 
+def test_adding_the_same_rows_again_keeps_the_count(worked, with_stakes):
+    before = Review("run").status()["remaining"]
+    assert Review("run").add(with_stakes / "claims.csv")["remaining"] == before
+
+
 def test_the_list_goes_by_what_is_at_stake(worked):
     ranked, at_stake = pd.read_csv("run/ranked.csv"), WORKED.amount * TRUTH * (WORKED.label == "")
     assert ranked.expected_value.is_monotonic_decreasing
