@@ -88,5 +88,6 @@ def candidates(inputs: Inputs, positives: int, settings: Quick) -> dict[str, Can
     if inputs.has_long_texts and positives >= _POSITIVES_FOR_KEYWORDS:
         found["keywords"] = Candidate(KeywordLearner(*terms), "keywords", 0.0, "labels")
     if inputs.has_topics(positives):
-        found["topics"] = Candidate(LinearLearner(*terms), "topics", 8.0, "topics")
+        on_words = LinearLearner(0 * terms[0], inputs.term_count, inputs.level_count, penalty / 2)
+        found["topics"] = Candidate(on_words, "topics", 8.0, "topics")
     return found

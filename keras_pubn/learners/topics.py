@@ -29,13 +29,14 @@ _UNSEEN_WORD, _TEMPERATURE = 0.03, 1.5  # Both keep a text from falling into one
 _TOPICS_SAY = 2.0  # beside the neighbours' 1
 _SHARPNESS = 4.0  # of the chances, in logits for each standard deviation from the boundary
 _BLANK_WEIGHT = 0.25
+_DOUBT = 0.2  # Every text counts so much on the other side, so that clear ones go on teaching.
 
 
 def by_topics(
     bag: sparse.csr_array, vectors: np.ndarray, roles: np.ndarray, share: float, seed: int
 ) -> Weights:
     """About `share` of the blank texts count as positive."""
-    chances = _chances(bag, vectors, roles, min(share, 0.9), seed)
+    chances = _DOUBT + (1 - 2 * _DOUBT) * _chances(bag, vectors, roles, min(share, 0.9), seed)
     weights = np.where(roles == UNLABELED, _BLANK_WEIGHT, 1)
     return Weights(weights * chances, weights * (1 - chances))
 
