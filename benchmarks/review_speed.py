@@ -119,8 +119,7 @@ def _work(run, word):
         row, work = screening.next_row(auditing=False)["row"], []
         for _ in range(10):
             started = time.thread_time()
-            screening.decide(row["id"], word(row), [])
-            row = screening.next_row(auditing=False)["row"]
+            row = screening.decide(row["id"], word(row), [])["row"]
             work.append(time.thread_time() - started)
     return work
 

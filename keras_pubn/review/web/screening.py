@@ -1,4 +1,4 @@
-"""What the page shows. Decisions go on record at once, and the ranking catches up behind."""
+"""What the page shows. Decisions go on record at once, and the rest catches up behind."""
 
 import itertools
 import re
@@ -52,15 +52,21 @@ class Screening:
     def close(self) -> None:
         (self._later or self)._worker.shutdown()
 
-    def decide(self, name: str, decision: Decision, saw: Sequence[str]) -> dict[str, Any]:
-        """The `time` of the decision if it was recorded, and the row again after a `clash`."""
+    def decide(
+        self, name: str, decision: Decision, saw: Sequence[str], auditing: bool = False
+    ) -> dict[str, Any]:
+        """The `time` of the decision if it was recorded, the row again after a `clash`, and all
+        that `next_row` gives."""
         row = self._row_of(name)
         if decision != "skip" and (missing := self._missing_image(row)):
             raise PUbNError(missing)
-        event = self.session.decide(row, decision, saw)
-        self._catch_up()
-        clashes = row in self.session.history().conflicts and decision != "skip" and not self.second
-        return {"time": event and event.time, "clash": self._shown(row, None) if clashes else None}
+        try:
+            event = self.session.decide(row, decision, saw)
+            clashes = row in self.session.history().conflicts and decision != "skip"
+            clash = self._shown(row, None) if clashes and not self.second else None
+            return {"time": event and event.time, "clash": clash} | self.next_row(auditing)
+        finally:
+            self._catch_up()  # last, since it would slow all of that down
 
     def undo(self, name: str, time: str) -> dict[str, Any]:
         """Take back the decision made at that `time`, unless another has replaced it."""
@@ -73,12 +79,15 @@ class Screening:
         self.session.note(self._row_of(name), text)
 
     def _catch_up(self) -> None:
-        self.session.status()  # now, so that the report never tells another story
         if self._catching_up:
             self._catching_up.cancel()  # only if it has not begun
-        self._catching_up = self._worker.submit(self._rank_again)
+        self._catching_up = self._worker.submit(self._update)
         # A failure is logged by this, and would otherwise pass unseen.
         self._catching_up.add_done_callback(lambda done: done.cancelled() or done.result())
+
+    def _update(self) -> None:
+        self.session.status()  # which the report shows
+        self._rank_again()
 
     def _rank_again(self) -> None:
         known = self.session.history().known

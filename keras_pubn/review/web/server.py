@@ -123,7 +123,7 @@ def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
     @routes.post("/decisions")
     def decide() -> dict[str, Any]:
         said = _Decided.model_validate(request.get_json())
-        return g.screening.decide(said.id, said.decision, said.saw) | next_row()
+        return g.screening.decide(said.id, said.decision, said.saw, "audit" in request.args)
 
     @routes.post("/undo")
     def undo() -> dict[str, Any]:
