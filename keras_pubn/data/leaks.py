@@ -6,7 +6,7 @@ a word, a value or a filled cell, is a leak if many labeled rows have it and har
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import bdtr
 
-from keras_pubn.data.notation import MISSING_WORDS, flag
-from keras_pubn.data.schema import Column
-from keras_pubn.findings import Finding, Findings, warning
+from keras_pubn.data.notation import MISSING_WORDS, flag, name_key
+from keras_pubn.data.schema import Column, Schema
+from keras_pubn.findings import Finding, Findings, notice, warning
 from keras_pubn.roles import POSITIVE, UNLABELED
 
 _LEAST_ROWS, _LEAST_SHARE = 8, 0.1  # of the positives, for a mark to matter
@@ -26,12 +26,13 @@ _MOST_LABELED, _FEWEST_HIDDEN = 0.9, 0.02
 _SPANS = ((0, 0.5), (0.5, 1), (0, 0.9), (0.1, 1), (0.05, 0.95), (0.2, 0.8))
 _WORD = re.compile(r"[^\W_]+")
 _WORD_ROWS, _WORDS_TRIED = 1000, 12
+CHOSEN_BY_COLUMN = "chosen_by_column"  # the note's code, if the negatives have the mark too
 
 
 class Mark(NamedTuple):
     """Something that a column's cells have or lack, and how many rows of each role have it."""
 
-    column: str
+    column: Column
     kind: str  # filled, value, word or span
     phrase: str
     positive: int
@@ -39,31 +40,48 @@ class Mark(NamedTuple):
     blank: int
 
 
-def find_leaks(
+def without_leaks(
+    schema: Schema, inputs: Mapping[str, np.ndarray], roles: np.ndarray, typed: Collection[str]
+) -> tuple[Schema, Findings]:
+    """Less each column that alone tells labeled rows from blank ones, in an even sample.
+
+    Those stay, with a warning, that the user has `typed` or that the model may well need.
+    """
+    totals, kept = np.bincount(roles, minlength=3), set(map(name_key, typed))
+    marks = _find_marks(inputs, schema.columns, roles)
+    gone = {n for n, mark in marks.items() if name_key(n) not in kept and _can_go(mark, totals)}
+    columns = [column for column in schema.columns if column.heading not in gone]
+    if not columns:
+        columns, gone = schema.columns, set()
+    found = tuple(_finding(mark, totals, name in gone) for name, mark in marks.items())
+    return schema.model_copy(update={"columns": columns}), found
+
+
+def _find_marks(
     inputs: Mapping[str, np.ndarray], columns: list[Column], roles: np.ndarray
-) -> Findings:
-    """Warn of each column that alone tells labeled rows from blank ones, in an even sample."""
+) -> dict[str, Mark]:
+    """The clearest leak under each heading."""
     totals = np.bincount(roles, minlength=3)
     if totals[POSITIVE] < _LEAST_ROWS or totals[UNLABELED] < 10:
-        return ()
+        return {}
     marks = []
     for column in columns:
         for kind, phrase, rows in _candidates(inputs[column.name], column, roles):
-            mark = Mark(column.name, kind, phrase, *np.bincount(roles[rows], minlength=3).tolist())
+            mark = Mark(column, kind, phrase, *np.bincount(roles[rows], minlength=3).tolist())
             if mark.positive >= max(_LEAST_ROWS, _LEAST_SHARE * totals[POSITIVE]):
                 marks.append(mark)
     # Several signs with a few blank rows each show that most positives have been labeled.
     nearly = [m for m in marks if 0.03 * m.positive < m.blank < 0.3 * m.positive]
-    signs = {(m.column, m.phrase if m.kind == "word" else "") for m in nearly}
+    signs = {(m.column.name, m.phrase if m.kind == "word" else "") for m in nearly}
     by_column: dict[str, list[Mark]] = {}
     for mark in marks:
         if _is_leak(mark, totals, mostly_labeled=len(signs) >= 3):
-            by_column.setdefault(mark.column, []).append(mark)
-    return tuple(_finding(max(leaks, key=_clarity), totals) for leaks in by_column.values())
+            by_column.setdefault(mark.column.heading, []).append(mark)
+    return {name: max(leaks, key=_clarity) for name, leaks in by_column.items()}
 
 
 def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
-    positives, negatives, blanks = totals
+    positives, _, blanks = totals
     share = mark.positive / positives
     # The fewest blank rows that an honest sign has for each labeled positive.
     odds = min(1 / _MOST_LABELED - 1, _FEWEST_HIDDEN * blanks / positives)
@@ -71,9 +89,7 @@ def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
     def chance(odds: float) -> float:
         return bdtr(mark.blank, mark.blank + mark.positive, odds / (1 + odds))
 
-    # No sign of positives stands in the labeled negatives as well.
-    in_both = min(share, mark.negative / max(negatives, 1))
-    if mark.negative >= 5 and in_both >= 0.25 and mark.blank / blanks <= in_both / 20:
+    if _is_on_both_labels(mark, totals):
         return mark.blank <= mark.positive + mark.negative
     if mark.kind == "span" and share < 0.45:
         return False
@@ -87,24 +103,47 @@ def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
     return hardly_ever and (share >= 0.8 or (share >= 0.2 and chance(4 * odds) < 1e-3))
 
 
+def _can_go(mark: Mark, totals: np.ndarray) -> bool:
+    """A text is more than its mark, and a value that some blank rows have may be the best sign."""
+    if (mark.kind, mark.column.type) == ("word", "text"):
+        return False
+    return mark.kind == "filled" or not mark.blank or _is_on_both_labels(mark, totals)
+
+
+def _is_on_both_labels(mark: Mark, totals: np.ndarray) -> bool:
+    """No sign of positives stands in the labeled negatives as well."""
+    positives, negatives, blanks = totals
+    in_both = min(mark.positive / positives, mark.negative / max(negatives, 1))
+    return bool(mark.negative >= 5 and in_both >= 0.25 and mark.blank / blanks <= in_both / 20)
+
+
 def _clarity(mark: Mark) -> float:
     """Larger for the mark that explains more. Of like ones, the first and plainest wins."""
     return (mark.positive + mark.negative - mark.blank) * (0.5 if mark.kind == "span" else 1)
 
 
-def _finding(mark: Mark, totals: np.ndarray) -> Finding:
-    where = f"{mark.positive:,} of {totals[POSITIVE]:,} positives"
+def _finding(mark: Mark, totals: np.ndarray, is_left_out: bool) -> Finding:
+    name, where = mark.column.heading, f"{mark.positive:,} of {totals[POSITIVE]:,} positives"
     where += f", {mark.negative:,} of {totals[1]:,} negatives" if mark.negative else ""
-    mend = f"use {flag('--ignore', mark.column)}"
+    sign = (
+        f"gives away whether a row was labeled: it {mark.phrase} in {where} and {mark.blank:,} of "
+        f"{totals[UNLABELED]:,} blank rows that were checked."
+    )
+    if is_left_out:
+        return notice(
+            CHOSEN_BY_COLUMN if _is_on_both_labels(mark, totals) else "column_dropped",
+            f"Column {name!r} is left out, since it {sign} If it was like that before any row was "
+            f"labeled, keep it: {flag('--type', f'{name}={mark.column.type}')}",
+            name,
+        )
+    mend = f"use {flag('--ignore', name)}"
     if mark.kind == "word":
         mend = f"take out of the texts what was added, or {mend}"
     return warning(
         "label_leak",
-        f"Column {mark.column!r} gives away whether a row was labeled: it {mark.phrase} in "
-        f"{where} and {mark.blank:,} of {totals[UNLABELED]:,} blank rows that were checked. If "
-        "that came about during or after labeling, the model will learn it and not your target: "
-        f"{mend}",
-        mark.column,
+        f"Column {name!r} {sign} If that came about during or after labeling, the model will "
+        f"learn it and not your target: {mend}",
+        name,
     )
 
 

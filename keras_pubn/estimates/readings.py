@@ -77,8 +77,14 @@ class Looks(NamedTuple):
     between: Groups | None = None  # of P against bN
 
 
-def weigh(looks: Looks, given: LabeledBy | None = None, worth: float = 1.0) -> Reading:
-    """`worth` is what a labeled row counts for."""
+def weigh(
+    looks: Looks, given: LabeledBy | None = None, worth: float = 1.0, set_apart: bool = False
+) -> Reading:
+    """`worth` is what a labeled row counts for.
+
+    The labeled rows may be `set_apart` by a column that the looks never saw. It may have been
+    filled in as they were checked, or it may be the rule that chose them.
+    """
     positives = worth * len(looks.positive.positive)
 
     def chance(model: np.ndarray, signs: list[float], lean: float) -> float:
@@ -95,6 +101,8 @@ def weigh(looks: Looks, given: LabeledBy | None = None, worth: float = 1.0) -> R
     apart = _apart(looks.positive, looks.negative)
     ruled = float(expit(3 * (_log_odds(apart) - logit(_RULE_AUC))))
     random = _chance_of_random(looks.positive, apart, worth)
+    if set_apart:
+        checked, ruled, random = max(checked, random), max(ruled, 0.5), 0.0
     found, checked = (1 - random) * (1 - checked), (1 - random) * checked
     ways = Ways(
         found * (1 - uneven), found * uneven, checked * (1 - ruled), checked * ruled, random

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from keras_pubn.config import Config
+from keras_pubn.data.leaks import CHOSEN_BY_COLUMN
 from keras_pubn.data.task import Task
 from keras_pubn.estimates import readings
 from keras_pubn.estimates.priors import Share, as_rho, settle
@@ -43,7 +44,8 @@ def find_shares(
     if weighs_readings and task.pooled and config.prior is None:
         rows = first_look().sampled
         worth = task.worth(rows.positive, rows.unlabeled).positive
-        reading = readings.weigh(first_look().looks, config.labeled_by, worth)
+        set_apart = any(finding.code == CHOSEN_BY_COLUMN for finding in task.findings)
+        reading = readings.weigh(first_look().looks, config.labeled_by, worth, set_apart)
     estimated_prior = estimated_rho = None
     if prior is None or config.baselines or (wants_rho and config.rho is None):
         look = first_look()

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_pubn.config import Data
 from keras_pubn.data.duplicates import joined
-from keras_pubn.data.leaks import find_leaks
+from keras_pubn.data.leaks import without_leaks
 from keras_pubn.data.notation import flag, name_key
 from keras_pubn.data.schema import Column, with_inputs
 from keras_pubn.data.task import Task
@@ -34,7 +34,7 @@ def as_task(rows: Collection, config: Data) -> Task:
 
 
 def _checked_across_files(task: Task, origins: np.ndarray, config: Data) -> Task:
-    """Leave out the columns that tell a row's file, and look for leaks in the others."""
+    """Leave out the columns that tell a row's file or its label."""
     each = (np.flatnonzero(task.roles == role) for role in (POSITIVE, NEGATIVE, UNLABELED))
     rows = np.sort(np.concatenate([r[:: len(r) // _CHECKED_ROWS + 1] for r in each]))
     parts = [{n: _shortened(v) for n, v in batch.inputs.items()} for batch in task.source(rows)]
@@ -62,12 +62,11 @@ def _checked_across_files(task: Task, origins: np.ndarray, config: Data) -> Task
         )
         for name in lacking
     ]
-    return replace(
-        task,
-        schema=task.schema.model_copy(update={"columns": columns}),
-        source=with_inputs(task.source, [c.name for c in columns]) if lacking else task.source,
-        findings=merged(task.findings, found, find_leaks(inputs, columns, roles)),
-    )
+    shared = task.schema.model_copy(update={"columns": columns})
+    safe, leaks = without_leaks(shared, inputs, roles, config.types)
+    names = [column.name for column in safe.columns]
+    source = task.source if safe == task.schema else with_inputs(task.source, names)
+    return replace(task, schema=safe, source=source, findings=merged(task.findings, found, leaks))
 
 
 def _shortened(values: Any) -> Any:

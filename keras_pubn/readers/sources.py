@@ -11,6 +11,7 @@ import pandas as pd
 from keras_pubn.config import Data, Spellings
 from keras_pubn.data import labels
 from keras_pubn.data.notation import name_key
+from keras_pubn.data.schema import Source
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import merged
 from keras_pubn.readers import arrays, folders
@@ -128,6 +129,7 @@ def _read_tables(
         role = labels.read_roles if label else UNLABELED if part.role is None else part.role
         label, id_column = (name and table.find(name) for name in (label, id_column))
         scans.append(scan_table(table, label, id_column, config, role))
+    sources: Sequence[Source]
     if len(parts) > 1:
         schema, sources, _ = understand(tables, scans, config, log)
     else:

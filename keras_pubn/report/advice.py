@@ -10,7 +10,7 @@ class Advice(NamedTuple):
 
 _ABOUT_LABELS = {
     "label_leak": Advice(
-        "A column gives the labels away",
+        "A column may give the labels away",
         "Trust neither the list nor the estimates yet. Unless the column was like that before any "
         "row was labeled, leave it out with --ignore and train again.",
     ),

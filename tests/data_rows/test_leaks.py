@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from keras_pubn.data.leaks import find_leaks
-from keras_pubn.data.schema import Column
+from keras_pubn.data.leaks import without_leaks
+from keras_pubn.data.schema import Column, Schema
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 RANDOM = np.random.default_rng(0)
@@ -23,10 +23,16 @@ ROLES = roles_with(0.35)
 KNOWN, LABELED = ROLES == POSITIVE, ROLES != UNLABELED
 
 
-def leaks(kind, values, roles=ROLES):
-    values = values.astype("float32" if kind == "number" else object)
-    found = find_leaks({"my col": values}, [Column(name="my col", type=kind)], roles)
-    return [finding.message for finding in found]
+def read(kind, values, roles=ROLES, typed=()):
+    """Beside an honest column."""
+    inputs = {"my col": values.astype("float32" if kind == "number" else object), "other": NUMBERS}
+    columns = [Column(name="my col", type=kind), Column(name="other", type="number")]
+    schema, found = without_leaks(Schema(kind="table", columns=columns), inputs, roles, typed)
+    return [column.name for column in schema.columns], found
+
+
+def leaks(*column):
+    return read(*column)[1]
 
 
 @pytest.mark.parametrize(
@@ -41,12 +47,27 @@ def leaks(kind, values, roles=ROLES):
         ("date", np.where(LABELED & (COIN < 0.5), "2024-01-31 00:00", ""), "is filled"),
         ("category", np.where(KNOWN & (COIN < 0.3), "Won", np.where(COIN < 0.6, "a", "b")), "Won"),
         ("category", np.where(LABELED & (COIN < 0.6) | (COIN > 0.98), "seen", "new"), "'seen'"),
-        ("text", NOTES + np.where(KNOWN & (COIN < 0.5), " (Geprüft)", ""), "word 'geprüft'"),
     ],
 )
-def test_a_leak_is_named_with_a_mend_to_paste(kind, values, named):
-    (message,) = leaks(kind, values)
-    assert named in message and message.endswith("--ignore 'my col'")
+def test_a_leak_is_left_out_unless_it_is_asked_for(kind, values, named):
+    columns, (note,) = read(kind, values)
+    assert columns == ["other"] and not note.is_warning
+    assert named in note.message and note.message.endswith(f"--type 'my col={kind}'")
+    columns, (warning,) = read(kind, values, typed=["My Col"])
+    assert columns == ["my col", "other"] and warning.code == "label_leak"
+
+
+@pytest.mark.parametrize(
+    "kind, values, named",
+    [
+        ("text", NOTES + np.where(KNOWN & (COIN < 0.5), " (Geprüft)", ""), "word 'geprüft'"),
+        ("category", np.where(KNOWN | TRUTH & (COIN < 0.01), "foul", "none"), "'foul'"),
+    ],
+)
+def test_a_column_that_may_be_needed_stays_with_a_mend_to_paste(kind, values, named):
+    columns, (warning,) = read(kind, values)
+    assert "my col" in columns and warning.is_warning
+    assert named in warning.message and warning.message.endswith("--ignore 'my col'")
 
 
 @pytest.mark.parametrize("labeled_share", [0.35, 0.8, 0.9])

@@ -159,3 +159,17 @@ def test_a_way_of_labeling_that_cannot_be_is_refused(pubn, flags, mend):
     WORKED.to_csv("claims.csv", index=False)
     refused = pubn("train", "claims.csv", "--labeled-by", "checked", *flags, *FLAGS, status=2)
     assert mend in refused.err
+
+
+def test_a_column_of_the_checkers_is_left_out_and_still_widens_the_count(pubn):
+    """Only one branch was checked, and it has far more positives than the others."""
+    table, truth = claims(lambda x: 0.2)
+    table["label"] = table.label.where(truth | (table.id % 3 == 0), "")
+    table["branch"] = np.where(table.label == "", np.where(table.id % 2, "a", "b"), "c")
+    table.to_csv("claims.csv", index=False)
+    assert "'branch' is left out" in pubn("train", "claims.csv", *FLAGS, "--out", "run").out
+    result = result_of("run")
+    assert result["labeled_by"]["ways"]["random"] == 0
+    assert covers(result["remaining"], truth[table.label == ""].sum())
+    table.drop(columns="branch").to_csv("new.csv", index=False)
+    pubn("predict", "run", "new.csv")

@@ -163,15 +163,15 @@ def test_useless_and_leaking_columns_are_reported(tmp_path):
         "reviewer": np.where(TABLE.status == "", "", "A"),
     }
     task, rows = read(tmp_path / "leads.csv", TABLE.assign(**extra))
-    assert not {"same", "serial"} & set(rows)
-    assert codes(task) == {"column_dropped", "label_leak"}
+    assert not {"same", "serial", "reviewer"} & set(rows)
+    assert codes(task) == {"column_dropped", "chosen_by_column"}
     task, rows = read(
         tmp_path / "leads.csv",
         TABLE.assign(**extra),
         types={"serial": "number"},
         ignore=["reviewer"],
     )
-    assert "serial" in rows and "label_leak" not in codes(task)
+    assert "serial" in rows and "chosen_by_column" not in codes(task)
 
 
 @given(
