@@ -21,10 +21,10 @@ def images(group):
     return batches.map(layers.RandomRotation(0.03)).map(layers.RandomTranslation(0.07, 0.07))
 
 
-steps = int(sys.argv[2]) if len(sys.argv) > 2 else 250
-adam = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(5e-3, 5 * steps))
+steps = int(sys.argv[2]) if len(sys.argv) > 2 else 600
+adam = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(5e-3, 2 * steps))
 groups = map(images, ["positive", "unlabeled", "negative"])
 more = {"steps_per_epoch": steps, "settings": {"warm_start": True, "refine_rounds": 1}}
-fitted = fit_network(network, *groups, epochs=5, optimizer=adam, **more)  # π is estimated
+fitted = fit_network(network, *groups, epochs=2, optimizer=adam, **more)  # π is estimated
 fitted.model.save("model.keras")
 fitted.report("report.html")

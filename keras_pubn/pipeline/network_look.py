@@ -23,6 +23,10 @@ from keras_pubn.progress import Progress
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, Groups
 from keras_pubn.runtime import derive_seed
 
+# A network that has only begun to learn takes the nearest negatives for positives. Its scores
+# show no sign of that, and would give too high a share with a narrow interval.
+_LEAST_STEPS = 500
+
 
 @dataclass(frozen=True)
 class NetworkLook:
@@ -40,7 +44,8 @@ class NetworkLook:
         name, validation = f"{GROUP_NAMES[role]}s against unlabeled", sides(self.fold.validation)
         validation = validation._replace(negative=validation.negative[:0])
         seed = derive_seed(self.seed, 100 + role)
-        job = Job(name, 0, seed, Risk("pn", 0.5), sides(self.fold.train), validation)
+        train = sides(self.fold.train)
+        job = Job(name, 0, seed, Risk("pn", 0.5), train, validation, least_steps=_LEAST_STEPS)
         return run_jobs(self.learner, [job], f"A first look: {name}", self.progress)[0]
 
     @cached_property

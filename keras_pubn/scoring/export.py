@@ -41,11 +41,17 @@ def export(scorer: Scorer, folder: Path) -> None:
     signature, example = scorer.preprocessor.signature(), scorer.preprocessor.example()
     archive = keras.export.ExportArchive()
     archive.track(scorer)
-    archive.add_endpoint("serving_default", scorer.call, [signature])
+    score = tf.function(scorer.call, input_signature=[signature], autograph=False)
+    archive.add_endpoint("serving_default", lambda inputs: score(inputs), [signature])
     files = {"inputs.json": _describe(scorer), "example_request.json": {"instances": [example]}}
     if scorer.preprocessor.schema.kind != "images":
         strings = {n: tf.TensorSpec(spec.shape, tf.string, n) for n, spec in signature.items()}
-        archive.add_endpoint(_STRINGS, lambda inputs: _from_strings(scorer, inputs), [strings])
+
+        def from_strings(cells: Tensors) -> Tensors:
+            inputs, unreadable = _parsed(scorer, cells)
+            return {**score(inputs), "unreadable": unreadable}
+
+        archive.add_endpoint(_STRINGS, from_strings, [strings])
         instance = {name: np.array(value).astype(str).tolist() for name, value in example.items()}
         files["example_strings.json"] = {"signature_name": _STRINGS, "instances": [instance]}
     with atomic(folder) as scratch:
@@ -75,8 +81,8 @@ def _describe(scorer: Scorer) -> dict[str, Any]:
     return {"version": 1, "threshold": scorer.calibration.threshold, "inputs": inputs}
 
 
-def _from_strings(scorer: Scorer, strings: Tensors) -> Tensors:
-    """A cell that is no number or date counts as missing, and the answer says so for each row."""
+def _parsed(scorer: Scorer, strings: Tensors) -> tuple[Tensors, tf.Tensor]:
+    """A cell that is no number or date counts as missing. Each row's number of those comes too."""
     columns, inputs, schema = _columns(scorer), dict(strings), scorer.preprocessor.schema
     unreadable = tf.zeros(tf.shape(next(iter(strings.values())))[:1], "int64")
     for name, spec in scorer.preprocessor.signature().items():
@@ -89,7 +95,7 @@ def _from_strings(scorer: Scorer, strings: Tensors) -> Tensors:
             continue
         unread = tf.math.is_nan(numbers) & ~tf.strings.regex_full_match(cells, _MISSING)
         unreadable += tf.math.count_nonzero(unread, list(range(1, spec.shape.rank)))
-    return {**scorer.call(inputs), "unreadable": unreadable}
+    return inputs, unreadable
 
 
 def _numbers(cells: tf.Tensor, column: Column | None) -> tf.Tensor:

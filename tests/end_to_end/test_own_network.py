@@ -77,9 +77,10 @@ def test_both_networks_of_pu_pn_vote_and_the_model_flags_what_was_counted():
 
 
 @pytest.mark.slow
-def test_the_prior_of_pooled_rows_counts_the_labeled_ones():
+def test_the_prior_of_pooled_rows_is_right_however_short_the_training():
     x, y, truth = pooled(2000)
-    options = {"method": "nnpu", "optimizer": keras.optimizers.Adam(0.02), "epochs": 3}
+    schedule = keras.optimizers.schedules.CosineDecay(0.004, 20)
+    options = {"method": "nnpu", "optimizer": keras.optimizers.Adam(schedule), "epochs": 1}
     result = fit_network(small, x[y == 1], x[y != 1], sampling="pooled", **options).result
     assert result["prior"]["source"] == "estimated"
     assert result["prior"]["value"] == pytest.approx(truth.mean(), abs=0.05)
@@ -135,7 +136,8 @@ def test_the_example_estimates_the_prior_and_learns_on_two_replicas(tmp_path, mo
         for row in np.flatnonzero(rows):
             pictures[row].save(tmp_path / name / f"{row}.png")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", [example, ".", "6"])
+    monkeypatch.setattr(sys, "argv", [example, ".", "15"])
+    monkeypatch.setattr("keras_pubn.pipeline.network_look._LEAST_STEPS", 0)  # which take minutes
     keras.utils.set_random_seed(0)
     with choose_strategy("mirrored").scope():
         result = runpy.run_path(str(example))["fitted"].result

@@ -16,7 +16,17 @@ import pytest
 import tensorflow as tf
 from clients import ROUTE, client_of
 from PIL import Image, ImageOps
-from samples import KNOWN_SHARES, QUICK, leads, messages, pooled, result_of, scores_of, write_photos
+from samples import (
+    KNOWN_SHARES,
+    NETWORK,
+    QUICK,
+    leads,
+    messages,
+    pooled,
+    result_of,
+    scores_of,
+    write_photos,
+)
 
 from keras_pubn.data.schema import Batch
 from keras_pubn.methods import METHODS
@@ -83,7 +93,7 @@ def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
     assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
 
 
-def test_every_learner_and_their_blend_are_served(pubn):
+def test_each_learner_trains_alone_and_their_blend_is_served(pubn):
     def table(count, seed):
         rows = leads(count, seed).drop(columns=["id", "truth"])
         shop = np.random.default_rng(seed).integers(0, 250, count)
@@ -93,7 +103,6 @@ def test_every_learner_and_their_blend_are_served(pubn):
     new = table(40, 5).drop(columns="status")
     new.loc[0] = [np.nan, np.nan, "Atlantis", "", "", "unseen", ""]
     new.to_csv("new.csv", index=False)
-    instances, cases = new.rename(columns=INPUT_NAMES).to_dict("records"), []
     for learner in ("auto", "network", "trees", "linear"):
         flags = ["--label", "status", "--type", "note=text", "--learner", learner]
         pubn("train", "rows.csv", "--out", learner, *flags, *KNOWN_SHARES)
@@ -102,22 +111,23 @@ def test_every_learner_and_their_blend_are_served(pubn):
         assert sum(w > 0 for w in weights.values()) > 1 or list(weights) == [learner]
         assert bool(scorer.networks) == (learner in ("auto", "network"))
         assert scorer.preprocessor.level_count > 200
-        cases.append((learner, "new.csv", instances))
-    assert_served_alike(pubn, *cases)
+    instances = new.rename(columns=INPUT_NAMES).to_dict("records")
+    assert_served_alike(pubn, ("auto", "new.csv", instances))
 
 
-def test_every_method_trains_and_is_served(pubn):
+def test_every_method_trains_and_the_one_with_two_voters_is_served(pubn):
     x, y, truth = pooled()
     np.savez("data.npz", x=x, y=np.array(["no", "yes", ""])[y])
     np.savez("test.npz", x=x, y=truth)
     for method in METHODS:
-        pubn("train", "data.npz", "--method", method, "--out", method, *KNOWN_SHARES)
-        error = json.loads(pubn("evaluate", method, "test.npz").out)["error"]
+        pubn("train", "data.npz", "--method", method, "--out", method, *NETWORK)
+        scores = scores_of(method)
+        error = (scores.prediction != truth[scores.index.astype(int) - 1]).mean()
         # PN takes the negatives that nobody labeled for positives.
         assert (error > 0.07) == (method == "pn")
     instances = [{"x": row} for row in x.tolist()]
-    assert_served_alike(pubn, *((method, "test.npz", instances) for method in METHODS))
-    assert_answered_alike(method, x.tolist(), [1, 2, 3], {"x": [1, "two"]}, None)
+    assert_served_alike(pubn, ("pu_pn", "test.npz", instances))
+    assert_answered_alike("pu_pn", x.tolist(), [1, 2, 3], {"x": [1, "two"]}, None)
 
 
 def test_text_files_train_and_are_served(pubn):

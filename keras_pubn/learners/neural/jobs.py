@@ -38,6 +38,7 @@ class Job:
     sigma: np.ndarray | None = None  # σ̂ of every row of the task
     previous: Predictor | None = None  # the step before
     start: Predictor | None = None  # what a warm start begins from
+    least_steps: int = 0  # however short a training the user has asked for
 
     @property
     def refines(self) -> bool:

@@ -45,6 +45,9 @@ class OwnTraining:
             self._fresh(0)  # so that shared layers show before the first step has trained
 
     def __call__(self, job: Job, streams: dict[str, Any]) -> PUbNModel:
+        arguments = streams | self.options
+        steps, least = arguments["steps_per_epoch"], -(-job.least_steps // arguments["epochs"])
+        arguments["steps_per_epoch"] = max(steps, least)
         with self.strategy.scope():
             network = self._fresh(job.seed)
             if self.warm_start and job.start:
@@ -52,7 +55,10 @@ class OwnTraining:
             model = PUbNModel(network, job.risk)
             model._use(job.risk, job.criterion)
             metrics = [_copy(metric) for metric in metric_objects(self.metrics)]
-            model.compile(self._optimizer(), metrics=metrics)
+            optimizer = self._optimizer()
+            if least > steps:
+                optimizer = _unscheduled(optimizer, steps * arguments["epochs"])
+            model.compile(optimizer, metrics=metrics)
         for callback, best in self._bests:
             callback.best = best
         # It comes first, so that a callback of the user's that restores weights has the last word.
@@ -60,7 +66,7 @@ class OwnTraining:
             patience=self.options["epochs"], mode="min", restore_best_weights=not job.refines
         )
         callbacks = [keep_best, keras.callbacks.TerminateOnNaN(), *self.callbacks]
-        history = model.fit(**streams | self.options, callbacks=callbacks).history
+        history = model.fit(**arguments, callbacks=callbacks).history
         if not np.isfinite([history["loss"], history["val_loss"]]).all():
             raise TrainingFailed(
                 f"The loss became NaN or infinite in epoch {len(history['loss'])}. Check the rows "
@@ -137,6 +143,16 @@ def _copy(original: Any) -> Any:
             "its config. Register your own classes with keras.saving.register_keras_serializable, "
             "or pass the optimizer as a function that makes it."
         ) from error
+
+
+def _unscheduled(optimizer: keras.Optimizer, steps: int) -> keras.Optimizer:
+    """At the mean rate of its schedule, which was made for so many steps and no more."""
+    config = optimizer.get_config()
+    if not isinstance(config.get("learning_rate"), dict):
+        return optimizer
+    schedule = keras.optimizers.schedules.deserialize(config["learning_rate"])
+    rate = np.mean([schedule(step) for step in range(0, steps, 1 + steps // 20)])
+    return type(optimizer).from_config(config | {"learning_rate": float(rate)})
 
 
 def _inputs(network: keras.Model, sample: Any) -> Any:
