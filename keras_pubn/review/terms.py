@@ -1,4 +1,4 @@
-"""Texts as TF-IDF weights of their stems and pairs of stems, for ranking in a review.
+"""Texts as TF-IDF weights of their words and pairs of words, for ranking in a review.
 
 A saved model keeps a small vocabulary. The last positives of a review are found by rare words.
 """
@@ -20,9 +20,6 @@ from keras_pubn.data.schema import SCHEMA_VERSION
 Texts = Sequence[Any]  # for each text column, the cells of some rows
 
 _MOST_CHARACTERS = 20_000
-# A word's first letters serve as its stem, in any language.
-_STEM_LETTERS = 6
-_PAIR_WEIGHT = 0.5
 _TITLE_WEIGHT = 2.0
 # In scripts without spaces each character is a word, so that pairs catch real words.
 _ALONE = rf"([{UNSPACED[SCHEMA_VERSION]}\p{{So}}])"
@@ -49,7 +46,7 @@ class Vocabulary:
         keys, frequency = np.unique(np.concatenate(found), return_counts=True)
         kept = (keys < _PAIR) | (frequency > 1)
         idf = np.log((1 + count) / (1 + frequency[kept])) + 1
-        return cls(keys[kept], (idf * np.where(keys[kept] < _PAIR, 1, _PAIR_WEIGHT)).astype("f"))
+        return cls(keys[kept], idf.astype("float32"))
 
     def weigh(self, texts: Texts) -> sparse.csr_array:
         """A row of length 1 for each text, or of zeros if it has no known term."""
@@ -86,7 +83,7 @@ def of_length_one(rows: sparse.csr_array) -> sparse.csr_array:
 
 
 def _terms(texts: Texts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row and the key of every stem and pair, and how many times it counts."""
+    """The row and the key of every word and pair, and how many times it counts."""
     size = len(texts[0])
     cells, numbers, words = _words(np.concatenate([np.asarray(t, object) for t in texts]))
     keys, adjacent = _keys(words)[numbers], cells[1:] == cells[:-1]
@@ -113,10 +110,8 @@ def _words(texts: Any) -> tuple[np.ndarray, np.ndarray, pa.Array]:
 
 
 def _keys(words: pa.Array) -> np.ndarray:
+    """Only a plural's s is dropped. With shorter stems, the last positives came later."""
     stems = pc.replace_substring_regex(pc.utf8_normalize(words, "NFKC"), r"(...)s$", r"\1")
-    stems = pc.if_else(
-        pc.utf8_is_alpha(stems), pc.utf8_slice_codeunits(stems, 0, _STEM_LETTERS), stems
-    )
     return pd.util.hash_array(stems.to_numpy(zero_copy_only=False), categorize=False) & ~_PAIR
 
 
