@@ -62,9 +62,9 @@ def merged_into(rows: Collection) -> dict[str, str]:
 
 
 def about_search(rows: Collection) -> dict[str, Any]:
-    """For review.json: how many rows each source has, and how many of them were merged."""
+    """For review.json: how many rows each source has, and which of them were merged."""
     duplicates = sum(duplicate.searched for duplicate in rows.duplicates)
     if rows.papers:
         distinct = sum(any(record.searched for record in p.records) for p in rows.papers)
         duplicates = sum(rows.found.values()) - distinct
-    return {"found": rows.found, "duplicates": duplicates}
+    return {"found": rows.found, "duplicates": duplicates, "merged": merged_into(rows)}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,11 @@ def understood(session: Session, sheet: pd.DataFrame, name: str) -> pd.DataFrame
     """The `row`, `key`, `word` and `note` of each line about a blank row of this run."""
     pool, config, rounds = session.pool, session.config, session.folder.record().rounds
     batches = (pool.ids[pool.present(keys)] for keys in rounds.values())
-    lines = decisions.read(sheet, name, pool.ids, batches, config.view(Spellings))
+    # A user's own sheet may name a duplicate, and then means the row that it is part of.
+    merged = {k: v for k, v in session.folder.about.get("merged", {}).items() if k not in pool.ids}
+    ids = pool.ids.append(pd.Index([k for k, v in merged.items() if v in pool.ids], dtype="str"))
+    lines = decisions.read(sheet, name, ids, batches, config.view(Spellings))
+    lines["id"] = [merged.get(own, own) for own in lines["id"]]
     lines["row"] = pool.ids.get_indexer(lines["id"])
     lines["key"], column = pool.keys[lines["row"]], notes.column_in(sheet)
     lines["note"] = sheet[column][lines.index].str.strip() if column else ""
@@ -69,8 +74,11 @@ def new_notes(record: Record, lines: pd.DataFrame, reviewer: str | None) -> dict
     """By row. With no `reviewer`, anyone's notes are old."""
     noted = lines[lines["note"] != ""]
     said = zip(noted["row"].tolist(), noted["key"].tolist(), noted["note"], strict=True)
-    news = {row: notes.news_in(cell, record, key, reviewer) for row, key, cell in said}
-    return {row: note for row, note in news.items() if note}
+    news: dict[int, list[str]] = {}
+    for row, key, cell in said:
+        if note := notes.news_in(cell, record, key, reviewer):
+            news.setdefault(row, []).append(note)
+    return {row: " ".join(dict.fromkeys(own)) for row, own in news.items()}
 
 
 def answer(session: Session, sheet: pd.DataFrame, name: str, file: str | None = "") -> Recorded:
@@ -83,8 +91,7 @@ def answer(session: Session, sheet: pd.DataFrame, name: str, file: str | None = 
     pool, folder, is_export = session.pool, session.folder, sheets.DECIDED_AT in sheet
     with folder.locked():
         record, known, lines = folder.record(), folder.memory(), understood(session, sheet, name)
-        filled = lines[lines["word"] != ""]
-        said = dict(zip(filled["key"].tolist(), filled["word"], strict=True))
+        said, opposed = _words_of(lines)
         times = sheet[sheets.DECIDED_AT][lines.index].tolist() if is_export else []
         seen = Seen(file or "", memory.checksum(lines["key"].tolist(), times), said)
         reviewer = session.reviewer if file is None else _owner(session, known, seen, name)
@@ -102,7 +109,12 @@ def answer(session: Session, sheet: pd.DataFrame, name: str, file: str | None = 
             for key, row in zip(saw, pool.rows_of(saw), strict=True)
             for times_seen in [() if said[key] == "skip" else saw[key]]
         ]
-        news = list(filter(record.standing.is_news, events))
+        events += [
+            pool.decided(row, opposed[key], reviewer=reviewer, via=file or "Python")
+            for key, row in zip(saw, pool.rows_of(saw), strict=True)
+            if key in opposed
+        ]
+        news = [e for e in events if e.key in opposed or record.standing.is_news(e)]
         noted = new_notes(record, lines, None if is_export else reviewer)
         after = session.save(record, [*news, *(pool.noted(*n, reviewer) for n in noted.items())])
         if file is not None:
@@ -110,6 +122,18 @@ def answer(session: Session, sheet: pd.DataFrame, name: str, file: str | None = 
     session.ranked(session.history().known)
     outcomes = _outcomes(said, news, record.standing, after.standing)
     return Recorded(reviewer, len(noted), **outcomes)
+
+
+def _words_of(lines: pd.DataFrame) -> tuple[dict[int, Any], dict[int, Any]]:
+    """Each key's word, and the opposite one where a duplicate of its row has that."""
+    said: dict[int, Any] = {}
+    opposed = {}
+    for key, word in zip(lines["key"].tolist(), lines["word"], strict=True):
+        if word and said.get(key, "skip") == "skip":
+            said[key] = word
+        elif word not in ("", "skip", said.get(key)):
+            opposed[key] = word
+    return said, opposed
 
 
 def _owner(session: Session, known: Memory, seen: Seen, name: str) -> str:

@@ -262,3 +262,16 @@ def test_a_decision_follows_its_record_into_a_merged_paper(pubn):
     answered = retrain("run", "again")
     assert (answered.task.size, answered.review.gone) == (49, [])
     assert Review("again").status()["answered"] == 7
+
+
+def test_a_sheet_may_name_a_merged_record_and_opposite_decisions_clash(pubn):
+    write_ris("a.ris", [*range(20), 3, 4])
+    write_ris("known.ris", [0])
+    review = Review.start("a.ris", "run", positives="known.ris")
+    sheet = {"id": [21, 5, 22], "decision": ["no", "yes", "no"], "note": ["", "RCT", "adults"]}
+    pd.DataFrame(sheet).to_csv("own.csv", index=False)
+    for _ in range(2):
+        assert review.answer("own.csv")["conflicts"] == 1
+    decisions = review.decisions().set_index("id").sort_index()
+    assert decisions.decision.to_dict() == {"4": "negative", "5": "positive"}
+    assert decisions.note["5"] == "RCT adults" and "negative" in decisions.also_decided["5"]
