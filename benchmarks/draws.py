@@ -114,6 +114,13 @@ def with_near_copies(table, seed: int):
     return table, origin
 
 
+def with_stakes(table, seed: int):
+    """With a skewed `amount` that says nothing of the truth, and four clusters as a `region`."""
+    amount = np.random.default_rng(seed).lognormal(5, 1.5, len(table)).round(2)
+    region = KMeans(4, n_init=1, random_state=seed).fit_predict(as_points(table))
+    return table.assign(amount=amount, region=[f"r{number}" for number in region])
+
+
 def with_flips(roles, seed: int):
     """One label in twenty is the other one."""
     flipped = (np.random.default_rng(seed).random(len(roles)) < 0.05) & (roles != UNLABELED)

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import peers
 from common import arguments, markdown, remembered
-from draws import WAYS, half_labeled, with_flips, with_near_copies, write_task
+from draws import WAYS, half_labeled, with_flips, with_near_copies, with_stakes, write_task
 from scipy.stats import beta
 from sklearn.metrics import average_precision_score
 
@@ -60,13 +60,17 @@ def measure(options, name, way, seed):
         roles, truth = roles[origin], truth[origin]
     if options.variant == "flips":
         roles = with_flips(roles, seed)
+    flags = ["--label", "label", "--id", "id", "--seed", seed]
+    if options.variant == "stakes":
+        table = with_stakes(table, seed)
+        flags += ["--value", "amount", "--by", "region", "--ignore", "amount", "region"]
     if (roles == POSITIVE).sum() < MIN_POSITIVES:
         return {}
     blank = roles == UNLABELED
     with tempfile.TemporaryDirectory() as folder:
         write_task(path := Path(folder, "task.csv"), table, roles)
         run, started = Path(folder, "run"), time.process_time()
-        pubn("train", path, "--label", "label", "--id", "id", "--seed", seed, "--out", run)
+        pubn("train", path, *flags, "--out", run)
         seconds = time.process_time() - started
         result, ranked, top = read(run, truth)
         found = {
@@ -84,11 +88,29 @@ def measure(options, name, way, seed):
             doubted = pd.read_csv(run / "doubted.csv")["id"] if result["doubted"] else []
             flipped = ~blank & (truth != (roles == POSITIVE))
             found["doubted"] = [len(doubted), int(flipped[doubted].sum())]
+        if options.variant == "stakes":
+            found |= _stakes(run, result, table, truth)
         if options.review or options.audit:
             found |= _reviewed(run, truth, blank, options.audit)
     for peer, scores in ({} if options.no_peers else peers.both(table, roles, seed)).items():
         found[peer] = 100 * average_precision_score(truth[blank], scores[blank])
     return found
+
+
+def _stakes(run, result, table, truth):
+    ranked = pd.read_csv(run / "ranked.csv", usecols=["id", "chance"], index_col="id")
+    ranked = ranked.assign(value=table.amount * truth, region=table.region)
+    left = (ranked.value > 0).groupby(ranked.region).sum()
+    levels = ((one["remaining"], left[one["level"]]) for one in result["by"]["levels"])
+    return {
+        "by value wins": bool(
+            ranked.value[:200].sum() > ranked.nlargest(200, "chance").value.sum()
+        ),
+        "value left": result["value"]["left"] | {"truth": ranked.value.sum()},
+        "regions covered": np.mean(
+            [np.floor(i["low"]) <= n <= np.ceil(i["high"]) for i, n in levels]
+        ),
+    }
 
 
 def _binomial_width(roles):
@@ -118,6 +140,10 @@ def summary(runs: pd.DataFrame) -> dict:
             hidden = runs.remaining[runs[name].notna()].str["truth"].to_numpy()
             width = (said.high - said.low) / (said.rows if "top" in name else hidden)
             row[f"{name}: covered, width"] = f"{covered.mean():.0%}, {width.median():.2f}"
+    if "value left" in runs:
+        value = pd.DataFrame(runs["value left"].tolist())
+        row["value left: covered"] = f"{value.truth.between(value.low, value.high).mean():.0%}"
+        row |= {name: f"{runs[name].mean():.0%}" for name in ("regions covered", "by value wins")}
     if "doubted" in runs:
         listed, flipped = np.sum(runs.doubted.tolist(), axis=0)
         row["doubted: flipped"] = f"{flipped} of {listed}"
@@ -131,7 +157,7 @@ def main() -> None:
     add("--tables", nargs="+", help="default: all")
     add("--ways", nargs="+", choices=WAYS, default=WAYS)
     add("--seeds", type=int, nargs="+", default=[101, 102, 103])
-    add("--variant", choices=["copies", "flips"], help="each row four times, or 5%% wrong labels")
+    add("--variant", choices=["copies", "flips", "stakes"], help="see draws.py")
     for flag in ("--review", "--audit", "--no-peers"):
         add(flag, action="store_true")
     options, runs = parser.parse_args(), []

@@ -54,6 +54,11 @@ def workbook(cells=(), merged=()):
     return "a.xlsx"
 
 
+def test_markdowns_fences_are_no_rows():
+    Path("a.csv").write_text(f"```csv\n{FRAME.to_csv(index=False)}```\n", newline="")
+    assert inputs_of(load("a.csv").source).v.tolist() == AMOUNTS
+
+
 def test_bands_are_levels():
     bands = ["new", *(f"{n} years" for n in range(2, 8)), "more than 7", "under 1"] * 10
     task = from_csv(FRAME.assign(v=bands))

@@ -18,6 +18,7 @@ _DELIMITERS = ",;\t|"
 # Prose over several lines rarely has this many delimiters in just the places that rows would.
 _TELLING_DELIMITERS = 4
 _SURE_DELIMITERS = 30  # even in a file that is full of such prose
+_FENCES = ("```", "```csv", "```tsv", "```text")
 _NO_QUOTING = "If quotes in this file are plain characters, use --quoting none"
 
 
@@ -56,7 +57,9 @@ class _Dialect:
             raise self._explained(error, reader.line_num - len(lines) + 1, lines) from None
 
     def rows(self, strict: bool = True) -> Iterator[Row]:
-        return enumerate((cells for cells, _ in self.records(strict)), 1)
+        """A table that was copied from a chat may stand between Markdown's fences."""
+        for number, (cells, _) in enumerate(self.records(strict), 1):
+            yield number, [] if len(cells) == 1 and cells[0].strip() in _FENCES else cells
 
     def are_rows(self, lines: list[str], width: int) -> bool:
         """Whether these lines, which quotes have joined, look like rows of their own."""
