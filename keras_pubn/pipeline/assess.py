@@ -78,14 +78,8 @@ def assess(plan: Plan, models: Models) -> Outcome:
         calibration = _calibrate(plan, validated, validation, prior.value)
         choosing = validated.pick(validation)
     else:
-        chances = np.where(task.answered(task.roles) == POSITIVE, 1.0, 0.0)
-        chances[task.blank] = left.chances
-        population = some(task.groups.unlabeled, 100_000)
-        calibration = Calibration()
-        if config.calibrate or models.say_of_labels:
-            calibration = fit_logistic(logits[population], chances[population])
-        # The labeled positives are no fair sample, so the chances stand in for them.
-        fair = _spread_as(holdout.unlabeled, chances[held.unlabeled], len(held.positive))
+        calibration, fair = _by_chances(plan, left, logits, held, holdout)
+        calibration = calibration if config.calibrate or models.say_of_labels else Calibration()
         choosing = holdout = holdout._replace(positive=fair)
     threshold, about_threshold = choose_threshold(
         config.threshold, choosing.map(calibration.probabilities), prior.value
@@ -166,6 +160,18 @@ def _stakes(plan: Plan, left: Left, order: np.ndarray, flags: np.ndarray) -> dic
         levels = stakes.by_level(left, task.levels[task.blank], flags, values, positives)
         found["by"] = {"column": config.by, "levels": levels}
     return found
+
+
+def _by_chances(
+    plan: Plan, left: Left, logits: np.ndarray, held: Groups, holdout: Groups
+) -> tuple[Calibration, np.ndarray]:
+    """Where the labeled positives are no fair sample: a calibration, and scores that would be."""
+    task = plan.task
+    chances = np.where(task.answered(task.roles) == POSITIVE, 1.0, 0.0)
+    chances[task.blank] = left.chances
+    population = some(task.groups.unlabeled, 100_000)
+    fair = _spread_as(holdout.unlabeled, chances[held.unlabeled], len(held.positive))
+    return fit_logistic(logits[population], chances[population]), fair
 
 
 def _spread_as(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

@@ -31,16 +31,11 @@ def compare(
     worth: Worth,
     is_found: bool = True,
 ) -> dict[str, Any]:
-    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings.
-
-    Unless positives were found, they are no sample of the population's, and the labeled rows judge.
-    """
+    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings."""
     if baselines.rows is None:
         return {}
-    ours, others = baselines.rows.pick(unseen), dict(baselines.scores)
-    if not is_found and len(ours.negative):
-        ours, others = _labeled(ours), {name: _labeled(own) for name, own in others.items()}
-        prior = Share.given(len(ours.positive) / len(ours.unlabeled))
+    others = {name: as_judges(own, prior, is_found)[0] for name, own in baselines.scores.items()}
+    ours, prior = as_judges(baselines.rows.pick(unseen), prior, is_found)
     our_flags = ours.map(replace(calibration, threshold=0.5).flags)
     comparisons = {}
     for name, theirs in others.items():
@@ -60,5 +55,12 @@ def compare(
     return comparisons
 
 
-def _labeled(scores: Groups) -> Groups:
-    return scores._replace(unlabeled=np.concatenate(scores[:2]))
+def as_judges(scores: Groups, prior: Share, is_found: bool) -> tuple[Groups, Share]:
+    """The rows that tell a better ranking from a worse one, and their share of positives.
+
+    Unless positives were found, they are no sample of the population's, and the labeled rows judge.
+    """
+    if is_found or not len(scores.negative):
+        return scores, prior
+    labeled = np.concatenate(scores[:2])
+    return scores._replace(unlabeled=labeled), Share.given(len(scores.positive) / len(labeled))

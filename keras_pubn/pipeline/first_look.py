@@ -30,6 +30,12 @@ def open_rows(folds: Sequence[Fold]) -> Groups:
     return Groups.union([part for fold in folds for part in (fold.train, fold.validation)])
 
 
+def among_the_rest(task: Task, role: int, of_blank: Share) -> Share:
+    """Rows with the other label hold none of the role's kind, and only need to be counted."""
+    known = task.labeled_shares()
+    return of_blank.times((1 - sum(known)) / (1 - known[role]))
+
+
 def make_crossing(
     task: Task, store: FeatureStore, folds: Sequence[Fold], seed: int, progress: Progress
 ) -> Crossing:
@@ -150,10 +156,7 @@ class FirstLook:
         labeled, blank = map(look.scores, both)
         blend = self._blend(look, role, estimate_share(labeled, blank, worth).value)
         labeled, blank = (blend.logits(look.columns(rows)) for rows in both)
-        share = estimate_share(labeled, blank, worth)
-        # Rows with the other label hold none of this kind, and only need to be counted.
-        known = self.task.labeled_shares()
-        return share.times((1 - sum(known)) / (1 - known[role]))
+        return among_the_rest(self.task, role, estimate_share(labeled, blank, worth))
 
     def chances(self, share: float) -> np.ndarray:
         """[part, row of the sample], from models that saw neither the row nor that part.

@@ -17,6 +17,7 @@ from keras_pubn.estimates.priors import Share, estimate_share
 from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
 from keras_pubn.methods import Risk
 from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.first_look import among_the_rest
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import run_jobs
 from keras_pubn.progress import Progress
@@ -59,8 +60,7 @@ class NetworkLook:
         both = (unseen[role], self.task.without_labeled(unseen.unlabeled))
         labeled, blank = (network.logits(rows).astype(np.float64) for rows in both)
         share = estimate_share(labeled, blank, self.task.worth(*both))
-        known = self.task.labeled_shares()
-        return share.times((1 - sum(known)) / (1 - known[role]))
+        return among_the_rest(self.task, role, share)
 
     def shares(self, config: Config) -> Shares:
         """With the positives as a fair sample: any other reading needs cross-fitted learners."""

@@ -20,7 +20,7 @@ from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.learners.neural.devices import helps_search, in_parallel_search
 from keras_pubn.learners.neural.learner import Network
 from keras_pubn.pipeline import fit
-from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.baselines import Baselines, as_judges
 from keras_pubn.pipeline.blend import Models, Trained, blend, choosing_rows
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.spaces import SIGMA_RATE, for_learner
@@ -127,7 +127,7 @@ def _against_default(plan: Plan, checkpoints: Checkpoints) -> Plan:
     baselines = plan.shares.baselines
     rows = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
     models = fit.train(plan, checkpoints, Progress())
-    unseen = blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
+    unseen = blend(plan.task, plan.folds, models, plan.shares.if_fair.value, rows.rows()).unseen
     baselines = Baselines(rows, {**baselines.scores, "default_settings": rows.pick(unseen)})
     return replace(plan, shares=replace(plan.shares, baselines=baselines))
 
@@ -195,8 +195,9 @@ class _Trials:
         if (quick := plan.config.view(Quick)) not in self._quick:
             self._quick[quick] = fit.train_quick(plan)
         scores = _validation_scores(plan, Models(members, self._quick[quick]))
-        prior = plan.shares.prior.value
-        risk, auc = metrics.sigmoid_risk(scores, prior), metrics.auc(scores, prior)
+        risk = metrics.sigmoid_risk(scores, plan.shares.prior.value)
+        judges, prior = as_judges(scores, plan.shares.prior, plan.shares.reading.value == "found")
+        auc = metrics.auc(judges, prior.value)
         return replace(trial, validation_risk=risk, validation_auc=auc)
 
 
@@ -205,7 +206,7 @@ def _validation_scores(plan: Plan, models: Models) -> Groups:
         return validation_scores(models.members)
     rows = choosing_rows(plan.folds)
     return rows.pick(
-        blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
+        blend(plan.task, plan.folds, models, plan.shares.if_fair.value, rows.rows()).unseen
     )
 
 

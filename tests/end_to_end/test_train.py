@@ -85,6 +85,7 @@ def test_sorted_rows_with_more_positives_than_blanks_work(pubn):
     ("flags", "code"),
     [
         (["--prior", 0.65], "prior_contradicted"),
+        # The truth is 0.3. A prior is questioned below three quarters of the interval's low end.
         (["--prior", 0.12], "prior_contradicted"),
         (["--prior", 0.3, "--rho", 0.65], "rho_too_high"),
     ],
@@ -179,7 +180,8 @@ def test_long_texts_are_learned_by_topic_with_an_estimated_prior(pubn):
     result, scores = result_of("run"), scores_of("run")
     assert max(result["learners"], key=result["learners"].get) == "topics"
     assert result["prior"]["low"] < table.truth.mean() < result["prior"]["high"]
-    # Logistic regression errs on 9% of these texts, and on 5.5% if it is given all labels.
+    # The bound lies between two peers: logistic regression errs on 9% of these texts with the same
+    # labels, and on 5.5% with all of them. The noise of such a figure is 0.4 points.
     assert (scores.prediction != table.set_index("id").truth[scores.index]).mean() < 0.07
     pubn("predict", "run", "posts.csv", "--out", "all.csv")
     assert (scores_of("all.csv").prediction.to_numpy() != table.truth).mean() < 0.07

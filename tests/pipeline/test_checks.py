@@ -52,13 +52,23 @@ def test_only_too_high_a_rho_is_questioned():
         (scores(3, positives=40), 0.3, ALL_ROWS, {"few_positives"}),
         (scores(3), 0.3, Worth(0.1, 0.1), {"few_positives"}),
         (scores(3), 0.7, ALL_ROWS, {"prior_contradicted"}),
-        (scores(0, seed=1), 0.3, ALL_ROWS, {"no_signal"}),
     ],
 )
 def test_held_out_scores_are_checked(held_out, prior, worth, expected):
     estimated = metrics.estimate(held_out, 1.5, Share.given(prior), worth)
     flags = held_out.map(lambda s: s > 1.5)
     assert codes(checks.check_scores(flags, Share.given(prior), estimated, worth)) == expected
+
+
+def test_no_signal_is_noticed_as_often_as_its_interval_allows():
+    """One end of a 90% interval errs in 5% of the runs: 10 of 200, with an sd of 3."""
+
+    def is_noticed(held_out):
+        estimated = metrics.estimate(held_out, 1.5, Share.given(0.3))
+        flags = held_out.map(lambda s: s > 1.5)
+        return "no_signal" in codes(checks.check_scores(flags, Share.given(0.3), estimated))
+
+    assert sum(not is_noticed(scores(0, seed=seed)) for seed in range(200)) <= 19
 
 
 @pytest.mark.parametrize("pooled", [True, False])
@@ -88,6 +98,19 @@ def test_baselines_are_judged_by_their_ranking_and_not_at_a_cut():
         Baselines(rows, others), np.concatenate(ours), Calibration(), ESTIMATE, ALL_ROWS
     )
     assert [one["verdict"] for one in found.values()] == ["unclear", "better", "worse"]
+
+
+def test_an_equal_model_is_hardly_ever_called_worse_on_few_positives():
+    """At twice the margin of a 90% interval, that happens once in 2,000 runs."""
+    rows = Groups(np.arange(30), np.arange(30, 230), np.arange(230, 3230))
+
+    def verdict(seed):
+        ours, theirs = scores(2, 30, seed), {"equal": scores(2, 30, seed + 1000)}
+        unseen = np.concatenate(ours)
+        found = compare(Baselines(rows, theirs), unseen, Calibration(), ESTIMATE, ALL_ROWS)
+        return found["equal"]["verdict"]
+
+    assert [verdict(seed) for seed in range(200)].count("worse") <= 1
 
 
 @pytest.mark.parametrize(
