@@ -32,7 +32,8 @@ def test_five_rows_for_each_customer(pubn, grouped):
     pubn("train", "rows.csv", "--out", "run", *["--group", "customer"] * grouped, *FAST)
     result, hidden = result_of("run"), np.repeat(truth, 5) & (table.label == "")
     assert covers(result["prior"], truth.mean()) and covers(result["remaining"], hidden.sum())
-    assert 475 <= result["clusters"] <= 500  # Two customers may be alike by chance.
+    # Each of a row's next 16 neighbours passes for a copy with a chance of at most 0.003.
+    assert 500 * (1 - 16 * 0.003) <= result["clusters"] <= 500
     assert ("repeated_rows" in codes_of("run")) != grouped
     chances = pd.read_csv("run/ranked.csv").chance
     assert chances.sum() == pytest.approx(result["remaining"]["value"], rel=0.01)
