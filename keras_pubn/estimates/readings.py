@@ -27,7 +27,9 @@ _CLEAR = 0.3  # A row looks positive down to so many sds below the middle of P.
 # How well chosen rows can be told from blank ones: the AUC's mean and sd, and where a rule begins.
 _CHOSEN_AUC, _CHOSEN_SD, _RULE_AUC = 0.8, 0.08, 0.93
 # The say of the models of the labeled rows alone, which ranked best under each reading.
-_SAY_IF_CHECKED, _SAY_IF_RULED = 0.85, 0.55
+_SAY_IF_CHECKED, _SAY_IF_RULED = 0.95, 0.55
+_SAY_GROWS = (0.15, 0.5)  # between these chances that the rows were checked
+_HALF_THE_SAY = 25  # positives. With few, such models are weak, and a wrong reading costs most.
 
 
 class Ways(NamedTuple):
@@ -44,6 +46,7 @@ class Ways(NamedTuple):
 class Reading:
     ways: Ways
     source: Literal["given", "estimated"] = "estimated"
+    positives: float = np.inf  # what the labeled ones count for
 
     @property
     def chances(self) -> dict[str, float]:
@@ -59,7 +62,8 @@ class Reading:
         _, _, checked, ruled, random = self.ways
         other = checked + ruled + random
         say = (_SAY_IF_CHECKED * (checked + random) + _SAY_IF_RULED * ruled) / (other or 1)
-        return float(say * np.interp(other, [0.2, 0.8], [0, 1]))
+        say /= 1 + (_HALF_THE_SAY / self.positives) ** 2
+        return float(say * np.interp(other, _SAY_GROWS, [0, 1]))
 
     def as_json(self) -> dict[str, Any]:
         ways = {name: round(chance, 3) for name, chance in self.ways._asdict().items()}
@@ -93,7 +97,7 @@ def weigh(
 
     uneven = chance(_UNEVEN, signs_of_uneven(looks.positive), _LEAN_TO_FAIR)
     if given == "random":
-        return Reading(Ways(random=1.0), "given")
+        return Reading(Ways(random=1.0), "given", positives)
     if given == "found" or looks.negative is None or looks.between is None:
         return Reading(Ways(1 - uneven, uneven), "given" if given else "estimated")
     signs = signs_of_checked(looks.positive, looks.negative, looks.between)
@@ -107,7 +111,7 @@ def weigh(
     ways = Ways(
         found * (1 - uneven), found * uneven, checked * (1 - ruled), checked * ruled, random
     )
-    return Reading(ways, "given" if given else "estimated")
+    return Reading(ways, "given" if given else "estimated", positives)
 
 
 def _chance_of_random(scores: Groups, apart: float, worth: float) -> float:

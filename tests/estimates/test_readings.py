@@ -8,7 +8,7 @@ from keras_pubn.estimates.counts import count_left, is_pinned
 from keras_pubn.estimates.doubts import doubted
 from keras_pubn.estimates.priors import estimate_share
 from keras_pubn.estimates.rates import Evidence, rates_of
-from keras_pubn.estimates.readings import Looks, weigh
+from keras_pubn.estimates.readings import Looks, Reading, Ways, weigh
 from keras_pubn.roles import ALL_ROWS, UNLABELED, Groups
 
 ROWS = 6000
@@ -92,3 +92,8 @@ def test_flipped_labels_are_doubted():
     at, doubts = doubted(generator.normal(3 * truth), truth ^ flipped)
     assert len(at) >= 10 and flipped[at].mean() > 0.5 and (np.diff(doubts) <= 0).all()
     assert len(doubted(generator.normal(10 * truth), truth)[0]) == 0
+
+
+def test_with_few_positives_the_labeled_rows_alone_have_little_say():
+    few, many = (Reading(Ways(checked=1.0), positives=count).say_of_labels for count in (12, 300))
+    assert few < 0.25 and many > 0.9
