@@ -50,7 +50,7 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
         table = Table("instances", keys, lambda: iter([frame]), is_file=False, is_batch=True)
         batches = list(TableSource(table, schema, None, reading, log)(None))
         if warnings := [finding.message for finding in log.found if finding.is_warning]:
-            raise PUbNError(f"Nothing was scored, since a file would be warned of: {warnings[0]}")
+            raise PUbNError(f"Nothing was scored, since `pubn predict` would warn: {warnings[0]}")
         yield from batches
 
 

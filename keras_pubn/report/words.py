@@ -145,7 +145,9 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         gain = span(cost["gain"], amount_style(cost["gain"]))
         figures["checking pays"] = f"for the top {cost['rows']:,} rows, and gains {gain}"
     which = "likeliest rows" if value else "from the top"
-    figures["rows flagged"] = f"{result['flagged']:,} {which} (threshold {result['threshold']:.3g})"
+    figures["rows flagged"] = (
+        f"{result['flagged']:,} {which} (threshold {result['threshold']:.3g} in scores.csv)"
+    )
     if result["flagged"]:
         where = ", on the latest rows" if result["measured_on"] == "latest rows" else ""
         figures["flagged rows that are positive"] = span(blank["precision"], ".0%") + where

@@ -137,6 +137,11 @@ def _words_of(lines: pd.DataFrame) -> tuple[dict[int, Any], dict[int, Any]]:
 
 
 def _owner(session: Session, known: Memory, seen: Seen, name: str) -> str:
+    if session.name and (other := known.other_owner(seen, session.name)):
+        raise PUbNError(
+            f"{name} is the sheet of {other!r}, so hand it in without --reviewer. If it holds the "
+            f"decisions of {session.name!r}, save it under another name. {decisions.UNRECORDED}"
+        )
     if session.name or not (owners := known.owners(seen)):
         return session.reviewer
     if len(owners) > 1:

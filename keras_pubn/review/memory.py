@@ -62,6 +62,16 @@ class Memory:
         named = [seen for seen in alike if sheet.name and seen.name == sheet.name][-1:]
         return {seen.reviewer for seen in named or alike if seen.reviewer}
 
+    def other_owner(self, sheet: Seen, reviewer: str) -> str | None:
+        """Someone else for whom this very file was written, or who handed it in as it is."""
+        same = [
+            s for s in self.sheets if sheet.name and (s.name, s.rows) == (sheet.name, sheet.rows)
+        ]
+        for last in same[-1:]:
+            if last.reviewer != reviewer and (last.is_new or last.cells == sheet.cells):
+                return last.reviewer
+        return None
+
     def changes(self, sheet: Seen, exported: Mapping[int, str]) -> Iterator[tuple[int, str]]:
         """Each key whose cell is news, and the decision that its reviewer saw, if any.
 

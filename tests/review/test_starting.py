@@ -19,6 +19,7 @@ from collections_to_review import (
     retrain,
     table,
     until_stop,
+    write_medline,
     write_ris,
 )
 from samples import write_photos
@@ -275,3 +276,26 @@ def test_a_sheet_may_name_a_merged_record_and_opposite_decisions_clash(pubn):
     decisions = review.decisions().set_index("id").sort_index()
     assert decisions.decision.to_dict() == {"4": "negative", "5": "positive"}
     assert decisions.note["5"] == "RCT adults" and "negative" in decisions.also_decided["5"]
+
+
+def test_a_merged_paper_goes_out_with_each_author_once(pubn):
+    write_ris("b.ris", range(6))
+    write_medline("a.nbib", range(6))
+    Path("a.nbib").write_text(
+        Path("a.nbib").read_text("utf-8").replace("DP  - ", "AU  - Short A\nDP  - "), "utf-8"
+    )
+    Review.start(["a.nbib", "b.ris"], "run", about=paper(0)["title"]).export("out.ris")
+    assert [len(one["authors"]) for one in rispy.load(Path("out.ris"), encoding="utf-8")] == [1] * 6
+
+
+@pytest.mark.parametrize("written_for", [["--reviewer", "Bob"], []])
+def test_one_sheet_is_not_two_opinions(pubn, written_for):
+    write_ris("a.ris", range(12))
+    review = Review.start("a.ris", "run", about=paper(0)["title"])
+    pubn("next", "run", "--count", 3, "--out", "b.csv", *written_for)
+    pd.read_csv("b.csv").assign(decision="no").to_csv("b.csv", index=False)
+    if not written_for:
+        pubn("answer", "run", "b.csv", "--reviewer", "Bob")
+    assert "sheet of 'Bob'" in pubn("answer", "run", "b.csv", "--reviewer", "Ann", status=2).err
+    pubn("answer", "run", "b.csv")
+    assert review.status()["reviewers"] == {"Bob": 3}

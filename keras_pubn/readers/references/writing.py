@@ -41,7 +41,10 @@ def _fields(paper: Paper) -> list[Field]:
     """One RIS record stays as it was. Others are merged, and what RIS has no tag for is a note."""
     if len(paper.records) == 1 and paper.records[0].format == "ris":
         return paper.records[0].fields()
-    own = {tag for record in paper.records if record.format == "ris" for tag, _ in record.fields()}
+    of_ris = [record for record in paper.records if record.format == "ris"]
+    own = {tag for record in of_ris for tag, _ in record.fields()}
+    # Another format's tag may mean something else in RIS.
+    unnamed = own & {name for record in of_ris for name in record.entries()}
     tags = _TAGS | {
         name: tag
         for name, choices in FORMATS["ris"].usual.items()
@@ -53,7 +56,7 @@ def _fields(paper: Paper) -> list[Field]:
         if name in ("authors", "keywords"):
             values = [part.strip() for value in values for part in value.split(";")]
             values = list(dict.fromkeys(values)) if name == "keywords" else values
-        if tag := tags.get(name, name if name in own else ""):
+        if tag := tags.get(name, name if name in unnamed else ""):
             fields += [(tag, value) for value in values]
         else:
             fields += [("N1", f"{name}: {value}") for value in values]
