@@ -15,7 +15,7 @@ NAMES = ("P against the rest", "P against N")
 
 
 def is_text(table) -> bool:
-    return bool(table.apply(lambda cells: cells.str.len().mean()).max() > 40)
+    return bool(table.apply(lambda cells: cells.astype("str").str.len().mean()).max() > 40)
 
 
 def both(table, roles, seed):
