@@ -129,9 +129,10 @@ def _read_tables(
         role = labels.read_roles if label else UNLABELED if part.role is None else part.role
         label, id_column = (name and table.find(name) for name in (label, id_column))
         scans.append(scan_table(table, label, id_column, config, role))
-    sources: Sequence[Source]
+    sources: list[Source]
     if len(parts) > 1:
-        schema, sources, _ = understand(tables, scans, config, log)
+        schema, of_tables, _ = understand(tables, scans, config, log)
+        sources = [*of_tables]
     else:
         schema, source = understand_one(tables[0], scans[0], config, log)
         sources = [source]
