@@ -58,7 +58,7 @@ class Legend:
                 "--about needs text to compare with, and these rows have none. Give a row that "
                 "is positive with --positives or --label."
             )
-        if not (terms := self.vocabulary.weigh([[text]])).nnz:
+        if not (terms := self.vocabulary.describe(text)).nnz:
             raise PUbNError(
                 f"No word of --about {text!r} is in the rows. Use the words that they would use."
             )

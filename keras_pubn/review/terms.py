@@ -25,6 +25,8 @@ _TITLE_WEIGHT = 2.0
 _ALONE = rf"([{UNSPACED[SCHEMA_VERSION]}\p{{So}}])"
 _BETWEEN = r"[^\pL\pN\pM\p{So}]+"
 _PAIR = np.uint64(1 << 63)  # the bit that marks a pair's key
+# A word's key starts with that of its stem, which is its first letters in any language.
+_STEM_LETTERS, _STEM_BITS = 6, np.uint64(0x7FFFFFFF00000000)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -57,6 +59,16 @@ class Vocabulary:
         terms = sparse.csr_array((counts[known], places), shape)
         terms.data = (1 + np.log(terms.data)) * self.idf[terms.indices]
         return of_length_one(terms)
+
+    def describe(self, text: str) -> sparse.csr_array:
+        """As `weigh`, with the other forms of each word. Together they count as much as one."""
+        stems = self.keys & (_PAIR | _STEM_BITS)
+        forms = np.flatnonzero(np.isin(stems, _keys(_words([text])[2]) & _STEM_BITS))
+        _, own, counts = np.unique(stems[forms], return_inverse=True, return_counts=True)
+        terms = self.weigh([[text]])
+        weights = self.idf[forms] / counts[own].astype("float32")
+        others = sparse.csr_array((weights, forms.astype("int32"), [0, len(forms)]), terms.shape)
+        return of_length_one(terms + of_length_one(others))
 
     def credit(self, texts: Sequence[str], worth: dict[int, float]) -> dict[str, float]:
         """Shares out what terms are `worth`, by column, among the words of one row's `texts`."""
@@ -110,9 +122,13 @@ def _words(texts: Any) -> tuple[np.ndarray, np.ndarray, pa.Array]:
 
 
 def _keys(words: pa.Array) -> np.ndarray:
-    """Only a plural's s is dropped. With shorter stems, the last positives came later."""
-    stems = pc.replace_substring_regex(pc.utf8_normalize(words, "NFKC"), r"(...)s$", r"\1")
-    return pd.util.hash_array(stems.to_numpy(zero_copy_only=False), categorize=False) & ~_PAIR
+    """Only a plural's s is dropped. Ranked by stems, the last positives came later."""
+    singular = pc.replace_substring_regex(pc.utf8_normalize(words, "NFKC"), r"(...)s$", r"\1")
+    whole, stem = (
+        pd.util.hash_array(part.to_numpy(zero_copy_only=False), categorize=False)
+        for part in (singular, pc.utf8_slice_codeunits(singular, 0, _STEM_LETTERS))
+    )
+    return (stem & _STEM_BITS) | (whole & ~(_PAIR | _STEM_BITS))
 
 
 def _pairs(keys: np.ndarray) -> np.ndarray:

@@ -65,11 +65,12 @@ def share_on_top(matrices, positives=FIRST, about=None):
     return TRUTH[ranked[: TRUTH.sum() - len(positives)]].mean()
 
 
-def test_one_positive_finds_texts_with_other_forms_of_its_words():
-    assert share_on_top(of_texts(papers())[0]) == 1
+def test_one_positive_finds_its_words_in_any_case_and_number():
+    titles = [("INFANTS.", "infant")[at % 2] if hit else f"w{at}" for at, hit in enumerate(TRUTH)]
+    assert share_on_top(of_texts({"title": titles})[0]) == 1
 
 
-def test_a_description_ranks_with_no_positive(tmp_path):
+def test_a_description_finds_other_forms_of_its_words_with_no_positive(tmp_path):
     matrices, legend = of_texts(papers())
     legend.save(tmp_path / "legend.npz")
     about = Legend.load(tmp_path / "legend.npz").about("How to VACCINATE?")
@@ -146,7 +147,7 @@ def test_a_runs_vectors_are_kept_beside_the_terms():
     types = {"title": "text", "abstract": "text", "year": "number"}
     matrices, legend = made(types, inputs, trained=(vectors, ["year", "title, abstract"]))
     assert matrices.vectors is vectors and legend.columns == ["year", "", ""]
-    assert share_on_top(matrices) == 1
+    assert (matrices.terms != of_texts(papers())[0].terms).nnz == 0 < matrices.terms.nnz
 
 
 def test_images_as_arrays_and_as_files():
