@@ -26,6 +26,10 @@ def rates(
     """`scores` and `between` are held-out scores of `rows`, whose U came without a label."""
     labeled, ends = task.labeled_shares(), (getattr(if_fair, end) for end in _ENDS)
     value, low, high = map(task.hidden_share, ends)
+    if if_fair.source == "given" and not task.pooled:
+        # That is the population's share, and these rows are only a sample of it.
+        luck = 1.645 * (value * (1 - value) / max(len(task.listed), 1)) ** 0.5
+        low, high = value - luck, value + luck
     evidence = Evidence(
         scores,
         between,

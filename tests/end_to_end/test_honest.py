@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import codes_of, result_of
+from scipy.stats import binom
 
 FAST = ["--label", "label", "--learner", "linear", "--set", "folds=3"]
 
@@ -45,6 +46,17 @@ def test_positives_that_are_also_in_the_unlabeled_file(pubn):
     table.drop(columns="label").to_csv("all.csv", index=False)
     pubn("train", "--positives", "p.csv", "--unlabeled-data", "all.csv", "--out", "run", *FAST[2:])
     assert covers(result_of("run")["remaining"], (truth & (table.label == "")).sum())
+
+
+def test_a_given_prior_does_not_fix_the_count_of_a_sample(pubn):
+    table, truth = customers(1000)
+    table = table.drop(columns="label").assign(x0=table.x0 + 4 * truth)
+    table[600:][truth[600:]].to_csv("p.csv", index=False)
+    table[:600].to_csv("u.csv", index=False)
+    files = "--positives", "p.csv", "--unlabeled-data", "u.csv", "--sampling", "separate"
+    pubn("train", *files, "--prior", 0.3, "--out", "run", *FAST[2:])
+    left = result_of("run")["remaining"]
+    assert [left["low"], left["high"]] == pytest.approx(binom.interval(0.9, 600, 0.3), abs=4)
 
 
 def test_quality_is_measured_on_the_latest_rows(pubn):
