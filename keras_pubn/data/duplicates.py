@@ -199,7 +199,7 @@ def copy_findings(clusters: np.ndarray | None, roles: np.ndarray, ids: Any) -> F
         named = "; ".join(f"{str(ids[p])!r} against {str(ids[n])!r}" for p, n in pairs)
         message = (
             f"{len(both):,} set(s) of copies are labeled both positive and negative, such as "
-            f"{named}. Check these rows, and correct or clear the wrong label."
+            f"{named}. Rows that look alike may well turn out differently."
         )
         found.append(warning("conflicting_labels", message))
     return tuple(found)

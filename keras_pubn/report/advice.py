@@ -29,7 +29,7 @@ _ABOUT_LABELS = {
         "the two apart.",
     ),
     "conflicting_labels": Advice(
-        "Equal rows have opposite labels", "Correct or clear the wrong label, and train again."
+        "Equal rows have opposite labels", "If a label is wrong, correct it and train again."
     ),
     "labels_in_one_period": Advice(
         "The labels come from one stretch of time",

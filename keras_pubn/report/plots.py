@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_pubn.estimates import metrics
+from keras_pubn.estimates.counts import is_pinned
 from keras_pubn.estimates.priors import Share
 from keras_pubn.progress import Curve
 from keras_pubn.roles import GROUP_NAMES, Groups
@@ -75,18 +76,29 @@ def _with_band(name: str, color: str, x: Any, figures: Sequence[dict[str, float]
 
 
 def found_against_checked(top: list[dict[str, float]]) -> Plot:
-    """Up to a little past the place where the list has given nearly all that it holds."""
-    everything = top[-1]
-    enough = next(size["rows"] for size in top if size["value"] >= 0.98 * everything["value"])
+    """Up to a little past the place where the list has given nearly all that it holds.
+
+    A count that is not pinned gets no middle line, which a reader would take for the answer.
+    """
+    everything, pinned = top[-1], is_pinned(top[-1])
+    end = "value" if pinned else "high"
+    enough = next(size["rows"] for size in top if size[end] >= 0.98 * everything[end])
     last = next((at for at, size in enumerate(top) if size["rows"] >= 1.5 * enough), len(top))
     sizes = [dict.fromkeys(everything, 0.0), *top[: last + 1]]
     rows = np.array([size["rows"] for size in sizes])
-    ours = _with_band("from the top of the list", BLUE, rows, sizes)
-    by_chance = rows * everything["value"] / everything["rows"]
+    if pinned:
+        by_chance = rows * everything["value"] / everything["rows"]
+        lines = [
+            _with_band("from the top of the list, with its range", BLUE, rows, sizes),
+            Line("in random order", GRAY, rows, by_chance, dashed=True),
+        ]
+    else:
+        low, high = ([size[end] for size in sizes] for end in ("low", "high"))
+        lines = [Line("high end", BLUE, rows, high, (low, high)), Line("low end", GRAY, rows, low)]
     return Plot(
         Axis.around("rows checked", ",.0f", [rows]),
         Axis.around("positives found", ",.0f", [0, *(1.05 * size["high"] for size in sizes)]),
-        [ours, Line("in random order", GRAY, rows, by_chance, dashed=True)],
+        lines,
     )
 
 

@@ -44,13 +44,13 @@ _WAYS = {
     ),
     "checked": (
         "someone checked some kinds of row more than others, and marked each yes or no",
-        "your positives and negatives differ from the unlabeled rows in the same way",
+        "your positives and negatives share traits that are rarer among the unlabeled rows",
         "Each unlabeled row is judged by how the checked rows like it turned out.",
     ),
     "ruled": (
         "someone checked the rows that a rule or a search put first, and marked each yes or no",
         "hardly any unlabeled row looks like a labeled one",
-        "Rows like the unlabeled ones were never checked, so the labels say little about them.",
+        "Rows like those were never checked, so the labels cannot say how many are positive.",
     ),
     "random": (
         "someone checked rows at random, and marked each yes or no",
@@ -110,7 +110,7 @@ def describe_reading(labeled_by: dict[str, Any]) -> str:
         doubt = f" The intervals allow a chance of {other:.0%} that it went another way."
     return (
         f"It looks as if {story}: {sign}. {follows}{doubt} If you know how the rows got their "
-        "labels, say so with --labeled-by."
+        "labels, say so with --labeled-by found, checked or random."
     )
 
 

@@ -130,6 +130,8 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     said = pubn("train", "top.csv", "--out", "run", *FLAGS).out
     first, hidden = result_of("run")["remaining"], TRUTH[TOP.label == ""].sum()
     assert "cannot pin down" in said and covers(first, hidden)
+    report = Path("run/report.html").read_text("utf-8")
+    assert "high end</span>" in report and "chance</span>" not in report
     assert "About <b>" not in Path("run/report.html").read_text("utf-8")
     review = Review("run")
     for _ in range(4):
