@@ -21,6 +21,7 @@ _BAND_ERROR = 0.4  # on the logit scale: how far a band may stray from a draw th
 _PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their band's rest
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
+_ROUNDS_TO_NONE = 0.4
 _LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
 
 
@@ -76,7 +77,9 @@ class Left:
             own[scored] = np.interp(
                 self.scores[scored], (middles / self._sizes[filled])[::-1], rising
             )
-        return with_totals(own[None], np.ones(len(own)), np.array([self.remaining["value"]]))[0]
+        # An audit that found nothing leaves some doubt, and these chances say where it lies.
+        total = max(self.remaining["value"], min(self.remaining["high"], _ROUNDS_TO_NONE))
+        return with_totals(own[None], np.ones(len(own)), np.array([total]))[0]
 
     @property
     def gains(self) -> np.ndarray:

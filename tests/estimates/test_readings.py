@@ -39,12 +39,16 @@ def labeled(way, seed):
     return looks, truth[rows.unlabeled]
 
 
-def remaining(looks, reading):
+def counted(looks, reading, audited=None):
     scores = looks.between if reading.say_of_labels > 0.5 else looks.positive
     size, share = len(scores.unlabeled), estimate_share(*looks.positive[::2])
     evidence = Evidence(scores, looks.between, share, len(scores.positive) / size, size, ALL_ROWS)
     unread = (np.full(size, UNLABELED), np.zeros(size, bool))
-    return count_left(rates_of(evidence, reading.ways), scores.unlabeled, *unread).remaining
+    return count_left(rates_of(evidence, reading.ways), scores.unlabeled, *unread, audited)
+
+
+def remaining(looks, reading):
+    return counted(looks, reading).remaining
 
 
 @pytest.mark.parametrize(
@@ -84,6 +88,14 @@ def test_positives_alone_that_fill_the_top_pin_no_count():
     alone = Looks(looks.positive._replace(negative=np.empty(0)))
     left = remaining(alone, weigh(alone))
     assert not is_pinned(left) and left["low"] <= truth.sum() <= left["high"]
+
+
+def test_an_audit_that_found_nothing_leaves_its_doubt_at_the_top():
+    looks = labeled("random", 0)[0]
+    left = counted(looks, weigh(looks), {"value": 0, "low": 0, "high": 20})
+    *_, half, _ = left.top((-left.scores).argsort().argsort())
+    assert half["rows"] > 2000 and half["high"] > 15
+    assert round(left.chances.sum()) == 0 and left.chances.max() > 1e-4
 
 
 def test_flipped_labels_are_doubted():
