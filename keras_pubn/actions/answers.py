@@ -51,6 +51,10 @@ def take_in(task: Task, config: Config) -> Answered:
     answers, about = history.answers, _about(review, history)
     if isinstance(task, Collected) and collecting.lacks_labels(task.rows.roles):
         task, answers = _with_enough_labels(task, history, config)
+    by_liking = counting.by_liking(review.pool, history)
+    if (task.roles[history.answered] == POSITIVE).any():
+        # With their positives taken out, the answers would show a list that holds none.
+        by_liking = history.answered
     prior = _prior(task, history)
     if prior and config.prior and not prior.low <= config.prior <= prior.high:
         message = (
@@ -63,7 +67,7 @@ def take_in(task: Task, config: Config) -> Answered:
         findings=merged(task.findings, about),
         at_random=history.at_random,
         later=history.later,
-        by_liking=counting.by_liking(review.pool, history),
+        by_liking=by_liking,
     )
     return Answered(task.with_answers(answers), review, prior)
 

@@ -73,7 +73,7 @@ def describe_priors(prior: "Share", rho: "Share") -> str:
         return f"{share.value:.3f} ({share.source}{span})"
 
     negatives = "" if rho.source == "none" else f"; share like the labeled negatives ρ: {one(rho)}"
-    return f"Share of positives π: {one(prior)}{negatives}"
+    return f"For training, the share of positives π: {one(prior)}{negatives}"
 
 
 def describe_learners(result: dict[str, Any]) -> str:

@@ -96,4 +96,6 @@ def test_a_review_from_one_positive_becomes_a_model(pubn):
     )
     assert "answers_as_labels" in codes_of("two")
     assert Review("two").status() == status
+    left = result_of("two")["remaining"]
+    assert left["low"] <= truth.sum() - status["known"] <= left["high"]
     assert truth[scores_of("two").index[:20]].mean() > 0.8
