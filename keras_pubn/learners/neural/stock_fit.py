@@ -75,8 +75,11 @@ class StockFit:
             for group, rows in enumerate(job.validation)
             for stream in self.rows.once(rows)
         ]
+        # Autotuning so branched a pipeline keeps a core busy, and `fit` waits for it at the end.
+        untuned = tf.data.Options()
+        untuned.autotune.enabled = False
         arguments = {
-            "x": for_fit(side_by_side(batches)),
+            "x": for_fit(side_by_side(batches)).with_options(untuned),
             "steps_per_epoch": max(steps, self.least_steps),
             "validation_data": for_fit(reduce(Dataset.concatenate, validation)),
         }
