@@ -28,8 +28,9 @@ _CLEAR = 0.3  # A row looks positive down to so many sds below the middle of P.
 _CHOSEN_AUC, _CHOSEN_SD, _RULE_AUC = 0.8, 0.08, 0.93
 # The say of the models of the labeled rows alone, which ranked best under each reading.
 _SAY_IF_CHECKED, _SAY_IF_RULED = 0.95, 0.55
-_SAY_GROWS = (0.15, 0.5)  # between these chances that the rows were checked
-_HALF_THE_SAY = 25  # positives. With few, such models are weak, and a wrong reading costs most.
+_SAY_GROWS = (0.05, 0.3)  # between these chances that the rows were checked
+# With few positives such models are weak, most of all on text, and a wrong reading costs most.
+_HALF_THE_SAY, _HALF_THE_SAY_ON_TEXT = 25, 150  # positives
 
 
 class Ways(NamedTuple):
@@ -56,13 +57,13 @@ class Reading:
     def value(self) -> str:
         return max(self.chances, key=self.chances.__getitem__)
 
-    @property
-    def say_of_labels(self) -> float:
+    def say_of_labels(self, only_text: bool = False) -> float:
         """None while found is far likelier: such models then cost more than they could gain."""
         _, _, checked, ruled, random = self.ways
         other = checked + ruled + random
         say = (_SAY_IF_CHECKED * (checked + random) + _SAY_IF_RULED * ruled) / (other or 1)
-        say /= 1 + (_HALF_THE_SAY / self.positives) ** 2
+        half = _HALF_THE_SAY_ON_TEXT if only_text else _HALF_THE_SAY
+        say /= 1 + (half / self.positives) ** 2
         return float(say * np.interp(other, _SAY_GROWS, [0, 1]))
 
     def as_json(self) -> dict[str, Any]:

@@ -37,10 +37,13 @@ class Inputs:
     def has_long_texts(self) -> bool:
         return self.term_slots >= LONG_TEXT_TERMS
 
+    @property
+    def is_only_text(self) -> bool:
+        return self.term_count > 0 and set(self.kinds) == {"component"} and self.level_count == 1
+
     def has_topics(self, positives: int) -> bool:
         """Labels spread well between texts only if the words are all there is."""
-        only_text = set(self.kinds) == {"component"} and self.level_count == 1
-        return only_text and self.has_long_texts and positives >= _POSITIVES_FOR_TOPICS
+        return self.is_only_text and self.has_long_texts and positives >= _POSITIVES_FOR_TOPICS
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def train_networks(
     if not plan.trains_networks:
         return []
     learner = replace(plan.network_learner(checkpoints), stop_epoch=stop_epoch)
-    by_labels = follows_labels(plan.shares.reading.say_of_labels)
+    by_labels = follows_labels(plan.say_of_labels)
     if plan.look and (plan.config.guided or by_labels):
         labels = between_labels(plan.look.roles)
         weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.blank_share)
@@ -71,7 +71,7 @@ def train_quick(plan: Plan) -> list[Trained]:
     chosen = plan.candidates()
     fitted = second_step(plan.look, chosen, plan.blank_share)
     trained = [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
-    if not (say := plan.shares.reading.say_of_labels) or plan.look.between is None:
+    if not (say := plan.say_of_labels) or plan.look.between is None:
         return trained
     of_labels = [(chosen[n], one) for n, one in plan.look.between.fitted.items() if n in chosen]
     say /= sum(one.say for one, _ in of_labels)

@@ -77,6 +77,11 @@ class Plan:
         return self.task.hidden_share(self.shares.if_fair.value)
 
     @property
+    def say_of_labels(self) -> float:
+        """The share of the blend that goes to models of the labeled rows alone."""
+        return self.shares.reading.say_of_labels(_inputs(self.config, self.rows).is_only_text)
+
+    @property
     def trains_networks(self) -> bool:
         return self.learner in ("auto", "network")
 
@@ -159,16 +164,19 @@ def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findi
     return replace(task, clusters=together, copies=copies), found
 
 
-def _candidates(task: Task, config: Config, rows: Encoded) -> dict[str, Candidate]:
+def _inputs(config: Config, rows: Encoded) -> Inputs:
     preprocessor, shapes = rows.preprocessor, {name: s for name, (s, _) in rows.store.layout}
-    inputs = Inputs(
+    return Inputs(
         [origin.kind for origin in preprocessor.origins()] or ["component"] * shapes["vector"][0],
         preprocessor.term_count if "terms" in shapes else 0,
         shapes.get("terms", [0])[0],
         preprocessor.level_count,
         from_encoder=bool(config.encoder),
     )
-    return candidates(inputs, task.counts["positive"], config.view(Quick))
+
+
+def _candidates(task: Task, config: Config, rows: Encoded) -> dict[str, Candidate]:
+    return candidates(_inputs(config, rows), task.counts["positive"], config.view(Quick))
 
 
 def _first_look(

@@ -40,7 +40,7 @@ def labeled(way, seed):
 
 
 def counted(looks, reading, audited=None):
-    scores = looks.between if reading.say_of_labels > 0.5 else looks.positive
+    scores = looks.between if reading.say_of_labels() > 0.5 else looks.positive
     size, share = len(scores.unlabeled), estimate_share(*looks.positive[::2])
     evidence = Evidence(scores, looks.between, share, len(scores.positive) / size, size, ALL_ROWS)
     unread = (np.full(size, UNLABELED), np.zeros(size, bool))
@@ -80,7 +80,7 @@ def test_a_random_sample_counts_no_worse_than_its_own_share_does():
 def test_a_way_that_is_given_is_taken(given):
     reading = weigh(labeled("worked" if given == "found" else "fair", 0)[0], given)
     assert (reading.value, reading.source) == (given, "given")
-    assert (reading.say_of_labels > 0.5) == (given != "found")
+    assert (reading.say_of_labels() > 0.5) == (given != "found")
 
 
 def test_positives_alone_that_fill_the_top_pin_no_count():
@@ -107,5 +107,6 @@ def test_flipped_labels_are_doubted():
 
 
 def test_with_few_positives_the_labeled_rows_alone_have_little_say():
-    few, many = (Reading(Ways(checked=1.0), positives=count).say_of_labels for count in (12, 300))
-    assert few < 0.25 and many > 0.9
+    few, some, many = (Reading(Ways(checked=1.0), positives=count) for count in (12, 60, 1000))
+    assert few.say_of_labels() < 0.25 and some.say_of_labels() > 0.75
+    assert some.say_of_labels(only_text=True) < 0.25 and many.say_of_labels(only_text=True) > 0.9
