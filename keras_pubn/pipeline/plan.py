@@ -79,6 +79,8 @@ class Plan:
     @property
     def say_of_labels(self) -> float:
         """The share of the blend that goes to models of the labeled rows alone."""
+        if self.look is None:
+            return 0.0
         return self.shares.reading.say_of_labels(_inputs(self.config, self.rows).is_only_text)
 
     @property
