@@ -34,7 +34,7 @@ LEARNERS = {
 _WAYS = {
     "fair": (
         "your positives turned up by themselves, and are a fair sample of all positives",
-        "nothing in the table suggests that they were picked together with the negatives",
+        "little in the table suggests that they were picked together with the negatives",
         "If only the obvious ones turned up, more are left than it says.",
     ),
     "uneven": (
