@@ -23,6 +23,7 @@ _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of 
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
 _LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
+_WIDENING = 0.25  # of the spread, where only so few are left
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,8 @@ def count_left(
     picked_over = expit(logits - lead * taken)
     whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
     left = (picked_over + fresh * (whole - picked_over))[drawn]
+    if picked.any():  # With random answers alone, the intervals are wide enough as they are.
+        left = _widened(left, np.bincount(drawn) / _DRAWS)
     if audited:
         ranks = (np.argsort(np.argsort(left @ sizes)) + 0.5) / _DRAWS
         rows = max(sizes.sum(), 1)
@@ -200,6 +203,13 @@ def _resample(rates: Rates, fit: np.ndarray) -> np.ndarray:
                 break
         weights[own] = weights[own].sum() * within
     return np.searchsorted(weights.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+
+
+def _widened(rates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Answers leave few draws with any weight, and the ends of few draws lie too close together."""
+    by = _WIDENING * min(np.sqrt(_LEAST_DRAWS * weights @ weights), 1)
+    logits = logit(rates.clip(1e-8, 1 - 1e-6))
+    return expit(logits + by * (logits - np.median(logits, axis=0)))
 
 
 def band_edges(size: int) -> np.ndarray:

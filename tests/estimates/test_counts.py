@@ -87,6 +87,20 @@ def test_answers_overrule_a_wrong_share(claimed):
     assert covers(left, 600 - truth[read].sum()) and left["high"] < 3 * left["low"]
 
 
+@pytest.mark.parametrize(("answers", "least", "most"), [(0, 1, 1), (1, 1, 1.08), (1000, 1.1, 1.35)])
+def test_the_fewer_draws_the_answers_leave_the_more_their_ends_move_out(
+    monkeypatch, answers, least, most
+):
+    positive, blank, truth = a_list(1)
+    rates = fair_rates(positive, blank, Share(0.15, 0.02, 0.6))
+    read = np.argsort(-blank)[:answers]
+    wide = left_after(rates, blank, truth, read).remaining
+    monkeypatch.setattr("keras_pubn.estimates.counts._WIDENING", 0)
+    plain = left_after(rates, blank, truth, read).remaining
+    assert least <= (wide["high"] - wide["low"]) / (plain["high"] - plain["low"]) <= most
+    assert wide["value"] == pytest.approx(plain["value"], rel=0.03)
+
+
 def test_finding_more_than_was_expected_never_leaves_a_sure_zero():
     positive, blank, truth = a_list(2)
     read = np.argsort(-blank)[:400]
