@@ -15,10 +15,10 @@ from draws import CHECKED, WAYS, half_labeled, write_task
 from sklearn.linear_model import LogisticRegression
 
 from keras_pubn.config import make_config
-from keras_pubn.estimates import readings
 from keras_pubn.progress import Progress
 from keras_pubn.readers.open import load_task
 from keras_pubn.runtime import load_tensorflow
+from keras_pubn.training import readings
 
 _UNITS = np.array([1, 1, 1, 1, 3, 3, 3])  # so that the penalty treats all signs alike
 

@@ -14,7 +14,7 @@ PACKAGE = Path(keras_pubn.__file__).parent
 LEVELS = [
     "errors findings files roles progress runtime upgrade windows",
     "methods weights bound config",
-    "estimates data",
+    "training data",
     "readers",
     "features",
     "learners",

@@ -11,7 +11,6 @@ from keras_pubn.actions.collecting import Collected
 from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Findings, merged, notice, warning
 from keras_pubn.review import audit, counting
 from keras_pubn.review.folder import ReviewFolder
@@ -20,6 +19,7 @@ from keras_pubn.review.matching import Carried, carry_over
 from keras_pubn.review.session import Session
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
+from keras_pubn.training.priors import Share
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome

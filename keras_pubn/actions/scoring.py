@@ -45,7 +45,7 @@ def evaluate(
 
 
 def measure(scorer: "Scorer", test: TestSet, progress: Progress) -> tuple[dict[str, Any], Findings]:
-    from keras_pubn.estimates import metrics
+    from keras_pubn.training import metrics
 
     batches = progress.rows(test.source(None), "Testing", len(test.is_positive))
     (raw, findings), calibration = raw_logits(scorer, batches), scorer.calibration

@@ -10,17 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_pubn.data.sampling import some, some_of_each
-from keras_pubn.estimates import metrics, stakes
-from keras_pubn.estimates.calibration import (
-    Calibration,
-    choose_threshold,
-    fit_calibration,
-    fit_logistic,
-)
-from keras_pubn.estimates.counts import Left, Rates
-from keras_pubn.estimates.doubts import doubted
-from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.readings import PAPERS
 from keras_pubn.findings import Findings, merged
 from keras_pubn.pipeline import checks, counting
 from keras_pubn.pipeline.baselines import compare
@@ -30,6 +19,17 @@ from keras_pubn.pipeline.result import Result
 from keras_pubn.pipeline.steps import Member
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
 from keras_pubn.scoring.scorer import Scorer
+from keras_pubn.training import metrics, stakes
+from keras_pubn.training.calibration import (
+    Calibration,
+    choose_threshold,
+    fit_calibration,
+    fit_logistic,
+)
+from keras_pubn.training.counts import Left, Rates
+from keras_pubn.training.doubts import doubted
+from keras_pubn.training.priors import Share
+from keras_pubn.training.readings import PAPERS
 
 
 class Doubted(NamedTuple):

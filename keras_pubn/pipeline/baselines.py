@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_pubn.estimates import metrics
-from keras_pubn.estimates.calibration import Calibration
-from keras_pubn.estimates.priors import Share
 from keras_pubn.roles import Groups, Worth
+from keras_pubn.training import metrics
+from keras_pubn.training.calibration import Calibration
+from keras_pubn.training.priors import Share
 
 # A smaller difference in AUC is not worth a verdict.
 _MATTERS = 0.001

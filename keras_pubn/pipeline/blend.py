@@ -9,10 +9,10 @@ import numpy as np
 from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold, is_cross_fitted
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.blending import Blend, fit_blend
 from keras_pubn.learners.crossfit import CrossFitted
 from keras_pubn.pipeline.steps import Member
 from keras_pubn.roles import Groups
+from keras_pubn.training.blending import Blend, fit_blend
 
 _NETWORK_SAY = 0.2  # beside 1 for all other learners, until the data shows better
 

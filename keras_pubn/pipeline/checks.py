@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.metrics import Interval, area
-from keras_pubn.estimates.priors import Share
 from keras_pubn.findings import Finding, notice, warning
 from keras_pubn.methods import METHODS
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
+from keras_pubn.training.metrics import Interval, area
+from keras_pubn.training.priors import Share
 
 _FEW_POSITIVES = 100
 _CLEAR_OF_BLANKS = 15

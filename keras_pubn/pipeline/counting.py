@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.counts import Left, Rates, count_left, is_pinned
-from keras_pubn.estimates.metrics import Interval
-from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.rates import Evidence, rates_of
-from keras_pubn.estimates.readings import Reading
 from keras_pubn.roles import UNLABELED, Groups
+from keras_pubn.training.counts import Left, Rates, count_left, is_pinned
+from keras_pubn.training.metrics import Interval
+from keras_pubn.training.priors import Share
+from keras_pubn.training.rates import Evidence, rates_of
+from keras_pubn.training.readings import Reading
 
 _ENDS = ("value", "low", "high")
 

@@ -10,14 +10,14 @@ from keras_pubn.data.sampling import MOST_ROWS, some_of_each
 from keras_pubn.data.splits import Fold, is_cross_fitted, make_parts
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.blending import Blend, fit_blend
-from keras_pubn.estimates.priors import Share, estimate_share
-from keras_pubn.estimates.readings import Looks
 from keras_pubn.learners.candidates import Candidate
 from keras_pubn.learners.crossfit import OUTSIDE, CrossFitted, Crossing
 from keras_pubn.pipeline.baselines import Baselines
 from keras_pubn.progress import Progress
 from keras_pubn.roles import NEGATIVE, POSITIVE, Groups
+from keras_pubn.training.blending import Blend, fit_blend
+from keras_pubn.training.priors import Share, estimate_share
+from keras_pubn.training.readings import Looks
 from keras_pubn.weights import Weights, against_rest, between_labels
 
 _PARTS = 5

@@ -8,9 +8,9 @@ from keras_pubn.config import Config, Quick
 from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import Features, FeatureStore
-from keras_pubn.estimates.metrics import auc
 from keras_pubn.features.plain import KernelFeatures
 from keras_pubn.learners.candidates import Inputs, candidates
+from keras_pubn.training.metrics import auc
 from keras_pubn.weights import against_rest
 
 _SAMPLE = 500

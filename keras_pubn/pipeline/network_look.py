@@ -13,7 +13,6 @@ import numpy as np
 from keras_pubn.config import Config
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.priors import Share, estimate_share
 from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
 from keras_pubn.methods import Risk
 from keras_pubn.pipeline.baselines import Baselines
@@ -23,6 +22,7 @@ from keras_pubn.pipeline.steps import run_jobs
 from keras_pubn.progress import Progress
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, Groups
 from keras_pubn.runtime import derive_seed
+from keras_pubn.training.priors import Share, estimate_share
 
 # A network that has only begun to learn takes the nearest negatives for positives. Its scores
 # show no sign of that, and would give too high a share with a narrow interval.

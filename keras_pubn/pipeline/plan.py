@@ -16,7 +16,6 @@ from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.priors import Share
 from keras_pubn.features.base import Preprocessor
 from keras_pubn.features.kinds import fit_preprocessor
 from keras_pubn.features.plain import KernelFeatures
@@ -34,6 +33,7 @@ from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
+from keras_pubn.training.priors import Share
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from keras_pubn import findings
-from keras_pubn.estimates.metrics import Interval
-from keras_pubn.estimates.priors import Share
+from keras_pubn.training.metrics import Interval
+from keras_pubn.training.priors import Share
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ import numpy as np
 from keras_pubn.config import Config, Quick, Range, Search
 from keras_pubn.data.sampling import some_of_each
 from keras_pubn.errors import PUbNError, TrainingFailed
-from keras_pubn.estimates import metrics
 from keras_pubn.files import read_json, write_json
 from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
@@ -28,6 +27,7 @@ from keras_pubn.pipeline.steps import validation_scores
 from keras_pubn.pipeline.tuners import declare, make_oracle
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
+from keras_pubn.training import metrics
 from keras_pubn.windows import temporary_folder
 
 _WORST_LOSS = 2.0

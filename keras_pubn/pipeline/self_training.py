@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from keras_pubn.data.splits import is_cross_fitted
-from keras_pubn.estimates.metrics import error_difference
 from keras_pubn.learners.crossfit import OUTSIDE, Crossing, Weigh
 from keras_pubn.learners.neural.jobs import Job, Learner
 from keras_pubn.pipeline.steps import Course, Member, run_jobs, validation_scores
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
 from keras_pubn.runtime import derive_seed
+from keras_pubn.training.metrics import error_difference
 
 _DRAWS = 50_000  # for each side, which is about as many as a training reads
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from keras_pubn.config import Config
 from keras_pubn.data.leaks import CHOSEN_BY_COLUMN
 from keras_pubn.data.task import Task
-from keras_pubn.estimates import readings
-from keras_pubn.estimates.priors import Share, as_rho, settle
-from keras_pubn.estimates.readings import Reading
 from keras_pubn.findings import Findings, merged
 from keras_pubn.methods import METHODS
 from keras_pubn.pipeline import checks, counting
 from keras_pubn.pipeline.baselines import Baselines
 from keras_pubn.pipeline.first_look import FirstLook, Look
 from keras_pubn.roles import NEGATIVE, POSITIVE
+from keras_pubn.training import readings
+from keras_pubn.training.priors import Share, as_rho, settle
+from keras_pubn.training.readings import Reading
 
 _NO_RHO = Share(0, 0, 0, "none")
 

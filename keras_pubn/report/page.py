@@ -4,11 +4,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from keras_pubn.estimates.counts import is_pinned
-from keras_pubn.estimates.priors import Share
 from keras_pubn.methods import METHODS
 from keras_pubn.report import advice, plots, words
 from keras_pubn.report.exhibits import Exhibits
+from keras_pubn.training.counts import is_pinned
+from keras_pubn.training.priors import Share
 from keras_pubn.windows import quoted
 
 

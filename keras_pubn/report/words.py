@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.counts import is_pinned
-from keras_pubn.estimates.readings import READINGS
+from keras_pubn.training.counts import is_pinned
+from keras_pubn.training.readings import READINGS
 from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
-    from keras_pubn.estimates.priors import Share
+    from keras_pubn.training.priors import Share
 
 SAMPLING = {
     "pooled": "the labeled rows came out of this table, so all rows together are the population",

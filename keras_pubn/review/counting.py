@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from keras_pubn.estimates.counts import Left, count_left
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
+from keras_pubn.training.counts import Left, count_left
 
 _EVERY, _MOST_PROBES = 5, 60  # At most every fifth row is a probe, and so many in all.
 # An answer must take this share off the count's variance, and be so much better than a likely row.

@@ -18,7 +18,6 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.counts import Rates
 from keras_pubn.files import atomic, could_not_write, read_json, real_path, write_json
 from keras_pubn.review import record as records
 from keras_pubn.review import upgrade
@@ -26,6 +25,7 @@ from keras_pubn.review.memory import Memory
 from keras_pubn.review.pool import Matrices, Pool
 from keras_pubn.review.record import FORMAT_VERSION, Joined, Record, Said
 from keras_pubn.runs.folder import Run
+from keras_pubn.training.counts import Rates
 
 _LOCK_SECONDS = 120
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.estimates.counts import Rates
 from keras_pubn.review.record import Asked, Decided, Decision, How, Noted, Record
 from keras_pubn.roles import UNLABELED
+from keras_pubn.training.counts import Rates
 
 if TYPE_CHECKING:
     from scipy import sparse

@@ -17,7 +17,6 @@ from keras_pubn.config import Config
 from keras_pubn.data.schema import Source
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.counts import Rates
 from keras_pubn.features.plain import with_flat_vectors
 from keras_pubn.files import atomic, write_json
 from keras_pubn.review import cells, features
@@ -29,6 +28,7 @@ from keras_pubn.review.pool import Interval, Matrices, Pool
 from keras_pubn.review.record import FORMAT_VERSION, Earlier, Joined, Record
 from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
+from keras_pubn.training.counts import Rates
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome

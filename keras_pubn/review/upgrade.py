@@ -12,8 +12,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from keras_pubn.estimates.counts import Rates
-from keras_pubn.estimates.priors import Share
 from keras_pubn.files import read_json
 from keras_pubn.review import cells, rounds
 from keras_pubn.review.pool import Interval, Pool
@@ -29,6 +27,8 @@ from keras_pubn.review.record import (
     parse_lines,
 )
 from keras_pubn.roles import UNLABELED
+from keras_pubn.training.counts import Rates
+from keras_pubn.training.priors import Share
 from keras_pubn.upgrade import fingerprint
 
 
@@ -149,7 +149,7 @@ def as_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.Da
 
 def rates(chances: np.ndarray, remaining: Interval) -> Rates:
     """Format 1 kept only the blank rows' chances, and the interval of their sum."""
-    from keras_pubn.estimates.rates import rates_around
+    from keras_pubn.training.rates import rates_around
 
     value, low, high = (remaining[end] / len(chances) for end in ("value", "low", "high"))
     return rates_around(chances, Share(value, low, high))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from keras_pubn.estimates.counts import is_pinned
+from keras_pubn.training.counts import is_pinned
 
 _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
 

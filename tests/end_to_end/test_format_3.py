@@ -19,7 +19,7 @@ def test_a_run_gives_its_saved_scores_and_count(pubn, monkeypatch):
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
     pubn("predict", "table", "new_leads.csv", "--reasons", 1, "--out", "now.csv")
     pd.testing.assert_frame_equal(scores_of("now.csv"), scores_of("expected.csv"), atol=1e-5)
-    monkeypatch.setattr("keras_pubn.estimates.counts._WIDENING", 0)  # as when the count was saved
+    monkeypatch.setattr("keras_pubn.training.counts._WIDENING", 0)  # as when the count was saved
     now, then = Review("table").status(), json.loads(Path("status.json").read_text())
     assert (now["answered"], now["found"]) == (then["answered"], then["found"])
     assert now["remaining"] == pytest.approx(then["remaining"], abs=2)

@@ -5,13 +5,13 @@ import pytest
 
 from keras_pubn import PUbNError
 from keras_pubn.config import make_config
-from keras_pubn.estimates import metrics
-from keras_pubn.estimates.calibration import Calibration
-from keras_pubn.estimates.priors import Share
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import Baselines, compare
 from keras_pubn.pipeline.recipes import learner_choice
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
+from keras_pubn.training import metrics
+from keras_pubn.training.calibration import Calibration
+from keras_pubn.training.priors import Share
 
 ESTIMATE = Share(0.3, 0.25, 0.35)
 

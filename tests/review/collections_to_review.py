@@ -9,10 +9,10 @@ import pandas as pd
 
 from keras_pubn.actions import answers, collecting, papers
 from keras_pubn.cli.configuring import configure
-from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.rates import rates_around
 from keras_pubn.review import saving
 from keras_pubn.runs.folder import Run
+from keras_pubn.training.priors import Share
+from keras_pubn.training.rates import rates_around
 
 TOPIC = "nudge reminder default prescribing clinician feedback alert antibiotic".split()  # noqa: SIM905
 

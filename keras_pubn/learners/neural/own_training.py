@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from keras_pubn.errors import PUbNError, TrainingFailed
-from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.learners.neural.jobs import Job
 from keras_pubn.learners.neural.metrics import metric_objects
 from keras_pubn.learners.neural.model import PUbNModel, has_strings
 from keras_pubn.runtime import building
+from keras_pubn.training.calibration import Calibration
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_pubn.estimates.calibration import fit_logistic
+from keras_pubn.training.calibration import fit_logistic
 
 _LEAST_DOUBT = 0.8
 _MOST_SHARE, _MOST_ROWS = 0.04, 200  # People err on a few rows, and look again at few.

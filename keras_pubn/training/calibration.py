@@ -6,10 +6,10 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit, logit
 
-from keras_pubn.estimates.chances import misfit
-from keras_pubn.estimates.metrics import curve
 from keras_pubn.findings import Findings, warning
 from keras_pubn.roles import Groups
+from keras_pubn.training.chances import misfit
+from keras_pubn.training.metrics import curve
 
 _PULL = 0.1  # on the slope, which would be endless where the classes do not overlap
 

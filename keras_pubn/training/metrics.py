@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from keras_pubn.estimates.priors import Share
 from keras_pubn.roles import ALL_ROWS, POSITIVE, UNLABELED, Groups, Worth
+from keras_pubn.training.priors import Share
 
 Interval = dict[str, float]
 

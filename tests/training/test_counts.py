@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from keras_pubn.estimates import metrics
-from keras_pubn.estimates.blending import fit_blend
-from keras_pubn.estimates.chances import fit_chances
-from keras_pubn.estimates.counts import count_left
-from keras_pubn.estimates.priors import Share, estimate_share
-from keras_pubn.estimates.rates import Evidence, rates_of
-from keras_pubn.estimates.readings import Ways
 from keras_pubn.roles import ALL_ROWS, NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
+from keras_pubn.training import metrics
+from keras_pubn.training.blending import fit_blend
+from keras_pubn.training.chances import fit_chances
+from keras_pubn.training.counts import count_left
+from keras_pubn.training.priors import Share, estimate_share
+from keras_pubn.training.rates import Evidence, rates_of
+from keras_pubn.training.readings import Ways
 
 NONE = np.empty(0)
 # The scores of positives and of negatives. Each has a top that is purely positive, without which
@@ -95,7 +95,7 @@ def test_the_fewer_draws_the_answers_leave_the_more_their_ends_move_out(
     rates = fair_rates(positive, blank, Share(0.15, 0.02, 0.6))
     read = np.argsort(-blank)[:answers]
     wide = left_after(rates, blank, truth, read).remaining
-    monkeypatch.setattr("keras_pubn.estimates.counts._WIDENING", 0)
+    monkeypatch.setattr("keras_pubn.training.counts._WIDENING", 0)
     plain = left_after(rates, blank, truth, read).remaining
     assert least <= (wide["high"] - wide["low"]) / (plain["high"] - plain["low"]) <= most
     assert wide["value"] == pytest.approx(plain["value"], rel=0.03)

@@ -9,12 +9,12 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import expit, logit, ndtri, softmax
 
-from keras_pubn.estimates.calibration import fit_logistic
-from keras_pubn.estimates.counts import BANDS, Rates, band_edges, bands_of, with_totals
-from keras_pubn.estimates.priors import Share
-from keras_pubn.estimates.readings import Ways
-from keras_pubn.estimates.shapes import SEPARATION, Shapes, recall_at
 from keras_pubn.roles import Groups, Worth
+from keras_pubn.training.calibration import fit_logistic
+from keras_pubn.training.counts import BANDS, Rates, band_edges, bands_of, with_totals
+from keras_pubn.training.priors import Share
+from keras_pubn.training.readings import Ways
+from keras_pubn.training.shapes import SEPARATION, Shapes, recall_at
 
 _DRAWS, _SHARES = 800, 40  # for each way, and the totals among them that get their own curves
 _ANYTHING = 0.01  # the chance that no way holds, so that answers can overrule them all

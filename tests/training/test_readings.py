@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from keras_pubn.estimates.counts import count_left, is_pinned
-from keras_pubn.estimates.doubts import doubted
-from keras_pubn.estimates.priors import estimate_share
-from keras_pubn.estimates.rates import Evidence, rates_of
-from keras_pubn.estimates.readings import Looks, Reading, Ways, weigh
 from keras_pubn.roles import ALL_ROWS, UNLABELED, Groups
+from keras_pubn.training.counts import count_left, is_pinned
+from keras_pubn.training.doubts import doubted
+from keras_pubn.training.priors import estimate_share
+from keras_pubn.training.rates import Evidence, rates_of
+from keras_pubn.training.readings import Looks, Reading, Ways, weigh
 
 ROWS = 6000
 

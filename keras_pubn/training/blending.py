@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit
 
-from keras_pubn.estimates.chances import fit_chances, misfit, shift_to_total
+from keras_pubn.training.chances import fit_chances, misfit, shift_to_total
 
 # How firmly the weights are held to the default. The data's pull grows with the positives.
 _FIRMNESS = 12.0

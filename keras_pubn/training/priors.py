@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from keras_pubn.estimates.shapes import SEPARATION, Shapes
 from keras_pubn.roles import ALL_ROWS, Worth
+from keras_pubn.training.shapes import SEPARATION, Shapes
 
 _OVERLAP = 2.2  # the separation at an AUC of 0.94
 _RARE = 0.01

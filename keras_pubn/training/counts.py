@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import betaln, expit, logit, softmax
 
-from keras_pubn.estimates.metrics import Interval
-from keras_pubn.estimates.priors import Share
 from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.training.metrics import Interval
+from keras_pubn.training.priors import Share
 
 BANDS = 40  # One more holds the rows that have no score, as they came after the training.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import norm
 
-from keras_pubn.estimates.metrics import area
 from keras_pubn.roles import Groups
+from keras_pubn.training.metrics import area
 
 LabeledBy = Literal["found", "checked", "random"]
 READINGS = {"found": ("fair", "uneven"), "checked": ("checked", "ruled"), "random": ("random",)}

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.estimates.counts import Left
-from keras_pubn.estimates.metrics import Interval
+from keras_pubn.training.counts import Left
+from keras_pubn.training.metrics import Interval
 
 
 def what_pays(left: Left, values: np.ndarray, cost: float, positives: float) -> dict[str, Any]:

@@ -5,10 +5,10 @@ import pytest
 from scipy.special import expit
 
 from keras_pubn import PUbNError, error_bound, linear_rademacher
-from keras_pubn.estimates import metrics
-from keras_pubn.estimates.calibration import choose_threshold, fit_calibration
-from keras_pubn.estimates.priors import Share, estimate_share, settle
 from keras_pubn.roles import Groups
+from keras_pubn.training import metrics
+from keras_pubn.training.calibration import choose_threshold, fit_calibration
+from keras_pubn.training.priors import Share, estimate_share, settle
 
 
 def draw(prior, gap, seed=0, positives=500, rows=10_000):
