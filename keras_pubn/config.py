@@ -30,6 +30,26 @@ Rate = Annotated[float, Field(gt=0)]
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float, bool) else v)]
 
 
+def _as_share_or_range(value: Any) -> Any:
+    """A number, or both ends from "0.1..0.2" or a pair."""
+    ends = value.split("..") if isinstance(value, str) else value
+    try:
+        ends = [float(end) for end in (ends if isinstance(ends, list | tuple) else [ends])]
+    except (TypeError, ValueError):
+        ends = []
+    is_share = len(ends) == 1 and 0 < ends[0] < 1
+    if not is_share and not (len(ends) == 2 and 0 <= ends[0] < ends[1] <= 1):
+        raise ValueError("give a share between 0 and 1, such as 0.2, or a range, such as 0.1..0.3")
+    return ends[0] if is_share else ends
+
+
+ShareOrRange = Annotated[float | list[float], BeforeValidator(_as_share_or_range)]
+
+
+def ends_of_range(value: float | list[float]) -> tuple[float, float]:
+    return (value[0], value[1]) if isinstance(value, list) else (value, value)
+
+
 def _as_list(paths: Any) -> list[Any]:
     many = paths if isinstance(paths, list | tuple) else [paths] if paths else []
     return [str(path) if isinstance(path, Path) else path for path in many]
@@ -187,7 +207,7 @@ class Searchable(Training, Quick):
 
 
 # What only PUbN's own two steps read, and a guided network does not.
-RISK_KEYS = {"rho", "tau", "eta", "beta", "reversal_rate", "sigma_learning_rate"}
+RISK_KEYS = {"tau", "eta", "beta", "reversal_rate", "sigma_learning_rate"}
 # What a recipe fills in where the user has left it open.
 RECIPE_KEYS = {*Training.model_fields, "folds", "calibrate", "baselines"}
 
@@ -214,7 +234,8 @@ class Config(Data, Encoding, Training, Quick, Machine):
     recipe: Literal["default", "paper"] = "default"
     learner: Literal["auto", "network", "trees", "linear"] = "auto"
     answers: str | None = None  # a review's record of decisions
-    prior: Share | None = None
+    prior: ShareOrRange | None = None
+    found: ShareOrRange | None = None  # the share of the positives that have a label
     rho: Annotated[float, Field(ge=0, lt=1)] | None = None
 
     folds: Annotated[int, Field(ge=1, le=10)] | None = None
@@ -244,16 +265,13 @@ class Config(Data, Encoding, Training, Quick, Machine):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         check_format_version(self.format_version, "This config")
-        if (self.prior or 0) + (self.rho or 0) > 1 + 1e-9:
+        if ends_of_range(self.prior or 0)[0] + (self.rho or 0) > 1 + 1e-9:
             raise ValueError(
                 f"prior ({self.prior}) + rho ({self.rho}) is above 1, but they are separate "
                 "shares of one population. Lower one, or leave it out to have it estimated."
             )
-        if self.prior and self.labeled_by in ("checked", "random"):
-            raise ValueError(
-                f"with labeled_by {self.labeled_by}, the labels give the share of positives. "
-                "Leave out prior or labeled_by."
-            )
+        if self.prior and self.found:
+            raise ValueError("prior and found each say how many positives there are. Give one.")
         both = [name for name in self.positive_classes if self.negative_weights.get(name)]
         if both:
             raise ValueError(
@@ -295,7 +313,7 @@ def check_format_version(version: Any, what: str) -> None:
 
 
 def check_searchable(key: str, values: list[Any] | Range) -> None:
-    if key in ("prior", "rho"):
+    if key in ("prior", "found", "rho"):
         raise PUbNError(
             f"{key} cannot be searched: the validation risk depends on it, so trials would not "
             "be comparable. Give it, or leave it out to have it estimated."

@@ -37,6 +37,7 @@ from keras_pubn.runs import claiming, saving, scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
 from keras_pubn.runtime import TURN, load_tensorflow
 from keras_pubn.scoring.drift import Watch
+from keras_pubn.scoring.level import about_level
 from keras_pubn.scoring.profile import Profile
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
 from keras_pubn.scoring.rows import Scored, score
@@ -44,7 +45,7 @@ from keras_pubn.scoring.rows import Scored, score
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
 
-_ARGUMENTS = ("method", "learner", "prior", "rho", "sampling", "threshold")
+_ARGUMENTS = ("method", "learner", "prior", "found", "rho", "sampling", "threshold")
 _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset", "out", "search"}
 
 
@@ -57,7 +58,9 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     Args:
         method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
         learner: "auto" for a blend that suits the data, "network", "trees" or "linear".
-        prior: π, the share of positives in the population. Estimated if None.
+        prior: π, the share of positives in the population, or a range such as (0.1, 0.2).
+            Estimated if None.
+        found: in place of `prior`, the share of all positives that have a label, or a range.
         rho: ρ, the share of the population that the negatives stand for. Estimated if None.
         network: a Keras model to copy, or a function from one row's shape to a new model. It
             returns one logit, and reads arrays as they are. If None, the recipe chooses.
@@ -85,7 +88,8 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         method: str = "pubn",
         *,
         learner: str = "auto",
-        prior: float | None = None,
+        prior: float | tuple[float, float] | None = None,
+        found: float | tuple[float, float] | None = None,
         rho: float | None = None,
         network: Any = None,
         sampling: str = "pooled",
@@ -97,6 +101,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         self.method = method
         self.learner = learner
         self.prior = prior
+        self.found = found
         self.rho = rho
         self.network = network
         self.sampling = sampling
@@ -162,7 +167,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         """Write a SavedModel as `pubn export` does, and return its folder."""
         check_is_fitted(self)
         with TURN:
-            return scoring.export(self._scorer, Path(out))
+            return scoring.export(self._scorer, Path(out), about_level(self.result_))
 
     def report(self, path: str | Path) -> None:
         """Write the report, one self-contained HTML page."""
@@ -183,6 +188,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         for scored in self._scored(X):
             own = {"probability": scored.probability, "prediction": scored.prediction.astype(int)}
             parts.append(pd.DataFrame(own | reason_columns(explain(scored), reasons)))
+        warn_of(about_level(self.result_))
         columns = ["probability", "prediction", *reason_columns([], reasons)]
         table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=columns)
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
@@ -193,6 +199,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         probability = expit(self._logits(X))
+        warn_of(about_level(self.result_))
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> np.ndarray:
@@ -325,5 +332,5 @@ def _is_text(X: Any) -> bool:
 
 def warn_of(findings: Findings) -> None:
     for finding in findings:
-        if finding.is_warning or finding.code == "column_dropped":
+        if finding.is_warning or finding.code in ("column_dropped", "level_guessed"):
             warnings.warn(f"{finding.code}: {finding.message}", UserWarning, stacklevel=3)

@@ -34,10 +34,11 @@ from keras_pubn.report.network_page import render_network_report
 from keras_pubn.roles import GROUP_NAMES
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runtime import TURN
+from keras_pubn.scoring.level import about_level
 
 _SETTINGS = (
     *("tau", "eta", "gamma", "loss", "beta", "reversal_rate", "warm_start"),
-    *("refine_rounds", "refine_share", "refine_growth", "folds", "calibrate", "baselines"),
+    *("refine_rounds", "refine_share", "refine_growth", "folds", "calibrate", "baselines", "found"),
 )
 _LEAST_STEPS = 20  # of an epoch, so that a small U still trains
 _MOST_COPIES = 10  # A row with more is a common value, and no copy of another.
@@ -70,7 +71,7 @@ def fit_network(
     negative: Any = None,
     *,
     method: str = "pubn",
-    prior: float | None = None,
+    prior: float | tuple[float, float] | None = None,
     rho: float | None = None,
     sampling: str = "separate",
     threshold: float | str = 0.5,
@@ -92,7 +93,7 @@ def fit_network(
         positive, unlabeled, negative: arrays, dicts of arrays, or datasets of inputs alone.
             A dataset may be batched, shuffled, augmented, of unknown length or larger than memory.
         method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
-        prior: π, the share of positives in the population.
+        prior: π, the share of positives in the population, or the two ends of a range.
         rho: ρ, the share of the population that the negatives stand for.
         sampling: "separate" if `unlabeled` alone is a sample of the population; "pooled" if the
             labeled rows were taken out of it, so that all rows together are.
@@ -130,8 +131,10 @@ def fit_network(
         f"({one['low']:.1%} to {one['high']:.1%})"
         for key, name in words.FIGURES.items()
     )
+    console.say(words.describe_priors(result))
     console.say("Estimated on held-out rows (90% interval):\n  " + "\n  ".join(figures))
     console.show(tuple(f for f in outcome.result.findings if not f.is_warning))
+    console.show(about_level(result))
     warn_of(outcome.result.findings)
     return FittedNetwork(model, result, render_network_report(result, outcome))
 
@@ -201,7 +204,6 @@ def _fit(task: Task, config: Config, learner: StockFit, progress: Progress) -> O
     """`make_plan` and `fit`, less all that reads features."""
     folds = task.folds(config.folds or 1, config.seed, common_holdout=False)
     shares = NetworkLook(task, folds[0], learner, config.seed, progress).shares(config)
-    progress.say(words.describe_priors(shares.prior, shares.rho))
     unread = Encoded(_NOTHING, _NOTHING, _NOTHING, {}, ())
     findings = merged(task.findings, shares.findings)
     plan = Plan(task, config, folds, unread, shares, findings, "network", None)

@@ -7,7 +7,7 @@ files.
 import re
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Values = dict[str, Any]
 
@@ -24,7 +24,7 @@ _DIGEST_NAMES = {
 
 def config(values: Values) -> Values:
     version = values.get("format_version", 2)  # Only a run's own config has to state it.
-    if version not in (1, 2):
+    if version not in (1, 2, 3):
         return values
     defaults = _LATER_SETTINGS if values.keys() >= _OF_A_RUN else {}
     defaults = defaults | ({"learner": "network"} if version == 1 else {})
@@ -45,7 +45,8 @@ def fingerprint(digests: Values) -> Values:
 def started(values: Values) -> Values:
     """An interrupted run's started.json. It is `stale` if its checkpoints no longer fit it.
 
-    Format 1 had other folds and features. Format 2 estimated π and ρ, and scored trials, otherwise.
+    Format 1 had other folds and features. Formats 2 and 3 estimated π and ρ, and so scored
+    trials, otherwise.
     """
     old, data = values["config"], fingerprint(values["data"])
     if old["format_version"] >= FORMAT_VERSION:
@@ -59,7 +60,7 @@ def started(values: Values) -> Values:
 
 def pickled(state: Values) -> Values:
     """The attributes of a pickled `PUbNClassifier`."""
-    state = {"learner": "network", **state}
+    state = {"learner": "network", "found": None, **state}
     if state.get("settings"):
         state["settings"] = {k: v for k, v in state["settings"].items() if k != "procedure"}
     if state.get("_trained_with"):

@@ -19,7 +19,7 @@ from keras_pubn.review.matching import Carried, carry_over
 from keras_pubn.review.session import Session
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
@@ -56,7 +56,7 @@ def take_in(task: Task, config: Config) -> Answered:
         # With their positives taken out, the answers would show a list that holds none.
         by_liking = history.answered
     prior = _prior(task, history)
-    if prior and config.prior and not prior.low <= config.prior <= prior.high:
+    if prior and isinstance(config.prior, float) and not prior.low <= config.prior <= prior.high:
         message = (
             f"The run takes π as {config.prior:g}, as given, but the audit found {prior.low:.3f} "
             f"to {prior.high:.3f}. To go by the audit, add --set prior=null."

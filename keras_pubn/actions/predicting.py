@@ -12,6 +12,7 @@ from keras_pubn.config import Config, Reading
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.schema import Batch
 from keras_pubn.errors import PUbNError, did_you_mean
+from keras_pubn.files import read_json
 from keras_pubn.findings import Findings, notice
 from keras_pubn.progress import Progress
 from keras_pubn.readers.log import Log
@@ -26,6 +27,7 @@ from keras_pubn.runs.tables import beside, check_ending, write_table
 from keras_pubn.runtime import ahead
 from keras_pubn.scoring.cells import typed_column
 from keras_pubn.scoring.drift import Watch
+from keras_pubn.scoring.level import about_level
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
 from keras_pubn.scoring.rows import score
 
@@ -105,7 +107,7 @@ def predict(
         arranged = reordered(frames(), ranking.likeliest_first) if wishes.sort else frames()
     digits = "%.9f" if wishes.is_for_people else scores.EXACT
     count = write_table(out, arranged, float_format=digits, for_people=wishes.is_for_people)
-    return Predicted(count, findings)
+    return Predicted(count, findings + about_level(read_json(run.result)))
 
 
 def _kept(batch: Batch, wishes: Wishes, id_column: str | None, path: str) -> pd.DataFrame | None:

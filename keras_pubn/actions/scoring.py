@@ -46,18 +46,21 @@ def evaluate(
 
 def measure(scorer: "Scorer", test: TestSet, progress: Progress) -> tuple[dict[str, Any], Findings]:
     from keras_pubn.training import metrics
+    from keras_pubn.training.calibration import calibration_slope
 
     batches = progress.rows(test.source(None), "Testing", len(test.is_positive))
     (raw, findings), calibration = raw_logits(scorer, batches), scorer.calibration
     probability, flagged = calibration.probabilities(raw), calibration.flags(raw)
-    return metrics.measure(probability, flagged, test.is_positive), findings
+    figures = metrics.measure(probability, flagged, test.is_positive)
+    slope = calibration_slope(calibration.logits(raw), test.is_positive)
+    return figures | {"calibration_slope": slope}, findings
 
 
-def export(scorer: "Scorer", out: Path) -> Path:
+def export(scorer: "Scorer", out: Path, notes: Findings) -> Path:
     from keras_pubn.scoring import export as exporting
 
     target = exporting.version_folder(out)
-    exporting.export(scorer, target)
+    exporting.export(scorer, target, [note.message for note in notes])
     return target
 
 

@@ -72,7 +72,6 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     progress.say(devices.describe(devices.choose_strategy(config.strategy)))
     progress.show(devices.check_gpu())
     plan = make_plan(task, config, progress, prior=answered.prior)
-    progress.say(words.describe_priors(plan.shares.prior, plan.shares.rho))
     progress.show(plan.findings)
     with _explaining_failures(config):
         progress.show(resuming.start(run, plan.config, plan.rows.fingerprint, _owns_the_run()))

@@ -42,6 +42,8 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
         name = _DEMO
     saved = _with_answers(Run.finished(earlier)) if earlier else read_config(name) if name else {}
     values, findings = _reopened(saved, said)
+    if said.keys() & {"prior", "found"}:  # Either replaces both.
+        values = {key: value for key, value in values.items() if key not in ("prior", "found")}
     values |= flags | ({"types": {**values.get("types", {}), **types}} if types else {})
     for key, value in settings.items():
         _assign(values, key.split("."), value)

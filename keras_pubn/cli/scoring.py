@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keras_pubn.cli.flags import AddCommand, Flags, Handler, add_labels, add_reading
 from keras_pubn.console import Console
+from keras_pubn.files import read_json
 from keras_pubn.runs.folder import Run
 
 
@@ -69,9 +70,11 @@ def _evaluate(flags: Flags) -> None:
 
 def _export(flags: Flags) -> None:
     from keras_pubn.actions.scoring import export, open_scorer
+    from keras_pubn.scoring.level import about_level
 
-    scorer = open_scorer(Run.finished(flags["run"]), flags.get("threshold"))
-    target = export(scorer, Path(flags["out"]))
+    scorer = open_scorer(run := Run.finished(flags["run"]), flags.get("threshold"))
+    target = export(scorer, Path(flags["out"]), notes := about_level(read_json(run.result)))
+    Console().show(notes)
     print(f"Wrote the SavedModel, inputs.json and example requests to {target}")
 
 

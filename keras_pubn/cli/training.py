@@ -37,9 +37,13 @@ def add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     add("--from", metavar="RUN", help="take that run's data and settings, and add its answers")
     add(
         "--prior",
-        type=float,
         metavar="π",
-        help="the population's share of positives (default: estimated)",
+        help="the population's share of positives, or a range such as 0.1..0.2",
+    )
+    add(
+        "--found",
+        metavar="SHARE",
+        help="the share of all positives that have a label, or a range such as 0.3..0.5",
     )
     add(
         "--rho",
@@ -95,6 +99,8 @@ def _train(flags: Flags, searches: bool = False) -> int:
     else:
         console.say("\n".join(words.describe_result(trained.result, run.folder)))
     console.show(trained.findings, repeat_warnings=True)
+    for line in words.next_step(trained.result, run.folder) if trained.result else ():
+        console.say(line)
     return 0
 
 

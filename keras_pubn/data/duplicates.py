@@ -46,11 +46,16 @@ def _are_only_neighbours(clusters: np.ndarray, roles: np.ndarray) -> bool:
     A held-out positive then has labeled likes as often as a hidden one has, so they flatter no
     estimate of the list, and keeping them together would only make that list worse.
     """
+    are_rare = len(np.unique(clusters)) > _MOSTLY_DISTINCT * len(clusters)
+    return are_rare and labeled_one_by_one(clusters, roles)
+
+
+def labeled_one_by_one(clusters: np.ndarray, roles: np.ndarray) -> bool:
+    """Whether a labeled row's cluster clearly holds unlabeled rows too, as a rule."""
     _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     labeled = np.bincount(cluster, roles != UNLABELED)
     mates, labeled_mates = labeled @ (sizes - 1), labeled @ (labeled - 1)
-    one_by_one = labeled_mates + 2 * np.sqrt(mates) < 0.6 * mates
-    return bool(one_by_one and len(sizes) > _MOSTLY_DISTINCT * len(clusters))
+    return bool(labeled_mates + 2 * np.sqrt(mates) < 0.85 * mates)
 
 
 def _largest_cluster(rows: int) -> int:

@@ -1,7 +1,7 @@
 """From trained models to the one that is saved, and to what can be said of it.
 
-No row that measures has had a say in its own score. Only the calibration's two numbers and the
-threshold are shared between folds.
+No row that measures has had a say in its own score, or in the threshold that it is held against.
+Only the calibration's two numbers are shared between folds.
 """
 
 from dataclasses import dataclass, replace
@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_pubn.data.sampling import some, some_of_each
+from keras_pubn.data.sampling import some_of_each
 from keras_pubn.findings import Findings, merged
 from keras_pubn.pipeline import checks, counting
 from keras_pubn.pipeline.baselines import compare
-from keras_pubn.pipeline.blend import Blended, Models, Networks, blend, choosing_rows
+from keras_pubn.pipeline.blend import Blended, Models, Networks, blend
+from keras_pubn.pipeline.calibrating import calibrate
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.result import Result
+from keras_pubn.pipeline.shares import FAIR, evidence_of
 from keras_pubn.pipeline.steps import Member
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
 from keras_pubn.scoring.scorer import Scorer
 from keras_pubn.training import metrics, stakes
 from keras_pubn.training.calibration import (
     Calibration,
-    choose_threshold,
-    fit_calibration,
-    fit_logistic,
 )
 from keras_pubn.training.counts import Left, Rates
 from keras_pubn.training.doubts import doubted
-from keras_pubn.training.priors import Share
-from keras_pubn.training.readings import PAPERS
+from keras_pubn.training.posterior import Posterior
+from keras_pubn.training.prior import MECHANISMS
+from keras_pubn.training.shares import Share
 
 
 class Doubted(NamedTuple):
@@ -62,32 +62,23 @@ class Outcome:
 
 def assess(plan: Plan, models: Models) -> Outcome:
     task, config, shares = plan.task, plan.config, plan.shares
-    blended = blend(task, plan.folds, models, shares.if_fair.value, np.arange(task.size))
+    blended = blend(task, plan.folds, models, shares.prior.value, np.arange(task.size))
     logits = blended.unseen.copy()
     logits[task.blank] = blank = blended.listed(task.blank)
     held = Groups.union([fold.holdout for fold in plan.folds])
-    holdout, worth = held.pick(blended.unseen), task.worth(held.positive, held.unlabeled)
+    worth = task.worth(held.positive, held.unlabeled)
     rates = _rates(plan, held, blended.unseen)
     left, prior = counting.left(task, rates, logits, shares.prior), shares.prior
     if prior.source == "estimated" and (task.pooled or task.answers is not None):
         prior = counting.prior_of(task, left.remaining)
 
-    validated, validation = _validation_logits(plan, models, blended)
-    is_found = shares.reading.value == "found"
-    if is_found and not models.say_of_labels and task.answers is None:
-        calibration = _calibrate(plan, validated, validation, prior.value)
-        choosing = validated.pick(validation)
-    else:
-        calibration, fair = _by_chances(plan, left, logits, held, holdout)
-        calibration = calibration if config.calibrate or models.say_of_labels else Calibration()
-        choosing = holdout = holdout._replace(positive=fair)
-    threshold, about_threshold = choose_threshold(
-        config.threshold, choosing.map(calibration.probabilities), prior.value
-    )
-    calibration = replace(calibration, threshold=threshold)
+    is_found = shares.labeled_by == "found"
+    calibrated = calibrate(plan, models, blended.unseen, logits, left, prior.value)
+    calibration, holdout = calibrated.calibration, calibrated.holdout
+    threshold = calibration.threshold
     probabilities, flags = holdout.map(calibration.probabilities), calibration.flags(blank)
     of_blank = left.quality(flags)
-    of_all = worth if shares.reading == PAPERS else _as_unsure(worth, of_blank, held)
+    of_all = worth if shares.mechanisms == FAIR else _as_unsure(worth, of_blank, held)
     estimated = metrics.estimate(probabilities, threshold, prior, of_all)
     others = blended.unseen[task.without_labeled(held.unlabeled)]
     separated = checks.check_separation(
@@ -99,11 +90,13 @@ def assess(plan: Plan, models: Models) -> Outcome:
     order = np.lexsort([-blank, -at_stake])
     result = Result(
         method=config.method,
+        trained_by=plan.trained_by,
         recipe=config.recipe,
         sampling=task.sampling,
         counts=task.counts,
+        answers=0 if task.answers is None else int((task.answers != UNLABELED).sum()),
         clusters=None if task.clusters is None else len(np.unique(task.clusters)),
-        labeled_by=shares.reading.as_json(),
+        labeled_by=shares.describe(bool(config.labeled_by)),
         prior=prior,
         rho=shares.rho,
         learners=dict(blended.shares),
@@ -111,7 +104,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
         refined=models.members[0].refined if models.members else None,
         threshold=threshold,
         flagged=int(flags.sum()),
-        validation_risk=metrics.sigmoid_risk(choosing, prior.value),
+        validation_risk=metrics.sigmoid_risk(calibrated.validation, prior.value),
         remaining=left.remaining,
         top=left.top(order.argsort()),
         **_stakes(plan, left, order, flags),
@@ -122,7 +115,7 @@ def assess(plan: Plan, models: Models) -> Outcome:
         baselines=compare(shares.baselines, blended.unseen, calibration, prior, worth, is_found),
         findings=merged(
             plan.findings,
-            about_threshold,
+            calibrated.findings,
             checks.check_pinned(prior),
             separated if is_found else (),
             checks.check_keywords(blended.shares),
@@ -137,10 +130,16 @@ def assess(plan: Plan, models: Models) -> Outcome:
 
 
 def _rates(plan: Plan, held: Groups, unseen: np.ndarray) -> Rates:
-    task, shares = plan.task, plan.shares
+    task, posterior = plan.task, plan.shares.posterior
+    if plan.look and posterior and not plan.only_measures:
+        return posterior.rates()
+    # These scores may rank far better or worse than the first stage's, so the curve is their own.
     rows = some_of_each(held._replace(unlabeled=task.without_labeled(held.unlabeled)))
-    between = rows.map(shares.between.scores) if shares.between else None
-    return counting.rates(task, shares.reading, shares.if_fair, rows, rows.pick(unseen), between)
+    evidence, share = evidence_of(task, rows, rows.pick(unseen)), plan.blank_share
+    if posterior:
+        mechanisms = FAIR if plan.shares.mechanisms == FAIR else MECHANISMS
+        return Posterior.of(evidence, mechanisms).rates(total=posterior)
+    return Posterior.of(evidence, FAIR, (share, share)).rates()
 
 
 def _stakes(plan: Plan, left: Left, order: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
@@ -162,23 +161,6 @@ def _stakes(plan: Plan, left: Left, order: np.ndarray, flags: np.ndarray) -> dic
     return found
 
 
-def _by_chances(
-    plan: Plan, left: Left, logits: np.ndarray, held: Groups, holdout: Groups
-) -> tuple[Calibration, np.ndarray]:
-    """Where the labeled positives are no fair sample: a calibration, and scores that would be."""
-    task = plan.task
-    chances = np.where(task.answered(task.roles) == POSITIVE, 1.0, 0.0)
-    chances[task.blank] = left.chances
-    population = some(task.groups.unlabeled, 100_000)
-    fair = _spread_as(holdout.unlabeled, chances[held.unlabeled], len(held.positive))
-    return fit_logistic(logits[population], chances[population]), fair
-
-
-def _spread_as(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    order, levels = np.argsort(scores), (np.arange(count) + 0.5) / count
-    return np.interp(levels * weights.sum(), weights[order].cumsum(), scores[order])
-
-
 def _as_unsure(worth: Worth, of_blank: dict[str, metrics.Interval], held: Groups) -> Worth:
     """What the positives count for, if the recall of all is no surer than that of the blank."""
     recall = of_blank["recall"]
@@ -194,6 +176,17 @@ def _doubted(plan: Plan, unseen: np.ndarray) -> Doubted:
     rows, between = np.flatnonzero(roles != UNLABELED), plan.look and plan.look.between
     at, doubts = doubted(between.scores(rows) if between else unseen[rows], roles[rows] == POSITIVE)
     return Doubted(rows[at], doubts)
+
+
+def measured_apart(outcome: Outcome, of_unrelated_rows: Outcome) -> Outcome:
+    """`outcome`, with the quality on rows that have no relatives, and intervals that span both."""
+    estimated = {}
+    for name, apart in of_unrelated_rows.result.estimated.items():
+        own = outcome.result.estimated[name]
+        ends = {"low": min(own["low"], apart["low"]), "high": max(own["high"], apart["high"])}
+        estimated[name] = apart | ends
+    result = replace(outcome.result, measured_on="unrelated rows", estimated=estimated)
+    return replace(outcome, holdout=of_unrelated_rows.holdout, result=result)
 
 
 def measured_later(outcome: Outcome, of_earlier_rows: Outcome) -> Outcome:
@@ -230,26 +223,6 @@ def measured_later(outcome: Outcome, of_earlier_rows: Outcome) -> Outcome:
 def _widened(prior: Share, by: float) -> Share:
     """More or fewer labels may mean more or fewer positives, or only more or less labeling."""
     return replace(prior, low=prior.low * min(by, 1), high=prior.high * max(by, 1))
-
-
-def _validation_logits(plan: Plan, models: Models, blended: Blended) -> tuple[Groups, np.ndarray]:
-    """The rows to calibrate on, and a logit for every row that is one of them."""
-    if models.others:
-        return choosing_rows(plan.folds), blended.unseen
-    total, count = np.zeros(plan.task.size, "float32"), np.zeros(plan.task.size, "int8")
-    for member in models.members:
-        rows = member.fold.validation.rows()
-        total[rows] += member.logits(rows)
-        count[rows] += 1
-    return Groups.union([fold.validation for fold in plan.folds]), total / np.maximum(count, 1)
-
-
-def _calibrate(plan: Plan, rows: Groups, logits: np.ndarray, prior: float) -> Calibration:
-    task = plan.task
-    if not plan.config.calibrate or not len(blank := task.without_labeled(rows.unlabeled)):
-        return Calibration()
-    shares = (task.hidden_share(prior), task.blank_to_population(prior))
-    return fit_calibration(logits[rows.positive], logits[blank], *shares)
 
 
 def _assemble(

@@ -9,7 +9,7 @@ import numpy as np
 from keras_pubn.roles import Groups, Worth
 from keras_pubn.training import metrics
 from keras_pubn.training.calibration import Calibration
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 # A smaller difference in AUC is not worth a verdict.
 _MATTERS = 0.001

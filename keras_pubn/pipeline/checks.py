@@ -4,17 +4,19 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from keras_pubn.config import Config
 from keras_pubn.errors import PUbNError
-from keras_pubn.findings import Finding, notice, warning
+from keras_pubn.findings import Finding, Findings, notice, warning
 from keras_pubn.methods import METHODS
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
 from keras_pubn.training.metrics import Interval, area
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 _FEW_POSITIVES = 100
 _CLEAR_OF_BLANKS = 15
 # A given share is questioned only when it lies this far outside the estimate's interval.
 _SLACK = 0.03
+_MEND_PRIOR = "Check --prior, which is the share in the whole population, or --found."
 
 
 def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> None:
@@ -29,8 +31,14 @@ def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> N
         raise PUbNError(f"rho is {rho}, but no rows are labeled negative. Leave rho out.")
 
 
-def check_reading(labeled_by: str | None, pooled: bool, negatives: int) -> None:
-    if labeled_by in (None, "found"):
+def check_knowledge(config: Config, pooled: bool, negatives: int) -> None:
+    """Refuse a --found or --labeled-by that the data rules out."""
+    if config.found is not None and not pooled:
+        raise PUbNError(
+            "--found is the share of one collection's positives that have a label, but these are "
+            "separate samples. Give --prior, or add --sampling pooled if they are one collection."
+        )
+    if (labeled_by := config.labeled_by) in (None, "found"):
         return
     if not negatives:
         raise PUbNError(
@@ -53,20 +61,28 @@ def check_pinned(prior: Share) -> Iterator[Finding]:
         )
 
 
-def check_prior(prior: Share, estimated: Share | None, least: float) -> Iterator[Finding]:
+def check_least_prior(known: Share | None, least: float) -> Findings:
     """`least` is the share of the population that is labeled positive."""
-    if prior.source != "given":
-        return
-    mend = "Check --prior, which is the share in the whole population, or leave it out."
-    if prior.value < least:
-        message = f"The prior is {prior.value:g}, but {least:.3f} of the rows are labeled positive."
-        yield warning("prior_contradicted", f"{message} {mend}")
-    elif estimated and not 0.75 * estimated.low <= prior.value <= estimated.high + _SLACK:
-        yield warning(
-            "prior_contradicted",
-            f"The prior is {prior.value:g}, but the data puts the share of positives at "
-            f"{estimated.value:.2f} ({estimated.low:.2f} to {estimated.high:.2f}). {mend}",
-        )
+    if not known or known.high >= least:
+        return ()
+    message = f"The prior is {_given(known)}, but {least:.3f} of the rows are labeled positive."
+    return (warning("prior_contradicted", f"{message} {_MEND_PRIOR}"),)
+
+
+def check_prior(known: Share | None, estimated: Share) -> Findings:
+    if not known or known.source != "given":
+        return ()
+    if known.high >= 0.75 * estimated.low and known.low <= estimated.high + _SLACK:
+        return ()
+    message = (
+        f"You put the share of positives at {_given(known)}, but the data puts it at "
+        f"{estimated.value:.2f} ({estimated.low:.2f} to {estimated.high:.2f}). {_MEND_PRIOR}"
+    )
+    return (warning("prior_contradicted", message),)
+
+
+def _given(share: Share) -> str:
+    return f"{share.low:.3g} to {share.high:.3g}" if share.low < share.high else f"{share.low:.3g}"
 
 
 def check_rho(prior: Share, rho: Share, estimated: Share | None) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
-"""The first look needs no π. It gives π, ρ, the baselines and the chance of each row."""
+"""The first look needs no π. It gives the evidence, the baselines and the chance of each row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +13,11 @@ from keras_pubn.data.task import Task
 from keras_pubn.learners.candidates import Candidate
 from keras_pubn.learners.crossfit import OUTSIDE, CrossFitted, Crossing
 from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.shares import evidence_of
 from keras_pubn.progress import Progress
 from keras_pubn.roles import NEGATIVE, POSITIVE, Groups
 from keras_pubn.training.blending import Blend, fit_blend
-from keras_pubn.training.priors import Share, estimate_share
-from keras_pubn.training.readings import Looks
+from keras_pubn.training.summaries import Evidence
 from keras_pubn.weights import Weights, against_rest, between_labels
 
 _PARTS = 5
@@ -28,12 +28,6 @@ _MOST_BYTES = 256 << 20  # of the sample
 def open_rows(folds: Sequence[Fold]) -> Groups:
     """Those that some fold trains or validates on."""
     return Groups.union([part for fold in folds for part in (fold.train, fold.validation)])
-
-
-def among_the_rest(task: Task, role: int, of_blank: Share) -> Share:
-    """Rows with the other label hold none of the role's kind, and only need to be counted."""
-    known = task.labeled_shares()
-    return of_blank.times((1 - sum(known)) / (1 - known[role]))
 
 
 def make_crossing(
@@ -105,7 +99,7 @@ class FirstLook:
         return Look(fitted, np.array([one.say for one in used.values()]))
 
     @cached_property
-    def _at_positives(self) -> Look:
+    def at_positives(self) -> Look:
         roles = self._roles[self.crossing.rows]
         return self._look(against_rest(roles), "the positives", nested=True)
 
@@ -117,7 +111,7 @@ class FirstLook:
     def _with_answers(self) -> Look:
         """Answers train the ranking, and stay out of the looks that estimate π and ρ."""
         if self.task.answers is None:
-            return self._at_positives
+            return self.at_positives
         return self._look(against_rest(self.roles), "the answers", nested=True)
 
     @cached_property
@@ -132,14 +126,14 @@ class FirstLook:
             return self.between_labeled
         return self._look(between_labels(self.roles), "the labels and answers")
 
-    @cached_property
-    def looks(self) -> Looks:
-        """Of the `sampled` rows."""
-        positive = self.sampled.map(self._at_positives.scores)
-        if self.between_labeled is None:
-            return Looks(positive)
-        others = (self._at_negatives, self.between_labeled)
-        return Looks(positive, *(self.sampled.map(look.scores) for look in others))
+    def evidence(self, role: int = POSITIVE) -> Evidence:
+        """Out-of-fold scores of the `sampled` rows, with those of that role as P."""
+        rows, look = self.sampled, self.at_positives if role == POSITIVE else self._at_negatives
+        evidence = evidence_of(self.task, rows, rows.map(look.scores), role)
+        if role == NEGATIVE or self.between_labeled is None:
+            return evidence
+        negative, between = (rows.map(o.scores) for o in (self._at_negatives, self.between_labeled))
+        return replace(evidence, negative=negative, between=between)
 
     def _blend(self, look: Look, role: int, share: float) -> Blend:
         """The look's logits as chances, if `share` of the blank rows are of the role's kind."""
@@ -147,16 +141,6 @@ class FirstLook:
         worth = self.task.worth(labeled, blank).positive
         columns = (look.columns(labeled), look.columns(blank))
         return fit_blend(*columns, share * len(blank), look.says, worth)
-
-    def share(self, role: int) -> Share:
-        """The share of the role's kind among the rows of U that do not have that role."""
-        look = self._at_positives if role == POSITIVE else self._at_negatives
-        both = (self.sampled[role], self.sampled.unlabeled)
-        worth = self.task.worth(*both)
-        labeled, blank = map(look.scores, both)
-        blend = self._blend(look, role, estimate_share(labeled, blank, worth).value)
-        labeled, blank = (blend.logits(look.columns(rows)) for rows in both)
-        return among_the_rest(self.task, role, estimate_share(labeled, blank, worth))
 
     def chances(self, share: float) -> np.ndarray:
         """[part, row of the sample], from models that saw neither the row nor that part.
@@ -180,7 +164,7 @@ class FirstLook:
         held = Groups.union([fold.holdout for fold in self.folds])
         rows, looks = (
             some_of_each(held, self.crossing.seed),
-            {"blank_as_negative": self._at_positives},
+            {"blank_as_negative": self.at_positives},
         )
         if self.between_labeled:
             looks["labeled_only"] = self.between_labeled

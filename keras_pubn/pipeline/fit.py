@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from keras_pubn.findings import merged, warning
 from keras_pubn.learners.neural.checkpoints import Checkpoints
-from keras_pubn.pipeline.assess import Outcome, assess, measured_later
+from keras_pubn.pipeline.assess import Outcome, assess, measured_apart, measured_later
 from keras_pubn.pipeline.blend import Models, Trained, follows_labels
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.second_step import by_chances, second_step
@@ -25,14 +25,21 @@ _TIME_UNUSED = warning(
 
 def fit(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Outcome:
     outcome = assess(plan, train(plan, checkpoints, progress))
-    if plan.task.times is None:
-        return outcome
-    if (earlier := plan.before_latest_rows(progress)) is None:
+
+    def again(other: Plan, name: str) -> Outcome:
+        apart = replace(checkpoints, folder=checkpoints.folder and checkpoints.folder / name)
+        return assess(other, train(other, apart, progress.fleeting()))
+
+    if plan.task.times is not None:
+        if earlier := plan.before_latest_rows(progress):
+            progress.say("Training on the earlier rows alone, to measure on the latest ones.")
+            return measured_later(outcome, again(earlier, "earlier"))
         findings = merged(outcome.result.findings, [_TIME_UNUSED])
-        return replace(outcome, result=replace(outcome.result, findings=findings))
-    progress.say("Training on the earlier rows alone, to measure on the latest ones.")
-    apart = replace(checkpoints, folder=checkpoints.folder and checkpoints.folder / "earlier")
-    return measured_later(outcome, fit(earlier, apart, progress.fleeting()))
+        outcome = replace(outcome, result=replace(outcome.result, findings=findings))
+    if plan.relatives is not None:
+        progress.say("Training with related rows kept together, to measure on unrelated ones.")
+        return measured_apart(outcome, again(plan.with_relatives_together(progress), "unrelated"))
+    return outcome
 
 
 def train(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Models:
@@ -52,10 +59,10 @@ def train_networks(
         return []
     learner = replace(plan.network_learner(checkpoints), stop_epoch=stop_epoch)
     by_labels = follows_labels(plan.say_of_labels)
-    if plan.look and (plan.config.guided or by_labels):
+    if plan.look and plan.trained_by == "pseudo_labels":
         labels = between_labels(plan.look.roles)
         weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.blank_share)
-        sigma = plan.look.sigma(plan.shares.if_fair.value, plan.shares.rho.value)
+        sigma = plan.look.sigma(plan.shares.prior.value, plan.shares.rho.value)
         members = guided(plan.course, learner, plan.look.crossing, weigh, progress)
         members = [replace(member, sigma=sigma) for member in members]
     else:

@@ -6,7 +6,6 @@ five trainings, so the estimates rest on the rows that one fold does not train o
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +15,12 @@ from keras_pubn.data.task import Task
 from keras_pubn.learners.neural.jobs import Job, Learner, Predictor
 from keras_pubn.methods import Risk
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.first_look import among_the_rest
-from keras_pubn.pipeline.shares import Shares, find_shares
+from keras_pubn.pipeline.shares import Shares, evidence_of, find_shares
 from keras_pubn.pipeline.steps import run_jobs
 from keras_pubn.progress import Progress
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, Groups
 from keras_pubn.runtime import derive_seed
-from keras_pubn.training.priors import Share, estimate_share
+from keras_pubn.training.summaries import Evidence
 
 # A network that has only begun to learn takes the nearest negatives for positives. Its scores
 # show no sign of that, and would give too high a share with a narrow interval.
@@ -53,19 +51,17 @@ class NetworkLook:
     def _at_positives(self) -> Predictor:
         return self._against_unlabeled(POSITIVE)
 
-    def share(self, role: int) -> Share:
-        """The share of the role's kind among the rows of U that do not have that role."""
+    def evidence(self, role: int = POSITIVE) -> Evidence:
+        """Scores of the rows that it did not train on, with those of that role as P."""
         network = self._against_unlabeled(role) if role == NEGATIVE else self._at_positives
-        unseen = Groups.union([self.fold.validation, self.fold.holdout])
-        both = (unseen[role], self.task.without_labeled(unseen.unlabeled))
-        labeled, blank = (network.logits(rows).astype(np.float64) for rows in both)
-        share = estimate_share(labeled, blank, self.task.worth(*both))
-        return among_the_rest(self.task, role, share)
+        rows = Groups.union([self.fold.validation, self.fold.holdout])
+        rows = rows._replace(unlabeled=self.task.without_labeled(rows.unlabeled))
+        scores = rows.split(network.logits(np.concatenate(rows)))
+        return evidence_of(self.task, rows, scores, role)
 
     def shares(self, config: Config) -> Shares:
-        """With the positives as a fair sample: any other reading needs cross-fitted learners."""
-        look: Any = self
-        return find_shares(self.task, config, lambda: look, weighs_readings=False)
+        """With the positives as a fair sample: to weigh that takes cross-fitted learners."""
+        return find_shares(self.task, config, lambda: self, assumes_fair=True)
 
     def baselines(self) -> Baselines:
         rows = self.fold.holdout

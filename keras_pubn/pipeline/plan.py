@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from keras_pubn.config import Config, Encoding, Machine, Quick, Training
 from keras_pubn.data import fingerprint
-from keras_pubn.data.duplicates import copy_findings, find_copies, joined
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, layout_of
@@ -28,12 +27,14 @@ from keras_pubn.learners.neural.networks import OwnNetwork, build_network
 from keras_pubn.learners.neural.trainer import Trainer
 from keras_pubn.pipeline import checks, recipes
 from keras_pubn.pipeline.baselines import Baselines
+from keras_pubn.pipeline.blend import follows_labels
 from keras_pubn.pipeline.first_look import FirstLook, make_crossing
+from keras_pubn.pipeline.related import find_related
 from keras_pubn.pipeline.shares import Shares, find_shares
 from keras_pubn.pipeline.steps import Course, first_step_loss
 from keras_pubn.progress import Progress
 from keras_pubn.roles import Groups
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Plan:
     learner: str  # as in the config, but "network" wherever only that can be trained
     look: FirstLook | None  # if learners other than the network are in use
     own_network: OwnNetwork | None = None
+    relatives: np.ndarray | None = None  # clusters that `folds` divide, and new rows may lack
+    only_measures: bool = False  # on other folds than those of the posterior's evidence
 
     def with_settings(self, **settings: Any) -> "Plan":
         return replace(self, config=self.config.replace(**settings))
@@ -73,19 +76,23 @@ class Plan:
 
     @property
     def blank_share(self) -> float:
-        """The positives' share of the rows that came without a label, if the labeled are fair."""
-        return self.task.hidden_share(self.shares.if_fair.value)
+        """The positives' share of the rows that came without a label."""
+        return self.task.hidden_share(self.shares.prior.value)
 
     @property
     def say_of_labels(self) -> float:
         """The share of the blend that goes to models of the labeled rows alone."""
-        if self.look is None:
-            return 0.0
-        return self.shares.reading.say_of_labels(_inputs(self.config, self.rows).is_only_text)
+        return self.shares.posterior.blend_weight if self.look and self.shares.posterior else 0.0
 
     @property
     def trains_networks(self) -> bool:
         return self.learner in ("auto", "network")
+
+    @property
+    def trained_by(self) -> str:
+        """Whether any network minimises the method's own risk."""
+        is_guided = self.look and (self.config.guided or follows_labels(self.say_of_labels))
+        return "risk" if self.trains_networks and not is_guided else "pseudo_labels"
 
     def candidates(self) -> dict[str, Candidate]:
         """The learners in use besides the network."""
@@ -96,11 +103,19 @@ class Plan:
         """The same plan with the latest rows as its only holdout, if the rows have times."""
         if (fold := self.task.timed_fold(self.config.seed)) is None:
             return None
-        task = replace(self.task, times=None)
-        look = self.look and _first_look(task, self.config, self.rows, [fold], progress)
+        return self._to_measure(replace(self.task, times=None), [fold], progress)
+
+    def with_relatives_together(self, progress: Progress) -> "Plan":
+        """The same plan with folds that keep `relatives` on one side."""
+        task, config = replace(self.task, clusters=self.relatives), self.config
+        folds = task.folds(len(self.folds), config.seed, config.common_holdout)
+        return self._to_measure(task, folds, progress)
+
+    def _to_measure(self, task: Task, folds: list[Fold], progress: Progress) -> "Plan":
+        look = self.look and first_look_at(task, self.config, self.rows, folds, progress)
         baselines = look.baselines() if look and self.shares.baselines.scores else Baselines()
         shares = replace(self.shares, baselines=baselines)
-        return replace(self, task=task, folds=[fold], shares=shares, look=look)
+        return replace(self, task=task, folds=folds, shares=shares, look=look, only_measures=True)
 
     def network_learner(self, checkpoints: Checkpoints, strategy: str = "") -> NetworkLearner:
         rows, settings = self.rows, self.config.view(Training)
@@ -125,45 +140,32 @@ def make_plan(
     """`prior` is one that an audit has measured."""
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
-    checks.check_reading(config.labeled_by, task.pooled, task.counts["negative"])
+    checks.check_knowledge(config, task.pooled, task.counts["negative"])
     is_own, pixels = own_network is not None, task.schema.kind == "images" and not config.encoder
     learner = recipes.learner_choice(config, pixels, is_own)
     split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
     folds = task.folds(*split)
     training = Groups.union([fold.train for fold in folds]).rows()
-    preprocessor = _fit_preprocessor(task, config, training, is_own)
-    rows = _encode(task, preprocessor, config.memory_mb, progress)
-    task, about_rows = _with_copies(task, config, rows)
+    rows = encode(task, config, training, is_own, progress)
+    task, apart, about_rows = find_related(
+        task, rows.store, rows.preprocessor.origins(), rows.ids, config.seed
+    )
     folds = folds if task.clusters is None else task.folds(*split)
     resolved = recipes.resolve(config, rows.store, folds, blends=learner == "auto")
 
     only_a_network_reads_it = pixels or (is_own and task.schema.kind == "array")
-    make_look = _first_look_by_kernel if only_a_network_reads_it else _first_look
+    make_look = _first_look_by_kernel if only_a_network_reads_it else first_look_at
     first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
-    # The signs of a reading were learned on tables and texts, and mislead on kernel features.
-    weighs = bool(config.labeled_by) or not only_a_network_reads_it
-    shares = find_shares(task, resolved, first_look, prior, weighs)
+    # The mechanisms' signs were learned on tables and texts, and mislead on kernel features.
+    shares = find_shares(task, resolved, first_look, prior, assumes_fair=only_a_network_reads_it)
     findings = merged(task.findings, rows.findings, about_rows, shares.findings)
     look = None if learner == "network" else first_look()
-    plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network)
+    plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network, apart)
     sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
     # Beside a network, trees already serve the tables in which a few columns say it all.
     if sparse and not is_own and look is None:
         return _better(plan, plan.with_settings(**sparse), progress.fleeting())
     return plan
-
-
-def _with_copies(task: Task, config: Config, rows: Encoded) -> tuple[Task, Findings]:
-    if task.fixed_fold:
-        return task, ()
-    copies = find_copies(rows.store, rows.preprocessor.origins(), task.roles, config.seed)
-    together = joined(task.clusters, copies)
-    found = copy_findings(copies, task.roles, rows.ids)
-    if task.clusters is not None and together is not None:
-        # Copies within the groups that the user named are no news.
-        named = len(np.unique(together)) >= 0.95 * len(np.unique(task.clusters))
-        found = tuple(f for f in found if not (named and f.code == "repeated_rows"))
-    return replace(task, clusters=together, copies=copies), found
 
 
 def _inputs(config: Config, rows: Encoded) -> Inputs:
@@ -181,7 +183,7 @@ def _candidates(task: Task, config: Config, rows: Encoded) -> dict[str, Candidat
     return candidates(_inputs(config, rows), task.counts["positive"], config.view(Quick))
 
 
-def _first_look(
+def first_look_at(
     task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
 ) -> FirstLook:
     crossing = make_crossing(task, rows.store, folds, config.seed, progress)
@@ -211,21 +213,20 @@ def _better(one: Plan, other: Plan, progress: Progress) -> Plan:
     return other if loss(other) < 1.05 * loss(one) else one
 
 
-def _fit_preprocessor(
-    task: Task, config: Config, rows: np.ndarray, own_network: bool
-) -> Preprocessor:
+def encode(
+    task: Task, config: Config, training: np.ndarray, own_network: bool, progress: Progress
+) -> Encoded:
+    """Fit the preprocessor on the `training` rows, and store every row's features."""
+
     def sample(size: int) -> Iterator[Batch]:
-        generator = np.random.default_rng(config.seed)
-        return task.source(np.sort(generator.choice(rows, min(size, len(rows)), replace=False)))
+        drawn = np.random.default_rng(config.seed).choice(training, min(size, len(training)), False)
+        return task.source(np.sort(drawn))
 
-    return fit_preprocessor(task.schema, sample, config.view(Encoding), own_network)
-
-
-def _encode(task: Task, preprocessor: Preprocessor, memory_mb: int, progress: Progress) -> Encoded:
+    preprocessor = fit_preprocessor(task.schema, sample, config.view(Encoding), own_network)
     store, ids, digests, findings = None, [], fingerprint.of_labels(task), task.findings
     for batch in progress.rows(task.source(None), "Reading", task.size):
         features = preprocessor.features(batch)
-        store = store or FeatureStore(layout_of(features), task.size, memory_mb)
+        store = store or FeatureStore(layout_of(features), task.size, config.memory_mb)
         store.append(features)
         ids.append(pa.array(batch.ids, pa.string()))
         digests, findings = fingerprint.extended(digests, batch), batch.findings

@@ -5,15 +5,17 @@ from typing import Any
 
 from keras_pubn import findings
 from keras_pubn.training.metrics import Interval
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 
 @dataclass(frozen=True)
 class Result:
     method: str
+    trained_by: str  # "risk", the method's own, or "pseudo_labels"
     recipe: str
     sampling: str
     counts: dict[str, int]
+    answers: int  # of a review, which it was trained with
     clusters: int | None  # how many sets of rows that belong together, if any do
     labeled_by: dict[str, Any]
     prior: Share
@@ -30,7 +32,7 @@ class Result:
     cost: dict[str, Any] | None  # with --cost: how far down the list checking pays
     by: dict[str, Any] | None  # with --by: the figures of each level
     doubted: int  # labels and answers that the model doubts
-    measured_on: str  # "folds" or "latest rows"
+    measured_on: str  # "folds", "latest rows" or "unrelated rows"
     estimated: dict[str, Interval]  # for the whole population
     estimated_blank: dict[str, Interval]
     baselines: dict[str, Any]

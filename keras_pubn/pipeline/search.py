@@ -127,7 +127,7 @@ def _against_default(plan: Plan, checkpoints: Checkpoints) -> Plan:
     baselines = plan.shares.baselines
     rows = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
     models = fit.train(plan, checkpoints, Progress())
-    unseen = blend(plan.task, plan.folds, models, plan.shares.if_fair.value, rows.rows()).unseen
+    unseen = blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
     baselines = Baselines(rows, {**baselines.scores, "default_settings": rows.pick(unseen)})
     return replace(plan, shares=replace(plan.shares, baselines=baselines))
 
@@ -196,7 +196,7 @@ class _Trials:
             self._quick[quick] = fit.train_quick(plan)
         scores = _validation_scores(plan, Models(members, self._quick[quick]))
         risk = metrics.sigmoid_risk(scores, plan.shares.prior.value)
-        judges, prior = as_judges(scores, plan.shares.prior, plan.shares.reading.value == "found")
+        judges, prior = as_judges(scores, plan.shares.prior, plan.shares.labeled_by == "found")
         auc = metrics.auc(judges, prior.value)
         return replace(trial, validation_risk=risk, validation_auc=auc)
 
@@ -206,7 +206,7 @@ def _validation_scores(plan: Plan, models: Models) -> Groups:
         return validation_scores(models.members)
     rows = choosing_rows(plan.folds)
     return rows.pick(
-        blend(plan.task, plan.folds, models, plan.shares.if_fair.value, rows.rows()).unseen
+        blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
     )
 
 

@@ -1,75 +1,148 @@
-"""How the rows got their labels, π and ρ: as given, as an audit found, or estimated."""
+"""The posterior of a task, and π and ρ: as given, as an audit found, or from that posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
-from keras_pubn.config import Config
+import numpy as np
+
+from keras_pubn.config import Config, ends_of_range
 from keras_pubn.data.leaks import CHOSEN_BY_COLUMN
 from keras_pubn.data.task import Task
 from keras_pubn.findings import Findings, merged
 from keras_pubn.methods import METHODS
-from keras_pubn.pipeline import checks, counting
+from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.baselines import Baselines
-from keras_pubn.pipeline.first_look import FirstLook, Look
-from keras_pubn.roles import NEGATIVE, POSITIVE
-from keras_pubn.training import readings
-from keras_pubn.training.priors import Share, as_rho, settle
-from keras_pubn.training.readings import Reading
+from keras_pubn.roles import NEGATIVE, POSITIVE, Groups
+from keras_pubn.training.posterior import LABELED_BY, Posterior
+from keras_pubn.training.prior import MECHANISMS
+from keras_pubn.training.shares import Share, as_rho, settle
+from keras_pubn.training.summaries import Evidence
 
 _NO_RHO = Share(0, 0, 0, "none")
+FAIR = ("fair",)
+
+
+class FirstStage(Protocol):
+    """Classifiers that need no class prior."""
+
+    def evidence(self, role: int = POSITIVE) -> Evidence:
+        """Out-of-fold scores, with the rows of that role as P."""
+
+    def baselines(self) -> Baselines: ...
 
 
 @dataclass(frozen=True)
 class Shares:
-    reading: Reading
+    posterior: Posterior | None  # None if all was given, and no first stage was needed
+    mechanisms: tuple[str, ...]  # those that were weighed
     prior: Share
-    if_fair: Share  # π, if the labeled positives are a fair sample
     rho: Share
-    between: Look | None  # P against bN, if the count rests on it
     baselines: Baselines
     findings: Findings
+
+    @property
+    def chances(self) -> dict[str, float]:
+        """Of each labeling mechanism."""
+        if self.posterior:
+            return self.posterior.mechanisms
+        return {name: float(name in FAIR) for name in MECHANISMS}
+
+    @property
+    def labeled_by(self) -> str:
+        return max(
+            LABELED_BY, key=lambda name: sum(map(self.chances.__getitem__, LABELED_BY[name]))
+        )
+
+    def describe(self, given: bool) -> dict[str, Any]:
+        """`labeled_by` of result.json. `given` is whether the user said it."""
+        source = "given" if given or self.mechanisms == FAIR else "estimated"
+        ways = {name: round(chance, 3) for name, chance in self.chances.items()}
+        return {"value": self.labeled_by, "source": source, "ways": ways}
 
 
 def find_shares(
     task: Task,
     config: Config,
-    first_look: Callable[[], FirstLook],
+    first_stage: Callable[[], FirstStage],
     audited: Share | None = None,
-    weighs_readings: bool = True,
+    assumes_fair: bool = False,
 ) -> Shares:
+    """With `assumes_fair`, the positives are a fair sample unless the config says otherwise."""
     wants_rho = bool(task.counts["negative"]) and METHODS[config.method].uses_rho
-    prior = if_fair = audited if config.prior is None else Share.given(config.prior)
     rho = _NO_RHO if config.rho is None else Share.given(config.rho)
-    labeled, baselines, reading = task.labeled_shares(), Baselines(), readings.PAPERS
-    if weighs_readings and task.pooled and config.prior is None:
-        rows = first_look().sampled
-        worth = task.worth(rows.positive, rows.unlabeled).positive
-        set_apart = any(finding.code == CHOSEN_BY_COLUMN for finding in task.findings)
-        reading = readings.weigh(first_look().looks, config.labeled_by, worth, set_apart)
-    estimated_prior = estimated_rho = None
-    if prior is None or config.baselines or (wants_rho and config.rho is None):
-        look = first_look()
-        estimated_prior = look.share(POSITIVE).with_labeled(labeled[POSITIVE])
-        if_fair = prior or settle(estimated_prior, rho, *labeled)[0]
-        if prior is None and reading != readings.PAPERS:
-            scores, between = look.looks.positive, look.looks.between
-            rates = counting.rates(task, reading, if_fair, look.sampled, scores, between)
-            prior = counting.prior_by_labels(task, rates)
-        if wants_rho:
-            estimated_rho = as_rho(look.share(NEGATIVE).with_labeled(labeled[NEGATIVE]))
-            rho = estimated_rho if config.rho is None else rho
-        prior, rho = settle(prior or if_fair, rho, *labeled)
-        baselines = look.baselines()
+    known, labeled = _known_prior(task, config), task.labeled_shares()
+    if audited and not isinstance(config.prior, float):  # It beats any rough knowledge.
+        known = audited
+    is_exact = known is not None and known.low == known.high
+    mechanisms = _mechanisms(task, config, assumes_fair or bool(task.fixed_fold))
+    about_prior = checks.check_least_prior(known, labeled[POSITIVE])
+    needs_first_stage = config.baselines or mechanisms != FAIR or (wants_rho and config.rho is None)
+    if known and is_exact and not needs_first_stage:
+        findings = merged(about_prior, checks.check_rho(known, rho, None))
+        return Shares(None, mechanisms, known, rho, Baselines(), findings)
+
+    stage = first_stage()
+    posterior = Posterior.of(evidence := stage.evidence(), mechanisms)
+    prior = by_labels = _in_population(task, posterior.share, POSITIVE)
+    if known:
+        bounds = task.hidden_share(known.low), task.hidden_share(known.high)
+        posterior = Posterior.of(evidence, mechanisms, bounds)
+        within = _in_population(task, posterior.share, POSITIVE)
+        prior = known if is_exact or known.source == "audit" else within
+    estimated_rho = None
+    if wants_rho:
+        of_its_kind = Posterior.of(stage.evidence(NEGATIVE), FAIR).share
+        estimated_rho = as_rho(_in_population(task, of_its_kind, NEGATIVE))
+        rho = estimated_rho if config.rho is None else rho
+    prior, rho = settle(prior, rho, *labeled)
+    shares = Shares(posterior, mechanisms, prior, rho, stage.baselines(), ())
     # Rows that were chosen for looking alike are no sign of wrong labels.
-    between_labels = reading.value != "checked" and baselines.scores.get("labeled_only")
+    between = shares.labeled_by != "checked" and shares.baselines.scores.get("labeled_only")
     findings = merged(
-        checks.check_negatives(between_labels) if between_labels else (),
-        checks.check_prior(prior, estimated_prior, labeled[POSITIVE]),
+        checks.check_negatives(between) if between else (),
+        about_prior or checks.check_prior(known, by_labels),
         checks.check_rho(prior, rho, estimated_rho),
     )
-    by_labels = (
-        first_look().between_labeled
-        if reading.chances["checked"] + reading.chances["random"] > 0
-        else None
-    )
-    return Shares(reading, prior, if_fair or prior, rho, by_labels, baselines, findings)
+    return replace(shares, findings=findings)
+
+
+def evidence_of(task: Task, rows: Groups, scores: Groups, role: int = POSITIVE) -> Evidence:
+    """From one classifier's out-of-fold `scores` of `rows`, with the rows of that role as P."""
+    own = Groups(scores[role], scores[1 - role], scores.unlabeled)
+    sizes = len(task.groups[role]), len(task.groups[1 - role]), len(task.listed)
+    return Evidence(own, None, None, sizes, task.pooled, task.worth(rows[role], rows.unlabeled))
+
+
+def _known_prior(task: Task, config: Config) -> Share | None:
+    """π as --prior or --found gives it, which may be a range."""
+    if config.prior is not None:
+        low, high = ends_of_range(config.prior)
+    elif config.found is not None:
+        found = np.maximum(ends_of_range(config.found), 1e-9)
+        high, low = np.minimum(task.labeled_shares()[POSITIVE] / found, 0.99).tolist()
+    else:
+        return None
+    return Share((low + high) / 2, low, high, "given")
+
+
+def _mechanisms(task: Task, config: Config, assumes_fair: bool) -> tuple[str, ...]:
+    allowed: tuple[str, ...] = MECHANISMS
+    if assumes_fair:
+        allowed = FAIR
+    elif not (task.pooled and task.counts["negative"]):
+        allowed = LABELED_BY["found"]
+    if config.labeled_by == "checked":  # perhaps at random
+        allowed = LABELED_BY["checked"] + LABELED_BY["random"]
+    elif config.labeled_by == "random" or (config.labeled_by and not assumes_fair):
+        allowed = LABELED_BY[config.labeled_by]
+    # That column tells the labeled rows from the others, and the classifiers never saw it.
+    if len(allowed) > 1 and any(finding.code == CHOSEN_BY_COLUMN for finding in task.findings):
+        allowed = tuple(name for name in allowed if name != "random")
+    return allowed
+
+
+def _in_population(task: Task, of_unlabeled: Share, role: int) -> Share:
+    """From a kind's share of the rows that came without a label, to its share of all rows."""
+    labeled = task.labeled_shares()
+    return of_unlabeled.times(1 - sum(labeled)).plus(labeled[role])

@@ -8,7 +8,7 @@ from keras_pubn.methods import METHODS
 from keras_pubn.report import advice, plots, words
 from keras_pubn.report.exhibits import Exhibits
 from keras_pubn.training.counts import is_pinned
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 from keras_pubn.windows import quoted
 
 

@@ -10,7 +10,7 @@ from keras_pubn.progress import Curve
 from keras_pubn.roles import GROUP_NAMES, Groups
 from keras_pubn.training import metrics
 from keras_pubn.training.counts import is_pinned
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 BLUE, ORANGE, GRAY = "#1f6fb2", "#d9730d", "#6b7280"
 _COLORS = (BLUE, ORANGE, GRAY, "#2e8b57", "#8e44ad")

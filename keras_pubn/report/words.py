@@ -2,15 +2,13 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from keras_pubn.data.task import Task
-from keras_pubn.training.counts import is_pinned
-from keras_pubn.training.readings import READINGS
+from keras_pubn.methods import METHODS
+from keras_pubn.training.counts import FIRST_ANSWERS, is_pinned
+from keras_pubn.training.posterior import LABELED_BY
 from keras_pubn.windows import quoted
-
-if TYPE_CHECKING:
-    from keras_pubn.training.priors import Share
 
 SAMPLING = {
     "pooled": "the labeled rows came out of this table, so all rows together are the population",
@@ -42,6 +40,11 @@ _WAYS = {
         "many of the rows that look like the clearest positives already have a label",
         "The table cannot show how many positives are unlike them.",
     ),
+    "both": (
+        "some of your positives turned up by themselves, and someone also checked some rows",
+        "your negatives share traits with your positives, which are more than such checks find",
+        "Neither kind of label is then a fair sample.",
+    ),
     "checked": (
         "someone checked some kinds of row more than others, and marked each yes or no",
         "your positives and negatives share traits that are rarer among the unlabeled rows",
@@ -67,13 +70,39 @@ def describe_task(task: Task) -> list[str]:
     return lines + ([f"Encoding: {task.schema.encoding}"] if task.schema.encoding else [])
 
 
-def describe_priors(prior: "Share", rho: "Share") -> str:
-    def one(share: "Share") -> str:
-        span = f", {share.low:.3f} to {share.high:.3f}" if share.low < share.high else ""
-        return f"{share.value:.3f} ({share.source}{span})"
+def describe_priors(result: dict[str, Any]) -> str:
+    def one(share: dict[str, Any]) -> str:
+        span = f", {share['low']:.3f} to {share['high']:.3f}" * (share["low"] < share["high"])
+        return f"{share['value']:.3f} ({share['source']}{span})"
 
-    negatives = "" if rho.source == "none" else f"; share like the labeled negatives ρ: {one(rho)}"
-    return f"For training, the share of positives π: {one(prior)}{negatives}"
+    rho = result["rho"]
+    negatives = f"; share like the labeled negatives ρ: {one(rho)}" * (rho["source"] != "none")
+    return f"The share of positives π: {one(result['prior'])}{negatives}"
+
+
+def describe_training(result: dict[str, Any]) -> str:
+    """The method that really ran."""
+    title = METHODS[result["method"]].title
+    if result["trained_by"] == "risk":
+        return f"The network was trained on the risk of {title}."
+    return (
+        f"It was trained by weighted pseudo-labeling, and not on the risk of {title}, which "
+        "--learner network uses."
+    )
+
+
+def by_share_found(result: dict[str, Any]) -> list[dict[str, float]]:
+    """For some shares of all positives that the labels may be: how many are then left."""
+    labeled, unlabeled = result["counts"]["positive"], result["counts"]["unlabeled"]
+    steps = [{"found": c, "left": labeled * (1 - c) / c} for c in (0.95, 0.9, 0.75, 0.5, 0.25, 0.1)]
+    low, high = result["remaining"]["low"], result["remaining"]["high"]
+    return [one | {"fits": low <= one["left"] <= high} for one in steps if one["left"] <= unlabeled]
+
+
+def may_be_nearly_done(result: dict[str, Any]) -> bool:
+    """Whether the interval allows that nine in ten positives have a label."""
+    few = result["remaining"]["low"] <= result["counts"]["positive"] / 9
+    return few and result["sampling"] == "pooled"
 
 
 def describe_learners(result: dict[str, Any]) -> str:
@@ -101,7 +130,7 @@ def milestones(top: list[dict[str, float]]) -> list[dict[str, float]]:
 
 
 def describe_reading(labeled_by: dict[str, Any]) -> str:
-    ways, family = labeled_by["ways"], READINGS[labeled_by["value"]]
+    ways, family = labeled_by["ways"], LABELED_BY[labeled_by["value"]]
     story, sign, follows = _WAYS[max(family, key=ways.get)]
     if labeled_by["source"] == "given":
         return f"The figures assume that {story}. {follows}"
@@ -130,7 +159,7 @@ def is_unchecked(result: dict[str, Any]) -> bool:
 
 
 def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
-    pinned, run = is_pinned(result["remaining"]), quoted(str(folder))
+    pinned = is_pinned(result["remaining"])
     span = partial(figure, pinned=pinned)
     top, blank = top_hundred(result["top"]), result["estimated_blank"]
     figures = {
@@ -158,20 +187,18 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         f"Estimated for the {result['counts']['unlabeled']:,} unlabeled rows (90% interval):",
         *(f"  {name:<32}{text}" for name, text in figures.items()),
     ]
+    if may_be_nearly_done(result):
+        lines.append("Nearly all positives may be found already.")
+    lines.append(describe_priors(result))
     if is_unchecked(result):
         lines.append(describe_reading(result["labeled_by"]))
-        lines.append(
-            f"To verify the count: pubn next {run} --audit --out audit.xlsx"
-            if pinned
-            else f"To narrow the count, answer about 200 rows: pubn next {run} --out batch.xlsx"
-        )
     if by := result["by"]:
         lines.append(f"The report has these figures for each {by['column']}.")
     if result["doubted"]:
         lines.append(
             f"{result['doubted']:,} label(s) deserve a second look: {folder / 'doubted.csv'}"
         )
-    lines.append(f"The model is {describe_learners(result)}.")
+    lines.append(f"The model is {describe_learners(result)}. {describe_training(result)}")
     lines += [
         f"{VERDICTS[c['verdict']]} {BASELINES.get(name, name)}."
         for name, c in result["baselines"].items()
@@ -186,3 +213,16 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         f"Done in {result['seconds']:.0f} s. Work list: {folder / 'ranked.csv'}. "
         f"Report: {folder / 'report.html'}",
     ]
+
+
+def next_step(result: dict[str, Any], folder: Path) -> list[str]:
+    """The run's last line, if its count is still to be checked."""
+    run = quoted(str(folder))
+    if not is_unchecked(result):
+        return []
+    if result["answers"] < FIRST_ANSWERS:
+        return [
+            f"Next, answer about {FIRST_ANSWERS} rows, which settles the count and finds "
+            f"positives: pubn review {run} (or, on a sheet: pubn next {run} --out batch.xlsx)"
+        ]
+    return [f"To verify the count: pubn next {run} --audit --out audit.xlsx"]

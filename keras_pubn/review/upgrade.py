@@ -28,7 +28,7 @@ from keras_pubn.review.record import (
 )
 from keras_pubn.roles import UNLABELED
 from keras_pubn.training.counts import Rates
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 from keras_pubn.upgrade import fingerprint
 
 
@@ -149,7 +149,7 @@ def as_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.Da
 
 def rates(chances: np.ndarray, remaining: Interval) -> Rates:
     """Format 1 kept only the blank rows' chances, and the interval of their sum."""
-    from keras_pubn.training.rates import rates_around
+    from keras_pubn.training.posterior import rates_around
 
     value, low, high = (remaining[end] / len(chances) for end in ("value", "low", "high"))
     return rates_around(chances, Share(value, low, high))

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,17 @@ def version_folder(out: Path) -> Path:
     return out
 
 
-def export(scorer: Scorer, folder: Path) -> None:
+def export(scorer: Scorer, folder: Path, notes: Sequence[str] = ()) -> None:
+    """`notes` go into inputs.json, for whoever gets the model without its report."""
     signature, example = scorer.preprocessor.signature(), scorer.preprocessor.example()
     archive = keras.export.ExportArchive()
     archive.track(scorer)
     score = tf.function(scorer.call, input_signature=[signature], autograph=False)
     archive.add_endpoint("serving_default", lambda inputs: score(inputs), [signature])
-    files = {"inputs.json": _describe(scorer), "example_request.json": {"instances": [example]}}
+    files = {
+        "inputs.json": _describe(scorer) | {"notes": list(notes)},
+        "example_request.json": {"instances": [example]},
+    }
     if scorer.preprocessor.schema.kind != "images":
         strings = {n: tf.TensorSpec(spec.shape, tf.string, n) for n, spec in signature.items()}
 

@@ -67,6 +67,11 @@ def fit_logistic(scores: np.ndarray, targets: np.ndarray) -> Calibration:
     return Calibration(float(slope / spread), float(shift - slope * center / spread))
 
 
+def calibration_slope(logits: np.ndarray, truth: np.ndarray) -> float | None:
+    """Of the truth on the log-odds (Cox, 1958). Below 1, the probabilities are too extreme."""
+    return fit_logistic(logits, truth).slope if 0 < truth.mean() < 1 else None
+
+
 def choose_threshold(
     rule: float | str, probabilities: Groups, prior: float
 ) -> tuple[float, Findings]:

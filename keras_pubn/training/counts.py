@@ -1,59 +1,60 @@
 """How many positives are left, and where: one estimate from labels, answers and audits.
 
-The list is cut into bands by score. `Rates` has draws of each band's share of positives, by the
-labels. Answers weigh those draws, and an audit sets their totals.
+The list is cut into bins by score. `Rates` has the posterior's draws of each bin's share of
+positives. Answers weigh those draws, and an audit sets their totals.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaln, expit, logit, softmax
+from scipy.special import expit, logit, softmax
 
 from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.training.curves import BINS, bins_of, with_totals
 from keras_pubn.training.metrics import Interval
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
-BANDS = 40  # One more holds the rows that have no score, as they came after the training.
+FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
-_BAND_ERROR = 0.4  # on the logit scale: how far a band may stray from a draw that is right overall
-_PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their band's rest
+_BIN_ERROR = 0.4  # on the logit scale: how far a bin may stray from a draw that is right overall
+_PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their bin's rest
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
-_LEAST_DRAWS = 25  # Answers that would leave fewer draws with a say count for less.
-_WIDENING = 0.25  # of the spread, where only so few are left
+_LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too close together
 
 
 @dataclass(frozen=True)
 class Rates:
-    logits: np.ndarray  # [draw, band], in half precision since a review stores them
+    # [draw, bin], in half precision since a review stores them. One more bin holds the rows that
+    # have no score, as they came after the training.
+    logits: np.ndarray
     weights: np.ndarray
-    ways: np.ndarray  # the way of labeling behind each draw
-    worth: float  # of a row, which is below 1 where rows come in clusters
+    worth: float  # the effective sample size of a row, below 1 where rows come in clusters
 
     @classmethod
-    def of(cls, rates: np.ndarray, weights: np.ndarray, ways: np.ndarray, worth: float) -> "Rates":
+    def of(cls, logits: np.ndarray, weights: np.ndarray, worth: float) -> "Rates":
         """Little is known of the rows without a score, so their rate is left wide open."""
-        later = expit(np.random.default_rng(1).normal(logit(rates[:, BANDS // 2 :].mean(1)), 1.5))
-        logits = logit(np.column_stack([rates, later]).clip(1e-7, 1 - 1e-4)).astype("float16")
-        return cls(logits, weights, ways, worth)
+        logits = logits.clip(-16, 9)
+        later = np.random.default_rng(1).normal(logit(expit(logits[:, BINS // 2 :]).mean(1)), 1.5)
+        return cls(np.column_stack([logits, later]).astype("float16"), weights, worth)
 
 
 @dataclass(frozen=True)
 class Left:
     """The positives among the undecided rows. Arrays have an entry for each of those rows."""
 
-    bands: np.ndarray
+    bins: np.ndarray
     scores: np.ndarray
-    rates: np.ndarray  # [draw, band], all equally likely
+    rates: np.ndarray  # [draw, bin], all equally likely
     worth: float
     audited: Interval | None = None
 
     @cached_property
     def _sizes(self) -> np.ndarray:
-        return np.bincount(self.bands, minlength=BANDS + 1)
+        return np.bincount(self.bins, minlength=BINS + 1)
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -64,30 +65,28 @@ class Left:
     @cached_property
     def remaining(self) -> Interval:
         expected = float(np.median(self.rates @ self._sizes))
-        return self.audited or _interval(expected, self._counts.sum(axis=1))
+        low, high = _shortest(self._counts.sum(axis=1))
+        return self.audited or {
+            "value": expected,
+            "low": min(low, expected),
+            "high": max(high, expected),
+        }
 
     @cached_property
     def chances(self) -> np.ndarray:
         """They rise with the score, and add up to `remaining`."""
         logits = logit(np.median(self.rates, axis=0).clip(1e-7, 1 - 1e-4))
-        own, filled = np.full(len(self.bands), logits[BANDS]), np.flatnonzero(self._sizes[:BANDS])
+        own, filled = np.full(len(self.bins), logits[BINS]), np.flatnonzero(self._sizes[:BINS])
         if len(filled):
-            scored = self.bands < BANDS
-            middles = np.bincount(self.bands[scored], self.scores[scored])[filled]
+            scored = self.bins < BINS
+            middles = np.bincount(self.bins[scored], self.scores[scored])[filled]
             rising = np.sort(logits[filled])
             own[scored] = np.interp(
                 self.scores[scored], (middles / self._sizes[filled])[::-1], rising
             )
         # An audit that found nothing leaves some doubt, and these chances say where it lies.
         total = max(self.remaining["value"], min(self.remaining["high"], _ROUNDS_TO_NONE))
-        return with_totals(own[None], np.ones(len(own)), np.array([total]))[0]
-
-    @property
-    def gains(self) -> np.ndarray:
-        """The share of the doubt about `remaining` that each row's answer would take away."""
-        totals, means = self.rates @ self._sizes, self.rates.mean(axis=0)
-        together = (totals - totals.mean()) @ self.rates / len(totals)
-        return (together**2 / (totals.var() * means * (1 - means) + 1e-12))[self.bands]
+        return expit(with_totals(own[None], np.ones(len(own)), np.array([total]))[0])
 
     def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
         """Of the sum of `values` over the positives. For a count, pass which rows count.
@@ -95,11 +94,11 @@ class Left:
         Unless `values` go by the score, pass how many `positives` the model learned from.
         """
         chances, doubt = self.chances, self.chances * (1 - self.chances)
-        by_band = np.bincount(self.bands, chances, BANDS + 1) + 1e-12
-        means = np.bincount(self.bands, chances * values, BANDS + 1) / by_band
+        by_bin = np.bincount(self.bins, chances, BINS + 1) + 1e-12
+        means = np.bincount(self.bins, chances * values, BINS + 1) / by_bin
         expected, total = self._counts @ means, max(abs(chances @ values), 1e-9)
-        # Which of a band's rows are positive is luck, and the model has learned it only so well.
-        luck = doubt @ (values - means[self.bands]) ** 2 / self.worth
+        # Which of a bin's rows are positive is luck, and the model has learned it only so well.
+        luck = doubt @ (values - means[self.bins]) ** 2 / self.worth
         error = np.sqrt(luck * (1 + _UNLEARNED * chances.sum() / positives))
         ends = values[values < 0].sum(), values[values > 0].sum()
         z = np.random.default_rng(seed).standard_normal(len(expected))
@@ -148,91 +147,70 @@ def count_left(
     at_random: np.ndarray,
     audited: Interval | None = None,
     later: np.ndarray | None = None,
+    by_hand: np.ndarray | None = None,
 ) -> Left:
-    """For the rows that came without a label: each one's score or NaN, and its answer as a role.
+    """Weigh the draws by the answers. Arrays have an entry for each row that came without a label.
 
-    `at_random` marks the answers that no ranking picked. `audited` is an audit's count. `later`
-    marks the rows that joined after the last answer was asked for, which nobody has picked over.
+    Args:
+        rates: the draws.
+        scores: by the model that ranked the list, or NaN for a row that it never saw.
+        answers: as roles.
+        at_random: whether no ranking picked the answered row.
+        audited: an audit's count, which replaces that of the draws.
+        later: whether the row joined after the last answer was asked for.
+        by_hand: whether a person picked the answered row, and so knew more than the scores.
+            Such positives are found, and say nothing of the rest.
     """
     generator, scored = np.random.default_rng(0), ~np.isnan(scores)
-    bands = np.full(len(scores), BANDS)
-    bands[scored] = bands_of(scores[scored], scored.sum())
-    undecided = answers == UNLABELED
+    bins = np.full(len(scores), BINS)
+    bins[scored] = bins_of(scores[scored])
+    undecided, is_positive = answers == UNLABELED, answers == POSITIVE
+    by_hand = ~undecided & (False if by_hand is None else by_hand)
+    asked = ~undecided & ~by_hand
 
-    def by_band(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(bands[rows], minlength=BANDS + 1)
+    def by_bin(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(bins[rows], minlength=BINS + 1)
 
-    # A review learns as it goes, so what it asks about is likelier than the rest of its band.
-    picked, is_positive = ~undecided & ~at_random, answers == POSITIVE
-    taken = by_band(picked) / by_band(picked | undecided).clip(1)
-    lead = np.abs(generator.normal(0, _PICKING, (len(rates.logits), 1)))
-    logits, fit = rates.logits.astype(float), np.zeros(len(lead))
-    for rows, own in ((picked, logits + lead * (1 - taken)), (~undecided & at_random, logits)):
-        seen = (rates.worth * by_band(rows & side) for side in (is_positive, ~is_positive))
+    # A review learns as it goes, so what it asks about is likelier than the rest of its bin.
+    picked, sizes = asked & ~at_random, by_bin(undecided)
+    taken = by_bin(picked) / by_bin(picked | ~asked).clip(1)
+    lead = np.abs(generator.normal(0, _PICKING, (len(rates.logits), 1))).astype("float32")
+    logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
+    for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
+        seen = (rates.worth * by_bin(rows & side) for side in (is_positive, ~is_positive))
         fit += _log_likelihood(own, *seen)
-    drawn = _resample(rates, fit)
-    sizes = by_band(undecided)
-    fresh = 0 if later is None else by_band(undecided & later) / sizes.clip(1)
-    picked_over = expit(logits - lead * taken)
-    whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
-    left = (picked_over + fresh * (whole - picked_over))[drawn]
-    if picked.any():  # With random answers alone, the intervals are wide enough as they are.
-        left = _widened(left, np.bincount(drawn) / _DRAWS)
+    left = expit(logits - lead * taken)
+    if later is not None and (undecided & later).any():  # Nobody has picked over those.
+        whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
+        left += (whole - left) * by_bin(undecided & later) / sizes.clip(1)
+    totals = left @ by_bin(~asked) - (by_hand & is_positive).sum()
+    drawn = _resample(np.log(rates.weights) + fit + np.where(totals > 0, 0, -30))
+    left, totals = left[drawn], totals[drawn].clip(0)
     if audited:
-        ranks = (np.argsort(np.argsort(left @ sizes)) + 0.5) / _DRAWS
-        rows = max(sizes.sum(), 1)
-        share = Share(audited["value"], audited["low"], audited["high"]).times(1 / rows)
-        left = with_totals(logit(left), sizes, rows * share.quantiles(ranks))
-    return Left(bands[undecided], scores[undecided], left, rates.worth, audited)
+        ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
+        totals = rows * Share(**audited).times(1 / rows).quantiles(ranks)
+    if audited or by_hand.any():
+        left = expit(with_totals(logit(left), sizes, totals))
+    return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
 
 
 def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """Beta-binomial, up to a constant."""
-    used = positives + negatives > 0
-    up, down = ((1 + np.exp(sign * logits[:, used])) / _BAND_ERROR**2 for sign in (1, -1))
-    return (betaln(up + positives[used], down + negatives[used]) - betaln(up, down)).sum(axis=1)
+    """Quasi-binomial: a bin may stray from the curve, so many answers in it count for less."""
+    answers = positives + negatives
+    used, dispersion = answers > 0, 1 + _BIN_ERROR**2 * positives * negatives / answers.clip(1)
+    own = logits[:, used]
+    return (
+        own @ (positives / dispersion)[used] - np.log1p(np.exp(own)) @ (answers / dispersion)[used]
+    )
 
 
-def _resample(rates: Rates, fit: np.ndarray) -> np.ndarray:
-    """Equally likely draws. Each way gets the weight that it has earned, but keeps some variety."""
-    weights = softmax(np.log(rates.weights) + fit)
-    for own in (rates.ways == way for way in np.unique(rates.ways)):
-        for trust in 0.8 ** np.arange(40):
-            within = softmax(trust * fit[own])
-            if 1 / (within @ within) >= _LEAST_DRAWS:
-                break
-        weights[own] = weights[own].sum() * within
+def _resample(log_weights: np.ndarray) -> np.ndarray:
+    """Equally likely draws. The weights are tempered until enough of them count."""
+    for power in 0.8 ** np.arange(40):
+        weights = softmax(power * log_weights)
+        if 1 / (weights @ weights) >= _LEAST_DRAWS:
+            break
     return np.searchsorted(weights.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
-
-
-def _widened(rates: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Answers leave few draws with any weight, and the ends of few draws lie too close together."""
-    by = _WIDENING * min(np.sqrt(_LEAST_DRAWS * weights @ weights), 1)
-    logits = logit(rates.clip(1e-8, 1 - 1e-6))
-    return expit(logits + by * (logits - np.median(logits, axis=0)))
-
-
-def band_edges(size: int) -> np.ndarray:
-    """Places in a list of that size. The bands are narrow at its top, where answers come from."""
-    places = np.append(0, np.geomspace(0.1, size, 500))
-    spacing = np.log1p(places / 20) / np.log1p(size / 20) + places / size
-    return np.interp(np.linspace(0, 2, BANDS + 1), spacing, places)
-
-
-def bands_of(scores: np.ndarray, size: int) -> np.ndarray:
-    """`scores` are those of a list of that size, or of a sample of it."""
-    places = np.empty(len(scores))
-    places[np.argsort(-scores, kind="stable")] = np.arange(len(scores)) + 0.5
-    return np.searchsorted(band_edges(size), places * size / len(scores)) - 1
-
-
-def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Each row of logits as rates, shifted so that they count up to that row's total."""
-    shifts, step = np.zeros((len(logits), 1)), 32.0
-    for _ in range(30):
-        step /= 2
-        shifts += step * np.sign(totals - expit(logits + shifts) @ sizes)[:, None]
-    return expit(logits + shifts)
 
 
 def is_pinned(count: Interval) -> bool:
@@ -243,3 +221,10 @@ def is_pinned(count: Interval) -> bool:
 def _interval(value: float, draws: np.ndarray) -> Interval:
     low, high = np.quantile(draws, [0.05, 0.95]).tolist()
     return {"value": value, "low": min(low, value), "high": max(high, value)}
+
+
+def _shortest(counts: np.ndarray) -> tuple[float, float]:
+    """The 90% interval whose ends have the least ratio, since a count's posterior is skewed."""
+    counts, outside = np.sort(counts), len(counts) // 10
+    first = np.argmin((counts[-outside:] + 1) / (counts[:outside] + 1))
+    return float(counts[first]), float(counts[first - outside])

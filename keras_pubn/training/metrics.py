@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from keras_pubn.roles import ALL_ROWS, POSITIVE, UNLABELED, Groups, Worth
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 Interval = dict[str, float]
 
@@ -165,6 +165,7 @@ def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> 
         "precision": ratio(hits, flagged.sum()),
         "recall": ratio(hits, truth.sum()),
         "f1": ratio(2 * hits, flagged.sum() + truth.sum()),
+        "brier": float(np.mean((probability - truth) ** 2)),
         "calibration_error": float(
             np.abs(np.bincount(bins, probability - truth)).sum() / len(truth)
         ),

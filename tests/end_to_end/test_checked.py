@@ -139,7 +139,7 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     left = status["remaining"]
     assert covers(left, hidden - status["found"]) and left["source"] == "model"
     assert left["high"] - left["low"] < (first["high"] - first["low"]) / 2
-    assert 0 < asked_how().count("probe") <= 40
+    assert 0 < asked_how().count("probe") <= 75 and asked_how()[:50].count("probe") == 25
 
     pubn("train", "--from", "run", "--out", "again")
     again, ranked = result_of("again"), pd.read_csv("again/ranked.csv")
@@ -152,7 +152,10 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
 @pytest.mark.parametrize(
     ("flags", "mend"),
     [
-        (["--prior", 0.2], "Leave out prior or labeled_by"),
+        (["--prior", 0.2, "--found", "0.1..0.3"], "Give one"),
+        (["--found", "30%"], "a range, such as 0.1..0.3"),
+        (["--prior", "0.3..0.1"], "a range, such as 0.1..0.3"),
+        (["--found", 0.3, "--sampling", "separate"], "Give --prior"),
         (["--sampling", "separate"], "--sampling pooled"),
         (["--unlabeled-label", "no"], "none is labeled negative"),
     ],

@@ -1,4 +1,4 @@
-"""What release 0.3.0 saved still opens, and scores and counts the same."""
+"""What release 0.3.0 saved still opens whole, and scores the same."""
 
 import json
 import pickle
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 from samples import scores_of
 
 from keras_pubn import Review
@@ -15,14 +14,13 @@ from keras_pubn import Review
 RELEASED = Path(__file__).parents[1] / "data" / "format_3"
 
 
-def test_a_run_gives_its_saved_scores_and_count(pubn, monkeypatch):
+def test_a_run_gives_its_saved_scores_and_answers(pubn):
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
     pubn("predict", "table", "new_leads.csv", "--reasons", 1, "--out", "now.csv")
     pd.testing.assert_frame_equal(scores_of("now.csv"), scores_of("expected.csv"), atol=1e-5)
-    monkeypatch.setattr("keras_pubn.training.counts._WIDENING", 0)  # as when the count was saved
     now, then = Review("table").status(), json.loads(Path("status.json").read_text())
     assert (now["answered"], now["found"]) == (then["answered"], then["found"])
-    assert now["remaining"] == pytest.approx(then["remaining"], abs=2)
+    assert now["remaining"]["low"] <= then["remaining"]["value"] <= now["remaining"]["high"]
 
 
 def test_a_pickled_estimator_gives_its_saved_scores():

@@ -1,12 +1,15 @@
 """Estimates on data as users have it: with copies, in two files, over time, and with leaks."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from samples import codes_of, result_of
 from scipy.stats import binom
+
+from keras_pubn import Review
 
 FAST = ["--label", "label", "--learner", "linear", "--set", "folds=3"]
 
@@ -38,6 +41,74 @@ def test_five_rows_for_each_customer(pubn, grouped):
     assert ("repeated_rows" in codes_of("run")) != grouped
     chances = pd.read_csv("run/ranked.csv").chance
     assert chances.sum() == pytest.approx(result["remaining"]["value"], rel=0.01)
+
+
+@pytest.mark.parametrize("code", ["K-{}", "{}"])
+def test_a_repeated_code_does_not_flatter_the_quality_on_new_rows(pubn, code):
+    generator = np.random.default_rng(0)
+    customer = np.repeat(generator.permutation(150), 10)
+    truth = (generator.random(150) < 0.3)[customer]
+    table = pd.DataFrame(generator.normal(size=(1500, 3))).add_prefix("x")
+    label = np.where(truth & (generator.random(1500) < 0.5), "positive", "")
+    table.assign(customer=[*map(code.format, customer)], label=label).to_csv(
+        "rows.csv", index=False
+    )
+    pubn("train", "rows.csv", "--out", "run", *FAST, "learner=trees")
+    result = result_of("run")
+    assert result["measured_on"] == "unrelated rows" and "repeated_rows" in codes_of("run")
+    assert result["estimated"]["auc"]["low"] < 0.55 and result["estimated"]["auc"]["value"] < 0.7
+
+
+def test_near_copies_that_were_labeled_one_by_one_help_the_list(pubn):
+    generator = np.random.default_rng(0)
+    origin = np.repeat(np.arange(400), 4)
+    truth = (generator.random(400) < 0.3)[origin]
+    cells = generator.normal(size=(400, 8))[origin] + generator.normal(0, 0.01, (1600, 8))
+    label = np.where(truth & (generator.random(1600) < 0.5), "positive", "")
+    pd.DataFrame(cells).add_prefix("x").assign(label=label).to_csv("rows.csv", index=False)
+    pubn("train", "rows.csv", "--out", "run", *FAST, "learner=trees")
+    # Without the copies nothing tells the label, and a sixth of the top would be positive.
+    assert truth[pd.read_csv("run/ranked.csv").id[:50] - 1].mean() > 0.5
+    assert result_of("run")["estimated"]["auc"]["value"] < 0.7
+
+
+def test_rough_knowledge_narrows_the_count_and_settles_the_level(pubn):
+    table, truth = customers(1500)
+    table.assign(x0=table.x0 - 2 * truth, x1=table.x1 - truth).to_csv("rows.csv", index=False)
+    said = pubn("train", "rows.csv", "--out", "run", *FAST).out
+    assert said.count("π:") == 1 and "answer about 50 rows" in " ".join(said.splitlines()[-3:])
+    assert "weighted pseudo-labeling" in Path("run/report.html").read_text("utf-8")
+    assert pubn("predict", "run", "rows.csv").out.count("is a guess") == 1
+    pubn("train", "--from", "run", "--found", "0.35..0.45", "--out", "known")
+    wide, narrow = (result_of(run)["remaining"] for run in ("run", "known"))
+    assert covers(narrow, (truth & (table.label == "")).sum())
+    assert narrow["high"] - narrow["low"] < (wide["high"] - wide["low"]) / 2
+    assert "is a guess" not in pubn("predict", "known", "rows.csv", "--out", "again.csv").out
+
+
+def test_rows_that_were_looked_up_only_come_off_the_count(pubn):
+    table, truth = customers(1500)
+    table.to_csv("rows.csv", index=False)
+    pubn("train", "rows.csv", "--prior", "0.25..0.35", "--out", "run", *FAST)
+    hidden = table.index[truth & (table.label == "")][:20] + 1
+    before = Review("run").status()["remaining"]
+    after = Review("run").answer(dict.fromkeys(map(str, hidden), "yes"))["remaining"]
+    assert after["value"] == pytest.approx(before["value"] - 20, abs=2)
+
+
+def test_a_threshold_is_not_measured_on_the_rows_that_chose_it(pubn, monkeypatch):
+    chosen_on = []
+
+    def watched(rule, probabilities, prior):
+        chosen_on.append(len(probabilities.unlabeled))
+        # Without a fold it flags every row, so that is what the estimates must see.
+        return (0.999 if len(chosen_on) == 1 else 1e-9), ()
+
+    monkeypatch.setattr("keras_pubn.pipeline.calibrating.choose_threshold", watched)
+    customers(900)[0].to_csv("rows.csv", index=False)
+    pubn("train", "rows.csv", "--threshold", "precision=0.9", "--out", "run", *FAST)
+    assert chosen_on == pytest.approx([900, 600, 600, 600], abs=2)
+    assert result_of("run")["estimated"]["recall"]["value"] == pytest.approx(1)
 
 
 def test_positives_that_are_also_in_the_unlabeled_file(pubn):

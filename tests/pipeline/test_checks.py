@@ -11,7 +11,7 @@ from keras_pubn.pipeline.recipes import learner_choice
 from keras_pubn.roles import ALL_ROWS, Groups, Worth
 from keras_pubn.training import metrics
 from keras_pubn.training.calibration import Calibration
-from keras_pubn.training.priors import Share
+from keras_pubn.training.shares import Share
 
 ESTIMATE = Share(0.3, 0.25, 0.35)
 
@@ -33,11 +33,14 @@ def scores(gap, positives=400, seed=0):
         (Share.given(0.6), 0.1, {"prior_contradicted"}),
         (Share.given(0.1), 0.05, {"prior_contradicted"}),
         (Share.given(0.25), 0.28, {"prior_contradicted"}),
+        (Share(0.4, 0.2, 0.6, "given"), 0.1, set()),
+        (Share(0.6, 0.5, 0.7, "given"), 0.1, {"prior_contradicted"}),
         (Share(0.6, 0.5, 0.7, "audit"), 0.1, set()),
     ],
 )
 def test_a_prior_is_checked_against_the_data(prior, labeled, expected):
-    assert codes(checks.check_prior(prior, ESTIMATE, labeled)) == expected
+    found = checks.check_least_prior(prior, labeled) + checks.check_prior(prior, ESTIMATE)
+    assert codes(found) == expected
 
 
 def test_only_too_high_a_rho_is_questioned():

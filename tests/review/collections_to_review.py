@@ -11,8 +11,8 @@ from keras_pubn.actions import answers, collecting, papers
 from keras_pubn.cli.configuring import configure
 from keras_pubn.review import saving
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.priors import Share
-from keras_pubn.training.rates import rates_around
+from keras_pubn.training.posterior import rates_around
+from keras_pubn.training.shares import Share
 
 TOPIC = "nudge reminder default prescribing clinician feedback alert antibiotic".split()  # noqa: SIM905
 

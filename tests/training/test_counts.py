@@ -9,9 +9,9 @@ from keras_pubn.training import metrics
 from keras_pubn.training.blending import fit_blend
 from keras_pubn.training.chances import fit_chances
 from keras_pubn.training.counts import count_left
-from keras_pubn.training.priors import Share, estimate_share
-from keras_pubn.training.rates import Evidence, rates_of
-from keras_pubn.training.readings import Ways
+from keras_pubn.training.posterior import Posterior
+from keras_pubn.training.shares import Share
+from keras_pubn.training.summaries import Evidence
 
 NONE = np.empty(0)
 # The scores of positives and of negatives. Each has a top that is purely positive, without which
@@ -30,10 +30,14 @@ ODD_SHAPES = {
 }
 
 
-def fair_rates(positive, blank, share=None, worth=ALL_ROWS):
-    share = share or estimate_share(positive, blank)
-    evidence = Evidence(Groups(positive, NONE, blank), None, share, 0.0, len(blank), worth)
-    return rates_of(evidence, Ways(fair=1.0))
+def fair_posterior(positive, blank, bounds=(0, 1), worth=ALL_ROWS):
+    sizes = len(positive), 0, len(blank)
+    evidence = Evidence(Groups(positive, NONE, blank), None, None, sizes, False, worth)
+    return Posterior.of(evidence, ["fair"], bounds)
+
+
+def fair_rates(*arguments):
+    return fair_posterior(*arguments).rates()
 
 
 def left_after(rates, scores, truth=None, read=(), audited=None, at_random=False):
@@ -80,31 +84,28 @@ def test_all_figures_come_from_the_same_chances():
 @pytest.mark.parametrize("claimed", [0.02, 0.5])
 def test_answers_overrule_a_wrong_share(claimed):
     positive, blank, truth = a_list(1)
-    rates = fair_rates(positive, blank, Share(claimed, 0.9 * claimed, 1.1 * claimed))
+    rates = fair_rates(positive, blank, (0.9 * claimed, 1.1 * claimed))
     assert not covers(left_after(rates, blank).remaining, 600)
     read = np.random.default_rng(0).choice(4000, 400, replace=False)
     left = left_after(rates, blank, truth, read, at_random=True).remaining
     assert covers(left, 600 - truth[read].sum()) and left["high"] < 3 * left["low"]
 
 
-@pytest.mark.parametrize(("answers", "least", "most"), [(0, 1, 1), (1, 1, 1.08), (1000, 1.1, 1.35)])
-def test_the_fewer_draws_the_answers_leave_the_more_their_ends_move_out(
-    monkeypatch, answers, least, most
-):
+@pytest.mark.parametrize("kind", [True, False])
+def test_rows_that_a_person_picked_are_found_and_say_nothing_of_the_rest(kind):
     positive, blank, truth = a_list(1)
-    rates = fair_rates(positive, blank, Share(0.15, 0.02, 0.6))
-    read = np.argsort(-blank)[:answers]
-    wide = left_after(rates, blank, truth, read).remaining
-    monkeypatch.setattr("keras_pubn.training.counts._WIDENING", 0)
-    plain = left_after(rates, blank, truth, read).remaining
-    assert least <= (wide["high"] - wide["low"]) / (plain["high"] - plain["low"]) <= most
-    assert wide["value"] == pytest.approx(plain["value"], rel=0.03)
+    rates = fair_rates(positive, blank, (0.1, 0.2))
+    by_hand = (truth == kind) & ((truth == kind).cumsum() <= 100)
+    answers = np.where(by_hand, POSITIVE if kind else NEGATIVE, UNLABELED)
+    after = count_left(rates, blank, answers, np.zeros(4000, bool), by_hand=by_hand).remaining
+    before = left_after(rates, blank).remaining
+    assert after["value"] == pytest.approx(before["value"] - 100 * kind, abs=3)
 
 
 def test_finding_more_than_was_expected_never_leaves_a_sure_zero():
     positive, blank, truth = a_list(2)
     read = np.argsort(-blank)[:400]
-    left = left_after(fair_rates(positive, blank, Share(0.03, 0.02, 0.04)), blank, truth, read)
+    left = left_after(fair_rates(positive, blank, (0.02, 0.04)), blank, truth, read)
     assert truth[read].sum() > 0.04 * 4000 and covers(left.remaining, 600 - truth[read].sum())
 
 
@@ -129,7 +130,7 @@ def test_a_few_lucky_positives_at_the_very_top_do_not_cap_the_share():
     positive = generator.normal(2, 1, 80)
     blank = generator.normal(2 * (np.arange(500) < 100), 1)
     positive[:6] = blank.max() + 1
-    assert estimate_share(positive, blank).high > 0.2
+    assert fair_posterior(positive, blank).share.high > 0.2
 
 
 def test_chances_are_calibrated_and_add_up():
@@ -162,7 +163,7 @@ def test_intervals_count_clusters_and_not_rows():
     copied = once.map(lambda scores: np.repeat(scores, 4))
 
     def widths(scores, worth):
-        share = estimate_share(scores.positive, scores.unlabeled, worth)
+        share = fair_posterior(scores.positive, scores.unlabeled, worth=worth).share
         recall = metrics.estimate(scores, 1.0, Share.given(0.3), worth)["recall"]
         return [share.high - share.low, recall["high"] - recall["low"]]
 
@@ -172,7 +173,7 @@ def test_intervals_count_clusters_and_not_rows():
 def test_with_a_given_share_the_count_is_as_unsure_as_its_clusters_are_few():
     positive, blank, _ = a_list(5)
     once, tenfold = (
-        left_after(fair_rates(positive, blank, Share.given(0.15), Worth(w, w)), blank).remaining
+        left_after(fair_rates(positive, blank, (0.15, 0.15), Worth(w, w)), blank).remaining
         for w in (1, 0.1)
     )
     assert once["value"] == pytest.approx(600, rel=0.01)

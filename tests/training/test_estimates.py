@@ -8,7 +8,7 @@ from keras_pubn import PUbNError, error_bound, linear_rademacher
 from keras_pubn.roles import Groups
 from keras_pubn.training import metrics
 from keras_pubn.training.calibration import choose_threshold, fit_calibration
-from keras_pubn.training.priors import Share, estimate_share, settle
+from keras_pubn.training.shares import Share, settle
 
 
 def draw(prior, gap, seed=0, positives=500, rows=10_000):
@@ -17,20 +17,6 @@ def draw(prior, gap, seed=0, positives=500, rows=10_000):
     truth = generator.random(rows) < prior
     samples = generator.normal(gap, 1, positives), np.empty(0), generator.normal(gap * truth)
     return Groups(*samples).map(lambda x: gap * x - gap**2 / 2 + np.log(prior / (1 - prior))), truth
-
-
-@pytest.mark.parametrize("prior", [0.005, 0.1, 0.4, 0.8])
-def test_the_priors_interval_covers_the_truth(prior):
-    draws = [draw(prior, 3.5, seed)[0] for seed in range(10)]
-    shares = [estimate_share(scores.positive, scores.unlabeled) for scores in draws]
-    assert sum(share.low < prior < share.high for share in shares) >= 8
-    assert all(s.high - s.low < 0.15 and not s.upper_bound_only for s in shares)
-
-
-def test_overlap_is_admitted():
-    scores, _ = draw(0.3, 1.0)
-    share = estimate_share(scores.positive, scores.unlabeled)
-    assert share.upper_bound_only and share.low < 0.3 < share.high and share.high - share.low > 0.2
 
 
 def test_estimates_respect_what_the_data_proves():

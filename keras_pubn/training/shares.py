@@ -1,16 +1,11 @@
-"""The share of a labeled group's kind in the population, from out-of-fold scores."""
+"""A share of the population, such as the class prior π or ρ, with its interval."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
-from keras_pubn.roles import ALL_ROWS, Worth
-from keras_pubn.training.shapes import SEPARATION, Shapes
-
-_OVERLAP = 2.2  # the separation at an AUC of 0.94
-_RARE = 0.01
 # π + ρ stays this far below 1, so that some of U is left to learn the unlabeled negatives from.
 _MARGIN = 0.02
 _SMALLEST = 0.002
@@ -36,9 +31,8 @@ class Share:
         ).tolist()
         return replace(self, value=value, low=low, high=high)
 
-    def with_labeled(self, labeled: float) -> "Share":
-        """From a share of the other rows to a share of all, of which `labeled` are of the kind."""
-        value, low, high = (labeled + (1 - labeled) * x for x in (self.value, self.low, self.high))
+    def plus(self, amount: float) -> "Share":
+        value, low, high = (amount + x for x in (self.value, self.low, self.high))
         return replace(self, value=value, low=low, high=high)
 
     def times(self, factor: float) -> "Share":
@@ -53,23 +47,6 @@ class Share:
         z = ndtri(levels) / 1.645
         spread = np.where(z < 0, self.value - self.low, self.high - self.value)
         return np.clip(self.value + z * spread, 0, 1)
-
-
-def estimate_share(labeled: np.ndarray, unlabeled: np.ndarray, worth: Worth = ALL_ROWS) -> Share:
-    """The posterior over all shapes. Under overlap many shares fit, and the interval widens."""
-    shapes = Shapes(labeled, unlabeled, worth)
-    edges = np.linspace(0, shapes.ceiling(5), 101)
-    shares = (edges[:-1] + edges[1:]) / 2
-    # Beforehand, a small share is likelier than a large one.
-    posterior = softmax([shapes.log_weights(s) - np.log(s + _RARE) / 2 for s in shares])
-    below = np.append(0, posterior.sum(axis=1).cumsum())
-    # The interval leans up: to say that too few are left would end a review too soon.
-    low, value, high = np.interp([0.06, 0.5, 0.96], below, edges).tolist()
-    # No shape makes it surer than a plain count is at the cut that keeps three quarters.
-    luck = 1.645 * value / (3 * len(labeled) * worth.positive) ** 0.5
-    low, high = max(min(low, value - luck), 0.0), min(max(high, value + luck), 1.0)
-    overlap = bool(posterior.sum(axis=0) @ SEPARATION < _OVERLAP)
-    return Share(value, low, high, upper_bound_only=overlap)
 
 
 def as_rho(share: Share) -> Share:

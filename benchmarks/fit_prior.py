@@ -1,0 +1,135 @@
+"""Simulates half-labeled tables, and fits every number of keras_pubn/training/prior.npz to them.
+
+With --held-out it also fits priors that each lack a quarter of the tables, for `estimates.py`.
+Develop on seeds under 100.
+"""
+
+import pickle
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import arguments
+from simulate import MADE_UP, examples_of
+
+from keras_pubn.runtime import load_tensorflow
+from keras_pubn.training import prior
+from keras_pubn.training.prior import COMPONENTS, MECHANISMS, OUTPUTS
+
+_MEMBERS, _HIDDEN, _STEPS, _BATCH = 5, 48, 1500, 256
+_DECAY, _SKIP_DECAY, _MECH, _NOISE = 0.015, 0.2, 0.003, 0.05
+_LOSSES = [1.0, 0.0, 1.0]
+_GAIN_UNIT, _GAIN_LOSS = 5, 0.3  # points of average precision, and the weight of that error
+# Labeled rows that look like a random sample are taken for one more readily than the draws say.
+_RANDOM_WEIGHT = 4
+_QUARTERS = 4
+
+
+def held_out_file(folder: Path, name: str) -> Path:
+    """The prior that has not seen that table."""
+    return folder / f"prior-{zlib.crc32(name.encode()) % _QUARTERS}.npz"
+
+
+def fit(examples: list[dict], seed: int = 0) -> dict[str, np.ndarray]:
+    """The contents of prior.npz."""
+    summaries = pd.DataFrame([one["evidence"].summaries for one in examples])
+    fitted = {
+        "names": np.array(summaries.columns, str),
+        "range": summaries.quantile([0.002, 0.998]).to_numpy(),
+        "mean": summaries.mean().to_numpy(),
+        "sd": summaries.std().to_numpy(),
+    }
+    data = {
+        "inputs": [prior.inputs_of(one["evidence"], fitted) for one in examples],
+        "estimates": [(one["evidence"].if_scar, one["evidence"].if_checked) for one in examples],
+        "is_true": [MECHANISMS.index(one["mechanism"]) == COMPONENTS for one in examples],
+        **{key: [one[key] for one in examples] for key in ("curve", "variances", "gains")},
+    }
+    data = {key: np.array(values, "float32") for key, values in data.items()}
+    members = [_train(data, np.random.default_rng([seed, n])) for n in range(_MEMBERS)]
+    stacked = {name: np.stack([own[name] for own in members]) for name in members[0]}
+    return fitted | stacked | {"layers": np.array(list(stacked))}
+
+
+def _loss(mixture, batch):
+    """The negative log-likelihood of the mechanism and the curve, and the error of the gains."""
+    import tensorflow as tf
+
+    def log_density(error, sd, variance):  # The truth itself shows the curve only so well.
+        return -(error**2 / (sd**2 + variance) + tf.math.log(sd**2 + variance)) / 2
+
+    curve, variances = batch["curve"][:, None], batch["variances"][:, None]
+    off = curve[..., 0] - mixture.level
+    slopes = mixture.slopes + mixture.slopes_by_level * off[..., None]
+    of_slopes = log_density(curve[..., 1:] - slopes, mixture.slopes_sd, variances[..., 1:])
+    of_mechanism = tf.nn.log_softmax(mixture.log_weight) - 1e4 * (1 - batch["is_true"])
+    of_level = of_mechanism + log_density(off, mixture.level_sd, variances[..., 0])
+    fits = [of_mechanism, of_level, of_level + tf.reduce_sum(of_slopes, 2)]
+    fit = tf.tensordot(_LOSSES, tf.reduce_logsumexp(fits, 2), 1)
+    missed = tf.reduce_mean((mixture.gains - batch["gains"][:, None] / _GAIN_UNIT) ** 2, 2)
+    missed = tf.reduce_sum(missed * batch["is_true"], 1)
+    return tf.reduce_mean(_GAIN_LOSS * missed - fit)
+
+
+def _train(data, rng):
+    load_tensorflow()
+    import keras
+    import tensorflow as tf
+
+    width, outputs = data["inputs"].shape[1], len(COMPONENTS) * OUTPUTS
+    start = {
+        "first": rng.normal(0, 0.5 / width**0.5, (width, _HIDDEN)),
+        "first_bias": rng.normal(0, 0.3, _HIDDEN),
+        "second": rng.normal(0, _HIDDEN**-0.5, (_HIDDEN, _HIDDEN)),
+        "second_bias": np.zeros(_HIDDEN),
+        "last": rng.normal(0, 0.02, (_HIDDEN, outputs)),
+        "skip": np.zeros((width, outputs)),
+        "last_bias": rng.normal(0, 0.3, outputs),
+    }
+    weights = {name: tf.Variable(value, dtype="float32") for name, value in start.items()}
+    decays = {"first": _DECAY, "second": _DECAY, "last": _DECAY, "skip": 0}
+    optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(6e-3, _STEPS))
+    optimizer.build(list(weights.values()))
+
+    @tf.function(jit_compile=True)
+    def step(batch):
+        with tf.GradientTape() as tape:
+            loss = _loss(prior.network(weights, batch["inputs"], batch["estimates"], tf), batch)
+            loss += sum(decay * tf.reduce_sum(weights[name] ** 2) for name, decay in decays.items())
+            skip = tf.reshape(weights["skip"], (width, -1, OUTPUTS)) ** 2
+            loss += _SKIP_DECAY * tf.reduce_sum(skip[..., 1:]) + _MECH * tf.reduce_sum(skip[..., 0])
+        optimizer.apply(tape.gradient(loss, list(weights.values())))
+
+    chances = np.where(data["is_true"][:, -1], _RANDOM_WEIGHT, 1.0)
+    chances /= chances.sum()
+    for _ in range(_STEPS):
+        rows = rng.choice(len(chances), _BATCH, p=chances)
+        batch = {key: values[rows] for key, values in data.items()}
+        batch["inputs"] += _NOISE * rng.standard_normal(batch["inputs"].shape, "float32")
+        step(batch)
+    return {name: variable.numpy() for name, variable in weights.items()}
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(8))
+    parser.add_argument("--held-out", action="store_true")
+    options, examples = parser.parse_args(), []
+    names = sorted(path.name[:-7] for path in options.tables_dir.glob("*.csv.gz")) + MADE_UP
+    options.out.mkdir(parents=True, exist_ok=True)
+    for seed in options.seeds:
+        for name in names:
+            if not (kept := options.out / f"examples-{name}-{seed}.pickle").exists():
+                kept.write_bytes(pickle.dumps([*examples_of(options.tables_dir, name, seed)]))
+            examples += pickle.loads(kept.read_bytes())
+    np.savez(prior.FILE, **fit(examples))
+    print(f"Fitted {prior.FILE.name} to {len(examples):,} situations.")
+    for path in {held_out_file(options.out, name) for name in names} if options.held_out else ():
+        others = [one for one in examples if held_out_file(options.out, one["name"]) != path]
+        np.savez(path, **fit(others))
+
+
+if __name__ == "__main__":
+    main()
