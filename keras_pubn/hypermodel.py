@@ -66,7 +66,9 @@ class PUbNHyperModel(keras_tuner.HyperModel):
     def build(self, hp: keras_tuner.HyperParameters) -> PUbNModel:
         values = declare(hp, self._space)
         risk = replace(self._risk, gamma=values.get("gamma", self._risk.gamma))
-        return self._compiled(hp, risk, values["learning_rate"])
+        model = self._compiled(hp, risk, values["learning_rate"])
+        model.loads_eta = True  # It is known only once the trial's first step has trained.
+        return model
 
     def fit(
         self,

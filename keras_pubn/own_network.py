@@ -89,7 +89,7 @@ def fit_network(
 
     Args:
         network: a function that builds a new network, which returns one logit for each row.
-        positive, unlabeled, negative: arrays, dicts of arrays, or datasets of inputs alone.
+        positive, unlabeled, negative: arrays, lists or dicts of them, or datasets of inputs alone.
             A dataset may be batched, shuffled, augmented, of unknown length or larger than memory.
         method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
         prior: π, the share of positives in the population.
@@ -149,8 +149,7 @@ class _Steps(Console):
 def _config(named: dict[str, Any], settings: Mapping[str, Any], strategy: str) -> Config:
     for key in settings.keys() - set(_SETTINGS):
         raise PUbNError(f"fit_network has no setting {key!r}. {did_you_mean(key, _SETTINGS)}")
-    # Beside given shares, the baseline would cost further trainings.
-    values = {"folds": 1, "baselines": False, **settings, **named, "strategy": strategy}
+    values = {"folds": 1, **settings, **named, "strategy": strategy}
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
     return make_config(plain, "fit_network")
 
@@ -189,11 +188,11 @@ def _check_augmentation(rows: OwnRows) -> Iterator[Finding]:
             "rows, so training sees one form of each. Augment in a map() at the dataset's end, or "
             "in the network's first layers.",
         )
-    if varying[most]:
+    if rows.augmented and not rows.has_plain_form:
         yield notice(
             "measured_augmented",
-            "The held-out rows are augmented too, so the model may do better on plain ones than "
-            "is estimated. Augmentation layers inside the network avoid that.",
+            "A map both augments and prepares the rows, so the held-out rows are augmented too, "
+            "and the model may do better than is estimated. Augment in a map() of its own.",
         )
 
 

@@ -59,6 +59,7 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     config = resuming.as_started(run, config)
     _join_cluster(config)
     task, test = load(config)
+    config = config.with_defaults(**task.known_shares)
     answered = answers.take_in(task, config)
     task = answered.task
     for line in words.describe_task(task):

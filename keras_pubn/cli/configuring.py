@@ -17,6 +17,11 @@ _DEMO = "digits.json"
 _DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on"} | {
     f"{role}_count" for role in ("positive", "negative", "unlabeled")
 }
+# A config's π and ρ hold only for its own classes.
+_SHARES_FOLLOW = {
+    "prior": {"dataset", "positive_classes"},
+    "rho": {"dataset", "negative_weights"},
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
         name = _DEMO
     saved = _with_answers(Run.finished(earlier)) if earlier else read_config(name) if name else {}
     values, findings = _reopened(saved, said)
+    for share, keys in _SHARES_FOLLOW.items():
+        if values.get(share) is not None and keys & {key.partition(".")[0] for key in said}:
+            del values[share]
     values |= flags | ({"types": {**values.get("types", {}), **types}} if types else {})
     for key, value in settings.items():
         _assign(values, key.split("."), value)

@@ -52,6 +52,7 @@ class Task:
     findings: Findings = ()
     roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
     fixed_fold: Fold | None = None  # where a protocol prescribes the split
+    known_shares: dict[str, float] = field(default_factory=dict)  # and gives "prior" and "rho"
     clusters: np.ndarray | None = None  # a number for each row; rows that share one stay together
     copies: np.ndarray | None = None  # the same for copies and near-copies alone
     times: np.ndarray | None = None  # a number for each row that rises with time

@@ -54,7 +54,10 @@ def load_named(name: str, data_dir: str | None) -> tuple[Split, Split]:
 
 def _array_split(x: np.ndarray, y: np.ndarray, names: Any = None) -> Split:
     y = y.ravel()
-    classes = np.asarray(names)[y] if names is not None and y.dtype.kind in "iu" else y.astype(str)
+    numbered = names is not None and y.dtype.kind in "iu"
+    if numbered and y.min() < 0:
+        raise PUbNError("Some rows of the data set have a hidden label, −1. Remove those rows.")
+    classes = np.asarray(names)[y] if numbered else y.astype(str)
     schema = arrays.schema_of(x)
     return Split(schema, arrays.array_source(x, schema), classes)
 
@@ -108,9 +111,15 @@ def _from_tfds(name: str, folder: Path | None) -> tuple[Split, Split]:
     info = tfds.builder(name, **where).info
     image, label = _image_and_label(info, name)
     splits, info = tfds.load(name, download=not prepared, with_info=True, **where)
-    held_out = next((split for split in ("test", "validation") if split in splits), None)
-    if "train" not in splits or held_out is None:
-        raise PUbNError(f"{name} has the splits {list(splits)}; train and test are needed.")
+    # A hidden label is −1, as in the test split of a competition.
+    splits = {key: rows.filter(lambda row: row[label] >= 0) for key, rows in splits.items()}
+    labeled = [key for key, rows in splits.items() if list(rows.take(1))]
+    held_out = next((key for key in ("test", "validation") if key in labeled), None)
+    if "train" not in labeled or held_out is None:
+        raise PUbNError(
+            f"{name} has labels in the splits {labeled}, and needs them in train and in test or "
+            "validation. Split it yourself, save it as an .npz file, and pass --data-dir."
+        )
     names = info.features[label].names
 
     def split(key: str) -> Split:

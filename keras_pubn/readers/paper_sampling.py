@@ -39,12 +39,25 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
         fold.train.unlabeled,
         pooled=False,
         fixed_fold=fold,
+        known_shares=_class_shares(train.classes, config),
     )
     if config.test_on == "holdout":
         rows = np.sort(pools[2])
         truth = np.isin(train.classes[rows], config.positive_classes)
         return task, TestSet(subset(train.source, rows), truth)
     return task, TestSet(test.source, np.isin(test.classes, config.positive_classes))
+
+
+def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:
+    """π and ρ, to two digits as in the paper.
+
+    bN can stand for no more of the population than uses up one of its classes.
+    """
+    weights = {name: weight for name, weight in config.negative_weights.items() if weight}
+    total = sum(weights.values())
+    rho = min((np.mean(classes == name) * total / w for name, w in weights.items()), default=0)
+    prior = float(f"{np.isin(classes, config.positive_classes).mean():.2g}")
+    return {"prior": prior, "rho": min(float(f"{rho:.2g}"), 1 - prior)}
 
 
 def _draw(pool: np.ndarray, part: int, classes: np.ndarray, config: Data, seed: int) -> Groups:

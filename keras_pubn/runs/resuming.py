@@ -30,7 +30,8 @@ def as_started(run: Run, config: Config) -> Config:
     """`config` with what the run had settled for itself, perhaps under an earlier release."""
     if not run.is_started:
         return config
-    settled = _started_config(run).model_dump(include=RECIPE_KEYS | {"learner"})
+    shares = {"prior", "rho"} if config.dataset else set()  # which its classes gave
+    settled = _started_config(run).model_dump(include=RECIPE_KEYS | {"learner"} | shares)
     return config.with_defaults(**settled)
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from samples import result_of, scores_of
 
+from keras_pubn.cli.configuring import configure
 from keras_pubn.config import make_config
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.scoring.scorer import load_scorer
@@ -56,9 +57,27 @@ def test_draws_are_biased_as_asked_and_keep_to_their_side_of_the_cut(tmp_path):
     assert test.is_positive.tolist() == [True, False, False, False] * 2
 
 
-def test_tfds_loads_a_local_data_set(tmp_path):
+def test_prior_and_rho_follow_the_chosen_classes(tmp_path):
+    x, y = pictures((5,), 6000)
+    np.savez(tmp_path / "toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    (tmp_path / "toy.json").write_text(json.dumps(TOY | {"data_dir": str(tmp_path)}))
+
+    def shares(*settings):
+        config = configure({"config": str(tmp_path / "toy.json"), "set": settings}).config
+        config = config.with_defaults(**draw_task(config, 0)[0].known_shares)
+        return config.prior, config.rho
+
+    assert shares() == (0.25, 0.3)
+    assert shares('positive_classes=["0","3"]') == (0.5, 0.3)
+    assert shares('positive_classes=["0","3"]', "prior=null") == (None, 0.3)
+    assert shares('negative_weights={"1":4,"2":1}') == (0.25, 0.31)  # all of class 1 is 4/5 of bN
+    assert shares("negative_weights={}") == (0.25, 0)
+
+
+def test_tfds_loads_a_local_data_set_and_passes_over_hidden_labels(tmp_path):
     x, y = pictures((8, 8, 1))
     rows = tf.data.Dataset.from_tensor_slices({"image": x, "label": y})
+    hidden = rows.map(lambda row: row | {"label": tf.constant(-1, "int64")})
     features = {
         "image": tfds.features.Image(shape=(8, 8, 1)),
         "label": tfds.features.ClassLabel(names=list("abcd")),
@@ -67,7 +86,7 @@ def test_tfds_loads_a_local_data_set(tmp_path):
         "toy",
         "1.0.0",
         tfds.features.FeaturesDict(features),
-        {"train": rows.take(900), "test": rows.take(40)},
+        {"train": rows.take(900), "validation": rows.take(40), "test": hidden.take(20)},
         data_dir=tmp_path,
         download_config=tfds.download.DownloadConfig(try_download_gcs=False),
     )

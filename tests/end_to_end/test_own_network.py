@@ -1,5 +1,6 @@
 """`fit_network`: one call from a user's network and data to a model."""
 
+import functools
 import runpy
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ Dataset = tf.data.Dataset
 GENERATOR = np.random.default_rng(0)
 P, N = (mixture(300, GENERATOR, shares)[0] for shares in ([1, 0, 0], [0, 1, 0]))
 U, (X, KIND) = mixture(1500, GENERATOR)[0], mixture(2000, GENERATOR)
-KNOWN = {"prior": 0.3, "rho": 0.3, "verbose": 0}
+KNOWN = {"prior": 0.3, "rho": 0.3, "verbose": 0, "settings": {"baselines": False}}
 
 
 def small():
@@ -61,6 +62,29 @@ def test_dict_rows_of_unknown_length_a_frozen_backbone_and_keras_habits(tmp_path
     assert estimate["error"]["low"] <= error <= estimate["error"]["high"]
     fitted.report(tmp_path / "report.html")
     assert "30.0%, as given" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_an_optimizers_average_and_its_exclusions_from_decay_hold():
+    def network():
+        """No gradient reaches the idle layer, so only decay moves it."""
+        x = keras.Input((2,))
+        idle = layers.Dense(1, kernel_initializer="ones", bias_initializer="ones", name="idle")(x)
+        return keras.Model(x, layers.Dense(1)(x) + 0 * idle)
+
+    optimizer = keras.optimizers.SGD(0.1, weight_decay=0.5, use_ema=True, ema_momentum=0.9)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    options = {"method": "nnpu", "epochs": 1, "steps_per_epoch": 20, "optimizer": optimizer}
+    weights = fit_network(network, P, U, **options, **KNOWN | {"rho": None}).model.weights
+    kernel, bias = (w.numpy() for w in weights if "idle" in w.path)
+    average = functools.reduce(lambda mean, now: 0.9 * mean + 0.1 * now, 0.95 ** np.arange(1, 21))
+    assert bias == pytest.approx(1, abs=1e-5) and kernel == pytest.approx(average, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_given_prior_is_checked_against_the_data():
+    options = {"method": "nnpu", "optimizer": keras.optimizers.Adam(0.02), "epochs": 1}
+    with pytest.warns(UserWarning, match="prior_contradicted"):
+        fit_network(small, P, U, prior=0.7, verbose=0, **options)
 
 
 @pytest.mark.slow
@@ -144,4 +168,4 @@ def test_the_example_estimates_the_prior_and_learns_on_two_replicas(tmp_path, mo
     assert result["prior"]["low"] < truth[~labeled].mean() < result["prior"]["high"]
     probability = keras.saving.load_model("model.keras")(np.stack(pictures)[..., None])
     assert ((np.ravel(probability) > 0.5) != truth).mean() < 0.1  # Calling 7 positive would be 25%.
-    assert "augmented too" in Path("report.html").read_text("utf-8")
+    assert "augmented too" not in Path("report.html").read_text("utf-8")

@@ -89,9 +89,63 @@ def test_default_monitors_choose_by_the_selection_risk(tmp_path):
     assert model.network.get_weights()[1] == -8
 
 
+@pytest.mark.parametrize(
+    ("monitor", "rises"), [("val_estimated_auc", True), ("val_selection_risk", False)]
+)
+def test_callbacks_know_which_way_a_figure_is_better(monitor, rises):
+    stop = keras.callbacks.EarlyStopping(monitor)
+    stop.set_model(compiled(metrics=[EstimatedAUC()]))
+    stop.on_epoch_end(0, {monitor: 0.5})
+    stop.on_epoch_end(1, {monitor: 0.6})
+    assert stop.best == (0.6 if rises else 0.5)
+
+
+class Squashing(keras.Model):
+    def call(self, x):
+        return keras.ops.sigmoid(x[:, 0])
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda: [keras.layers.Dense(1, "sigmoid")],
+        lambda: [keras.layers.Dense(1, "sigmoid", dtype="mixed_float16"), keras.layers.Identity()],
+        lambda: [keras.layers.Dense(2, "softmax"), keras.layers.Lambda(lambda p: p[:, 1])],
+        lambda: [keras.layers.Dense(1, "relu"), keras.layers.Flatten()],
+        lambda: [Squashing()],
+    ],
+)
+def test_a_network_whose_output_is_no_logit_is_refused(ending):
+    model = PUbNModel(keras.Sequential([keras.Input((2,)), *ending()]), Risk("nnpu", 0.3))
+    model.compile()
+    with pytest.raises(PUbNError, match="no activation"):
+        model.fit(interleave(**WHOLE), verbose=0)
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_another_models_weights_do_not_bring_its_risk(by_file, tmp_path):
+    model, other = compiled(), compiled()
+    other = PUbNModel(other.network, Risk("upu", 0.9))
+    other.compile(keras.optimizers.SGD(0.0))
+    batch = next(iter(interleave(**WHOLE)))
+    before = float(model.train_step(batch)["loss"])
+    if by_file:
+        other.save_weights(tmp_path / "other.weights.h5")
+        model.load_weights(tmp_path / "other.weights.h5")
+    else:
+        model.set_weights(other.get_weights())
+    model.reset_metrics()
+    assert float(model.train_step(batch)["loss"]) == before != other.train_step(batch)["loss"]
+
+
+class OwnStep(keras.Sequential):
+    def train_step(self, data):
+        return {}
+
+
 def test_what_cannot_work_is_refused_with_the_reason():
     model, batches = compiled(), interleave(**WHOLE)
-    squashed = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+    with_own_step = PUbNModel(OwnStep([keras.layers.Dense(1)]), Risk("nnpu", 0.3))
     pairs = tf.data.Dataset.from_tensor_slices((X, Y)).batch(32)
     attempts = {
         "takes its place": lambda: model.compile(loss="binary_crossentropy"),
@@ -102,7 +156,7 @@ def test_what_cannot_work_is_refused_with_the_reason():
         "validation_steps": lambda: model.evaluate(
             interleave(**WHOLE, training=False), steps=2, verbose=0
         ),
-        "no activation": lambda: PUbNModel(squashed, Risk("nnpu", 0.3)),
+        "its own train_step": lambda: with_own_step.fit(batches),
     }
     for reason, attempt in attempts.items():
         with pytest.raises(PUbNError, match=reason):

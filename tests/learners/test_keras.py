@@ -110,4 +110,7 @@ def test_hypermodel_works_with_a_stock_tuner(tmp_path, monkeypatch):
     tuner.search(GROUPS, GROUPS, epochs=8, sigma_epochs=8, verbose=0)
     assert [risk.name for risk in trained] == ["sigma", "sigma", "pubn", "pubn"]
     assert trained[2].eta < trained[3].eta
-    assert ((tuner.get_best_models()[0](X).numpy()[:, 0] > 0) != TRUTH).mean() < 0.08
+    best = tuner.get_best_models()[0]
+    trial = trained[2 + space["tau"].index(tuner.get_best_hyperparameters()[0]["tau"])]
+    assert best.risk.eta == pytest.approx(trial.eta)
+    assert ((best(X).numpy()[:, 0] > 0) != TRUTH).mean() < 0.08

@@ -1,5 +1,7 @@
 """Users' datasets: every row keeps its number and its own σ̂, whatever the pipeline does."""
 
+from functools import reduce
+
 import keras
 import numpy as np
 import pytest
@@ -52,6 +54,42 @@ def test_augmentation_that_cannot_be_repeated_is_noticed(seed):
     hidden = [generated(lambda x: x + np.random.rand()), SLICES.batch(6, True).map(jitter)]
     rows = OwnRows([("positive", hidden[0]), ("unlabeled", hidden[1])])
     assert rows.size == 120 and all(part.is_frozen() for part in rows.parts)
+
+
+def flipped(x):
+    return tf.where(tf.random.uniform([]) < 0.5, x, -x)
+
+
+@pytest.mark.parametrize(
+    ("maps", "plain"),
+    [
+        ([lambda x: x / 60, lambda x: x + tf.random.normal(tf.shape(x), 0, 0.1)], True),
+        ([flipped, lambda x: x / 60], True),
+        ([lambda x: flipped(x) / 60], False),
+        ([lambda x: x / 60 + tf.random.normal(tf.shape(x), 0, 0.01)], False),
+    ],
+)
+def test_rows_are_measured_as_prepared_and_without_augmentation(maps, plain):
+    tf.random.set_seed(0)
+    rows = OwnRows([("unlabeled", reduce(Dataset.map, maps, SLICES.batch(8)))])
+    measured = next(iter(next(rows.once(np.arange(60)))))[1]
+    assert rows.has_plain_form == np.allclose(measured, X / 60) == plain
+    np.testing.assert_allclose(np.abs(measured), X / 60, atol=0.05)
+    numbers, trained_on = next(iter(rows.endless(np.arange(60), 0).batch(200)))
+    assert not np.allclose(trained_on, X[numbers] / 60)
+
+
+def test_batches_of_a_generator_and_lists_of_inputs_are_taken_apart_into_rows():
+    def generator(elements, shape):
+        return Dataset.from_generator(lambda: elements, output_signature=tf.TensorSpec(shape))
+
+    padded = generator([X[:n, 0] for n in range(60)], [None]).map(
+        lambda row: tf.ensure_shape(tf.pad(row, [[0, 60 - tf.size(row)]]), [60])
+    )
+    for given in (generator(np.split(X, 6), [None, 1]), padded, [X, X], X.tolist()):
+        assert OwnRows([("unlabeled", given)]).size == 60
+    with pytest.raises(PUbNError, match="from_generator"):
+        interleave(iter(X), X)
 
 
 def test_a_map_keeps_the_values_that_it_was_made_with():

@@ -18,6 +18,8 @@ class Estimated(keras.Metric):
     `update_state` takes the rows' groups, as `interleave` numbers them, and their logits.
     """
 
+    _direction = "up"  # as Keras's own metrics tell callbacks
+
     def __init__(self, bins: int, prior: float | None, name: str) -> None:
         super().__init__(name=name, dtype="float32")
         self.prior = prior

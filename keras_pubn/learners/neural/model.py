@@ -1,11 +1,15 @@
 """The one `train_step` and `test_step` that serve every risk."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+# Callbacks look up a monitor's direction only in this class, which has no public name.
+from keras.src.trainers.compile_utils import MetricsList
 
 from keras_pubn.errors import PUbNError
 from keras_pubn.learners.neural.losses import (
@@ -30,6 +34,9 @@ _REFUSED = {
     "validation_split": "Each group needs its own split. Pass validation_data=interleave(..., "
     "training=False), or let keras_pubn.fit_network hold rows out.",
 }
+# TensorFlow's operations that give no negative value, and those that keep it so.
+_NEVER_NEGATIVE = {"Sigmoid", "Softmax", "Relu", "Relu6", "Softplus", "Exp"}
+_KEEPING_SIGN = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Mean"}
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -48,10 +55,10 @@ class PUbNModel(keras.Model):
     """
 
     jit_compile: bool
+    loads_eta = False  # whether η comes with saved weights, as it does for a tuner's trial
 
     def __init__(self, network: keras.Layer, risk: Risk, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        _refuse_probabilities(network)
         self.network = network
         self.l2 = l2
         # The risk lives in variables, so that one traced step serves a method's every step.
@@ -73,6 +80,17 @@ class PUbNModel(keras.Model):
         self._table.assign(risk.table)
         self._eta_and_floor.assign([risk.eta, risk.floor])
 
+    # Keras counts the risk's variables among the weights, but another model's weights, as in a
+    # warm start, must not bring its risk along.
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        super().set_weights(weights)
+        self._use(self.risk, self._criterion)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        eta = float(self._eta_and_floor[0]) if self.loads_eta else self.risk.eta
+        self._use(replace(self.risk, eta=eta), self._criterion)
+
     def build(self, input_shape: Any) -> None:
         pass  # The network builds itself on its first call.
 
@@ -84,6 +102,7 @@ class PUbNModel(keras.Model):
         _refuse(
             "fit", {**kwargs, "y": y, "validation_split": kwargs.get("validation_split") or None}
         )
+        _refuse_own_training(self.network)
         return super().fit(x, y, *args, **{**kwargs, "shuffle": False})  # `interleave` does.
 
     def train_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
@@ -153,7 +172,7 @@ class PUbNModel(keras.Model):
         return self._logs(loss=risk, selection_risk=risk, **estimates)
 
     def _estimates(self, group: tf.Tensor, logits: tf.Tensor) -> dict[str, tf.Tensor]:
-        metrics = [metric for metric in self.metrics if isinstance(metric, Estimated)]
+        metrics = [metric for metric in self._given_metrics() if isinstance(metric, Estimated)]
         batch = [_from_all_replicas(rows) for rows in (group, logits)] if metrics else []
         for metric in metrics:
             metric.prior_in_use = metric.prior or self.risk.prior
@@ -188,6 +207,10 @@ class PUbNModel(keras.Model):
                 f"The network returns {logits.shape[1:]} values per row. "
                 "End it with Dense(1) and no activation."
             )
+        if _is_never_negative(logits):
+            raise PUbNError(
+                "The network must return one logit: end it with Dense(1) and no activation."
+            )
         return tf.cast(tf.reshape(logits, [-1]), "float32")
 
     def _row_losses(self, logits: tf.Tensor, targets: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -219,8 +242,11 @@ class PUbNModel(keras.Model):
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        given = [metric for metrics in self._user_metrics.values() for metric in metrics]
-        return [self._mean_loss, self._reversed, self._totals, *given]
+        own = [self._mean_loss, self._reversed, *self._given_metrics(), self._totals]
+        return [*own, MetricsList(own)]
+
+    def _given_metrics(self) -> list[keras.Metric]:
+        return [metric for metrics in self._user_metrics.values() for metric in metrics]
 
     def get_metrics_result(self) -> dict[str, Any]:
         return {}  # Keras then keeps the logs that the last step returned.
@@ -280,8 +306,10 @@ class PUbNModel(keras.Model):
 class _GroupTotals(keras.Metric):
     """Sums and counts by group, so that a risk is taken over a whole set and not per batch."""
 
+    _direction = "down"  # of the figure that is logged under its name
+
     def __init__(self, columns: int) -> None:
-        super().__init__(name="group_totals", dtype="float32")
+        super().__init__(name="selection_risk", dtype="float32")
         self.totals = self.add_variable((len(GROUP_NAMES), columns), "zeros")
 
     def update_state(self, sums: tf.Tensor) -> None:
@@ -306,19 +334,24 @@ def _refuse(call: str, arguments: dict[str, Any]) -> None:
             raise PUbNError(f"{call} takes no {name}. {reason}")
 
 
-def _refuse_probabilities(network: keras.Layer) -> None:
-    last = network
-    while getattr(last, "layers", None):
-        last = last.layers[-1]
-    squashing = (keras.activations.sigmoid, keras.activations.softmax)
-    # A subclass need not call its layers in the order in which it made them.
-    in_order = (
-        last is network or hasattr(network, "outputs") or isinstance(network, keras.Sequential)
-    )
-    if in_order and getattr(last, "activation", None) in squashing:
-        raise PUbNError(
-            "The network must return one logit: end it with Dense(1) and no activation."
-        )
+def _refuse_own_training(network: keras.Layer) -> None:
+    for name in ("train_step", "compute_loss"):
+        stock = getattr(keras.Model, name)
+        if isinstance(network, keras.Model) and getattr(type(network), name) is not stock:
+            raise PUbNError(
+                f"The network has its own {name}, which would never run: the risk takes its "
+                "place. Add further terms with add_loss in call. To train without it, pass "
+                "keras.Sequential([network])."
+            )
+
+
+def _is_never_negative(output: tf.Tensor) -> bool:
+    """By the two signs of a probability that Keras's own cross-entropy goes by."""
+    if not tf.is_symbolic_tensor(output):
+        return hasattr(output, "_keras_logits")
+    while output.op.type in _KEEPING_SIGN:
+        output = output.op.inputs[0]
+    return output.op.type in _NEVER_NEGATIVE
 
 
 def _from_all_replicas(rows: tf.Tensor) -> tf.Tensor:

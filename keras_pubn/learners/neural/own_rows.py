@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
+from scipy.spatial.distance import cdist
 
 from keras_pubn.errors import PUbNError
 
@@ -24,15 +26,24 @@ _ROW_OVERHEAD = 500  # bytes
 _SHUFFLED_OF_UNKNOWN = 10_000
 _SCORED_TOGETHER = 128
 _COMPARED_ROWS = 64
+_DRAWS = 16  # of each of as many rows, to see what a map does
 # Without these, a dataset still holds each of its rows.
 _DISPENSABLE = ("_ShuffleDataset", "_PrefetchDataset", "_OptionsDataset", "_RepeatDataset")
+_NEW_ELEMENTS = ("_FlatMapDataset", "_InterleaveDataset")  # `from_generator` makes the first.
 
 
 def as_dataset(rows: Any) -> Dataset:
-    """Single rows, from an array, a dict or tuple of arrays, or a dataset that may be batched."""
-    if not isinstance(rows, tf.data.Dataset):
-        return Dataset.from_tensor_slices(rows)
-    return rows.unbatch() if _is_batched(rows) else rows
+    """Single rows, from an array, one array for each input, or a dataset that may be batched."""
+    if isinstance(rows, tf.data.Dataset):
+        return rows.unbatch() if _is_batched(rows) else rows
+    if isinstance(rows, Iterator | keras.utils.PyDataset):
+        raise PUbNError(
+            f"Rows cannot be drawn from a {type(rows).__name__}. Wrap it with "
+            "tf.data.Dataset.from_generator."
+        )
+    # As in Keras, a list of arrays holds inputs, and a list of anything else holds rows.
+    several = isinstance(rows, list) and rows and all(getattr(one, "ndim", 0) for one in rows)
+    return Dataset.from_tensor_slices(tuple(rows) if several else rows)
 
 
 def shuffled(rows: Dataset, count: int, seed: int) -> Dataset:
@@ -59,13 +70,21 @@ def _kind(dataset: Dataset) -> str:
     return type(dataset).__name__.replace("Parallel", "")
 
 
-def _is_batched(dataset: Dataset) -> bool:
-    kind = _kind(dataset)
+def _is_batched(dataset: Dataset, end: Dataset | None = None) -> bool:
+    kind, end = _kind(dataset), dataset if end is None else end
     if kind in ("_BatchDataset", "_PaddedBatchDataset", "_UnbatchDataset"):
         return kind != "_UnbatchDataset"
     if kind == "_ZipDataset":
-        return _is_batched(tf.nest.flatten(dataset._datasets)[0])
-    return hasattr(dataset, "_input_dataset") and _is_batched(dataset._input_dataset)
+        return _is_batched(tf.nest.flatten(dataset._datasets)[0], end)
+    if hasattr(dataset, "_input_dataset") and kind not in _NEW_ELEMENTS:
+        return _is_batched(dataset._input_dataset, end)
+    # Of a generator or a file, only the shapes tell. Rows of open length are padded by the end.
+    return _has_open_first_axis(dataset) and _has_open_first_axis(end)
+
+
+def _has_open_first_axis(dataset: Dataset) -> bool:
+    shapes = [spec.shape for spec in tf.nest.flatten(dataset.element_spec)]
+    return all(one.rank and one[0] is None and one[1:].is_fully_defined() for one in shapes)
 
 
 def _peeled(dataset: Dataset) -> tuple[Dataset, list[Stage]]:
@@ -105,6 +124,33 @@ def _mapping(dataset: Dataset) -> Stage:
     return lambda rows: rows.map(mapped, calls)
 
 
+def _only_augments(stage: Stage, rows: Dataset) -> bool:
+    """Whether it varies the rows, and each row as it came could be one of its draws.
+
+    That holds for flips, shifts and noise, and not for a map that also rescales.
+    """
+    specs = tf.nest.flatten(rows.element_spec)
+    if stage(rows).element_spec != rows.element_spec or not _is_dense(rows):
+        return False
+    if any(spec.dtype == tf.string for spec in specs):
+        return False
+
+    def values(elements: Dataset) -> np.ndarray:
+        parts = [np.ravel(part) for _, row in elements for part in tf.nest.flatten(row)]
+        return np.concatenate(parts).astype("float32")
+
+    rows = rows.cache()
+    plain, drawn = values(rows), values(stage(rows.repeat(_DRAWS)))
+    if len(drawn) != _DRAWS * len(plain):
+        return False
+    draws = drawn.reshape(_DRAWS, -1)
+    # To the nearest other draw: from the plain rows, and from each draw.
+    distances = cdist([plain, *draws], draws, "sqeuclidean")
+    varies = distances[1:].any()
+    np.fill_diagonal(distances[1:], np.inf)
+    return bool(varies and distances[0].min() <= 2 * distances[1:].min(axis=1).mean())
+
+
 class Part:
     """One array or dataset, whose rows have the numbers from `first` on."""
 
@@ -139,23 +185,35 @@ class Part:
         again = self._source.take(_COMPARED_ROWS).repeat(2)
         return not np.isin(digests_of(again), self.digests).all()
 
-    def varying(self) -> float:
+    @cached_property
+    def _plain_stages(self) -> list[Stage]:
+        rows, kept = self._numbered().take(_DRAWS), []
+        for stage in self._stages:
+            if not _only_augments(stage, rows):
+                rows = stage(rows)
+                kept.append(stage)
+        return kept
+
+    def varying(self, plain: bool = False) -> float:
         """The share of its first rows that its maps change from pass to pass."""
         if not self._stages:
             return 0.0
-        count = min(len(self.numbers), _COMPARED_ROWS // 4)
-        rows = self.read(self.numbers < self.numbers[0] + count, seed=0).take(4 * count)
+        count = min(len(self.numbers), _DRAWS)
+        rows = self.read(self.numbers < self.numbers[0] + count, 0, plain).take(4 * count)
         seen: dict[int, set[bytes]] = {}
         for number, parts in rows.map(lambda n, row: (n, _serialized(row))).as_numpy_iterator():
             seen.setdefault(number, set()).add(b"".join(parts))
         return float(np.mean([len(forms) > 1 for forms in seen.values()]))
 
-    def read(self, wanted: np.ndarray, seed: int | None) -> Dataset:
-        marks = Dataset.from_tensor_slices(wanted)
-        numbered = Dataset.zip(Dataset.from_tensor_slices(self.numbers), self._fixed)
-        rows = Dataset.zip(marks, numbered).filter(lambda mark, _: mark).map(lambda _, row: row)
+    def _numbered(self) -> Dataset:
+        return Dataset.zip(Dataset.from_tensor_slices(self.numbers), self._fixed)
+
+    def read(self, wanted: np.ndarray, seed: int | None, plain: bool = False) -> Dataset:
+        """With `plain`, less the maps that only augment."""
+        marked = Dataset.zip(Dataset.from_tensor_slices(wanted), self._numbered())
+        rows = marked.filter(lambda mark, _: mark).map(lambda _, row: row)
         rows = rows if seed is None else shuffled(rows, wanted.sum(), seed).repeat()
-        for stage in self._stages:
+        for stage in self._plain_stages if plain else self._stages:
             rows = stage(rows)
         return rows
 
@@ -178,6 +236,9 @@ class OwnRows:
                     f"{spec}. Give all groups the same structure, shapes and types."
                 )
         self.spec = first
+        # In all parts or in none, since the groups are measured against each other.
+        self.augmented = any(part.varying() for part in self.parts)
+        self.has_plain_form = self.augmented and not any(p.varying(True) for p in self.parts)
 
     def sample(self) -> Any:
         """One batch with some rows of each part."""
@@ -195,10 +256,15 @@ class OwnRows:
         return [(part, wanted) for part, wanted in marks if wanted.any()]
 
     def once(self, rows: np.ndarray) -> Iterator[Dataset]:
-        """Batches of numbers and inputs that together hold each of `rows` once, in order."""
+        """Batches of numbers and inputs that together hold each of `rows` once, in order.
+
+        They are not augmented if that can be helped.
+        """
         for part, wanted in self._marked(rows):
             counted = tf.data.experimental.assert_cardinality(wanted.sum())
-            yield part.read(wanted, None).apply(counted).batch(_SCORED_TOGETHER)
+            yield (
+                part.read(wanted, None, self.has_plain_form).apply(counted).batch(_SCORED_TOGETHER)
+            )
 
     def endless(self, rows: np.ndarray, seed: int) -> Dataset:
         """Pairs of a number and an input, from pass after shuffled pass over `rows`."""

@@ -61,11 +61,12 @@ class OwnTraining:
             model.compile(optimizer, metrics=metrics)
         for callback, best in self._bests:
             callback.best = best
-        # It comes first, so that a callback of the user's that restores weights has the last word.
-        keep_best = keras.callbacks.EarlyStopping(
-            patience=self.options["epochs"], mode="min", restore_best_weights=not job.refines
-        )
-        callbacks = [keep_best, keras.callbacks.TerminateOnNaN(), *self.callbacks]
+        # Ours come first, so that a callback of the user's that restores weights has the last word.
+        callbacks = [_KeepBest(job.refines), keras.callbacks.TerminateOnNaN()]
+        swap = keras.callbacks.SwapEMAWeights
+        if any(one.use_ema for one in _nested(optimizer)):  # Validate and keep the average.
+            callbacks.insert(0, swap(swap_on_epoch=True))
+        callbacks += [one for one in self.callbacks if not isinstance(one, swap)]
         history = model.fit(**arguments, callbacks=callbacks).history
         if not np.isfinite([history["loss"], history["val_loss"]]).all():
             raise TrainingFailed(
@@ -89,7 +90,8 @@ class OwnTraining:
                 shapes = tf.nest.map_structure(lambda part: part.shape[1:], self.sample)
                 raise PUbNError(
                     f"The network cannot read rows of shape {shapes}. A dataset must hold inputs "
-                    f"alone, without labels. {error}"
+                    f"alone, without labels, and batches from a generator need None as their first "
+                    f"size. {error}"
                 ) from error
         earlier = {id(weight) for other in self._made for weight in other.trainable_weights}
         if any(id(weight) in earlier for weight in network.trainable_weights):
@@ -102,7 +104,7 @@ class OwnTraining:
 
     def _optimizer(self) -> keras.Optimizer:
         if isinstance(self.optimizer, keras.Optimizer):
-            return _copy(self.optimizer)
+            return _copy_optimizer(self.optimizer)
         return keras.optimizers.get(
             self.optimizer() if callable(self.optimizer) else self.optimizer
         )
@@ -133,10 +135,47 @@ class OwnTraining:
         return model
 
 
-def _copy(original: Any) -> Any:
+class _KeepBest(keras.callbacks.Callback):
+    """Ends with the weights of the epoch with the lowest `val_loss`, or else of the last."""
+
+    def __init__(self, keeps_last: bool) -> None:
+        super().__init__()
+        self._keeps_last, self._lowest = keeps_last, np.inf
+        self._weights: list[np.ndarray] = []
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if not epoch or self._keeps_last or logs["val_loss"] < self._lowest:
+            self._lowest, self._weights = logs["val_loss"], self.model.get_weights()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.model.set_weights(self._weights)
+
+
+def _nested(optimizer: keras.Optimizer) -> list[keras.Optimizer]:
+    """An optimizer and those that it wraps, for loss scaling or for parts of the network."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    wrapped = [inner] if inner else getattr(optimizer, "optimizers", [])
+    return [optimizer, *(one for each in wrapped for one in _nested(each))]
+
+
+def _copy_optimizer(original: keras.Optimizer, **changes: Any) -> keras.Optimizer:
+    """With its exclusions from weight decay, which its config lacks and no public name shows."""
+    copy = _copy(original, **changes)
+    for old, new in zip(_nested(original), _nested(copy), strict=True):
+        if getattr(old, "_exclude_from_weight_decay", None):
+            raise PUbNError(
+                "The optimizer's var_list names the weights of one network, and each step builds "
+                "its own. Call exclude_from_weight_decay with var_names."
+            )
+        if pattern := getattr(old, "_exclude_from_weight_decay_pattern", None):
+            new.exclude_from_weight_decay(var_names=[pattern.pattern])
+    return copy
+
+
+def _copy(original: Any, **changes: Any) -> Any:
     """With the same settings and no state."""
     try:
-        return type(original).from_config(original.get_config())
+        return type(original).from_config(original.get_config() | changes)
     except (NotImplementedError, TypeError, ValueError) as error:
         raise PUbNError(
             f"Each step needs a copy of {type(original).__name__}, and Keras cannot make one from "
@@ -152,7 +191,7 @@ def _unscheduled(optimizer: keras.Optimizer, steps: int) -> keras.Optimizer:
         return optimizer
     schedule = keras.optimizers.schedules.deserialize(config["learning_rate"])
     rate = np.mean([schedule(step) for step in range(0, steps, 1 + steps // 20)])
-    return type(optimizer).from_config(config | {"learning_rate": float(rate)})
+    return _copy_optimizer(optimizer, learning_rate=float(rate))
 
 
 def _inputs(network: keras.Model, sample: Any) -> Any:
