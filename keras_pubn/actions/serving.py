@@ -1,22 +1,29 @@
 """`serve`: TensorFlow Serving's REST calls, for cells as people type them."""
 
+import gzip
+import io
+import json
 import logging
+import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import flask
 import waitress
 from pydantic import ValidationError
+from waitress.channel import HTTPChannel
+from waitress.parser import HTTPRequestParser
+from waitress.task import ErrorTask
 from werkzeug.exceptions import HTTPException
 
 from keras_pubn.actions.scoring import open_scorer
 from keras_pubn.config import Reading, Strict, validated
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import real_path
-from keras_pubn.readers.instances import keys_of, read_instances
+from keras_pubn.readers.instances import keys_of, read_inputs, read_instances
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import TURN
 from keras_pubn.windows import listening
@@ -27,9 +34,9 @@ if TYPE_CHECKING:
 _LOOPBACK = "127.0.0.1"
 _MOST_ROWS = 10_000
 _MOST_BYTES = 16 << 20
-# Up to here a body is let in, so that a client which is still sending hears why it is refused.
-_MOST_BYTES_HEARD = 4 * _MOST_BYTES
-_OUTPUTS = ("probability", "prediction")
+_LIMITS = f"Send at most {_MOST_ROWS:,} rows and {_MOST_BYTES >> 20} MB in one request."
+_MOST_CONNECTIONS = 500  # Python's select() takes 512 sockets on Windows.
+_DEFAULT = "serving_default"
 _FORM = 'Send JSON such as {"instances": [{"column": cell}]}.'
 _STATUS = {
     "version": "1",
@@ -39,7 +46,7 @@ _STATUS = {
 
 
 class _Request(Strict):
-    signature_name: Literal["serving_default", ""] = ""
+    signature_name: str = ""
     instances: list[Any] | None = None
     inputs: dict[str, list[Any]] | list[Any] | None = None  # by column
 
@@ -55,6 +62,32 @@ class _Request(Strict):
         if isinstance(given, list):
             return given
         return [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
+
+
+class _Parser(HTTPRequestParser):
+    """Reads too large a body to its end without keeping it, so that the client hears the 413."""
+
+    def received(self, data: bytes) -> int:
+        if self.body_rcv is not None and self.body_bytes_received > 2 * _MOST_BYTES:
+            self.body_rcv.buf.append = lambda data: None
+        return super().received(data)
+
+
+class _Refusal(ErrorTask):
+    """What waitress refuses by itself, as JSON like every other error."""
+
+    def execute(self) -> None:
+        error = self.request.error
+        body = json.dumps({"error": _LIMITS if error.code == 413 else error.body}).encode()
+        self.status, self.content_length = f"{error.code} {error.reason}", len(body)
+        self.response_headers.append(("Content-Type", "application/json"))
+        self.set_close_on_finish()
+        self.write(body)
+
+
+class _Channel(HTTPChannel):
+    parser_class = _Parser
+    error_task_class = _Refusal
 
 
 def serve(
@@ -91,9 +124,8 @@ def serve(
             del scorer
         if host == _LOOPBACK:  # A site whose name was made to point here still sends that name.
             app.config["TRUSTED_HOSTS"] = [_LOOPBACK, "localhost"]
-        server = waitress.create_server(
-            app, sockets=[listener], max_request_body_size=_MOST_BYTES_HEARD
-        )
+        server = waitress.create_server(app, sockets=[listener], connection_limit=_MOST_CONNECTIONS)
+        server.channel_class = _Channel
         with closing(server):
             place = f"[{host}]" if ":" in host else host
             on_ready(f"http://{place}:{listener.getsockname()[1]}/v1/models/{quote(name)}:predict")
@@ -104,8 +136,12 @@ def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
 
-    def predictions(rows: list[Any]) -> list[dict[str, Any]]:
-        return served.predictions(read_instances(rows, served.schema, reading)) if rows else []
+    def predictions(rows: list[Any], signature: str = _DEFAULT) -> list[dict[str, Any]]:
+        if not rows:
+            return []
+        if signature == _DEFAULT:
+            return served.predictions(read_instances(rows, served.schema, reading), signature)
+        return served.predictions([read_inputs(rows, served.schema, as_strings=True)], signature)
 
     # The first call sets the graph up, which no client should wait for.
     is_table = served.schema.kind == "table"
@@ -122,14 +158,24 @@ def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
     def status() -> dict[str, Any]:
         return {"model_version_status": [_STATUS]}
 
+    @app.get("/v1/models/<model>/metadata")
+    @app.get("/v1/models/<model>/versions/1/metadata")
+    def metadata() -> dict[str, Any]:
+        return {
+            "model_spec": {"name": name, "signature_name": "", "version": "1"},
+            "metadata": {"signature_def": {"signature_def": served.signature_defs}},
+        }
+
     @app.post("/v1/models/<model>:predict")
     @app.post("/v1/models/<model>/versions/1:predict")
     def predict() -> dict[str, Any]:
-        request = _Request.model_validate_json(flask.request.get_data(cache=False))
-        found = predictions(request.rows())
+        request = _Request.model_validate_json(_body(flask.request))
+        signature = request.signature_name or _DEFAULT
+        outputs = served.outputs(signature)
+        found = predictions(request.rows(), signature)
         if request.inputs is None:
             return {"predictions": found}
-        return {"outputs": {key: [one[key] for one in found] for key in _OUTPUTS}}
+        return {"outputs": {key: [one[key] for one in found] for key in outputs}}
 
     @app.errorhandler(PUbNError)
     def bad_rows(error: PUbNError) -> tuple[dict[str, str], int]:
@@ -143,9 +189,24 @@ def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
 
     @app.errorhandler(HTTPException)
     def refused(error: HTTPException) -> tuple[dict[str, Any], int]:
-        routes = f"This server answers POST /v1/models/{name}:predict and GET /v1/models/{name}."
-        limits = f"Send at most {_MOST_ROWS:,} rows and {_MOST_BYTES >> 20} MB in one request."
+        model = f"/v1/models/{name}"
+        routes = f"This server answers POST {model}:predict, GET {model} and GET {model}/metadata."
         code = error.code or 500
-        return {"error": {404: routes, 405: routes, 413: limits}.get(code, error.description)}, code
+        return {
+            "error": {404: routes, 405: routes, 413: _LIMITS}.get(code, error.description)
+        }, code
 
     return app
+
+
+def _body(request: flask.Request) -> bytes:
+    body, encoding = request.get_data(cache=False), (request.content_encoding or "identity").lower()
+    if encoding == "identity":
+        return body
+    if encoding != "gzip":
+        flask.abort(415, f"The body is encoded as {encoding}. Send it plain or as gzip.")
+    try:
+        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(_MOST_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise PUbNError(f"The body is not the gzip that its header names: {error}.") from error
+    return body if len(body) <= _MOST_BYTES else flask.abort(413)

@@ -66,9 +66,9 @@ def typed_column(batch: Batch, name: str) -> pd.Series | None:
 
 
 def as_numbers(values: np.ndarray, kind: ColumnType) -> np.ndarray:
-    """Numbers, or dates as days since 1970. NaN for a gap."""
+    """Numbers, or dates as days since 1970. NaN for a gap, and for an infinity."""
     if kind == "number":
-        return np.nan_to_num(values, nan=np.nan).astype("float64")
+        return np.where(np.isinf(values), np.nan, values).astype("float64")
     moments = pd.to_datetime(values, format="ISO8601", errors="coerce").to_numpy("datetime64[m]")
     return (moments - np.datetime64(0, "m")) / np.timedelta64(1, "D")
 

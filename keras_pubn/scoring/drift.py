@@ -167,20 +167,32 @@ def _compare_range(
     if not gross and sway(from_numbers(moved_back, saved.type)) < _SWAYED:
         return
 
-    def span(ends: np.ndarray) -> str:
-        if saved.type == "date":
-            return " to ".join(day[:10] for day in from_numbers(ends, "date"))
-        return " to ".join(f"{float(f'{end:.3g}'):,.12g}" for end in ends)
-
-    ends = np.array([0.02, 0.98])
     cause = "how its dates are written" if saved.type == "date" else "its unit"
     yield warning(
         "drift_range",
-        f"Column {name!r} mostly runs from {span(np.quantile(present, ends))}, and ran from "
-        f"{span(saved.quantiles(ends))} in training. Check {cause}. If the change is real, train "
-        "again on recent rows.",
+        f"Column {name!r} {_change_of_range(saved, present)} in training. Check {cause}. If the "
+        "change is real, train again on recent rows.",
         name,
     )
+
+
+def _change_of_range(saved: ColumnProfile, present: np.ndarray) -> str:
+    """The two ranges, or two shares where the ranges would not show the change."""
+
+    def shown(values: Iterable[float]) -> str:
+        if saved.type == "date":
+            return " to ".join(day[:10] for day in from_numbers(np.array(values), "date"))
+        return " to ".join(f"{float(f'{value:.3g}'):,.12g}" for value in values)
+
+    ends = np.array([0.02, 0.98])
+    span_now, span_before = shown(np.quantile(present, ends)), shown(saved.quantiles(ends))
+    is_flag = len(saved.values) == 2 and np.isin(present, saved.values).all()
+    if span_now != span_before and not is_flag:
+        return f"mostly runs from {span_now}, and ran from {span_before}"
+    up_to = profiles.cumulative_shares(present, np.array(saved.values))[1]
+    at = np.argmax(np.abs(up_to - saved.up_to))
+    what = shown(saved.values[1:]) if is_flag else f"above {shown([saved.values[at]])}"
+    return f"is {what} in {1 - up_to[at]:.0%} of its cells, and was in {1 - saved.up_to[at]:.0%}"
 
 
 def _compare_levels(

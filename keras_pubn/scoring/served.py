@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, in_chunks
-from keras_pubn.errors import PUbNError
+from keras_pubn.errors import PUbNError, listing
 from keras_pubn.features.base import as_tensor
 from keras_pubn.scoring.export import export
 from keras_pubn.scoring.rows import pieces_of
@@ -30,28 +32,47 @@ class Served:
         with temporary_folder() as folder:
             export(scorer, version := Path(folder, "1"))
             self._model = tf.saved_model.load(str(version))
-        self._signature = self._model.signatures["serving_default"]
+            self.signature_defs = _signature_defs(version)
+        self._signatures = self._model.signatures
 
-    def predictions(self, batches: Iterable[Batch]) -> list[dict[str, Any]]:
+    def outputs(self, signature: str) -> list[str]:
+        """The names of what a signature returns."""
+        if signature not in self._signatures:
+            raise PUbNError(
+                f"The model has no signature {signature!r}. Send {listing(self._signatures)}."
+            )
+        return sorted(self._signatures[signature].structured_outputs)
+
+    def predictions(self, batches: Iterable[Batch], signature: str) -> list[dict[str, Any]]:
         found = []
         for piece in (piece for batch in batches for piece in pieces_of(batch, self._texts)):
             for at in in_chunks(None, len(piece), self._rows):
-                found += self._call(piece, at)
+                found += self._call(signature, piece, at)
         return found
 
-    def _call(self, batch: Batch, at: np.ndarray) -> list[dict[str, Any]]:
+    def _call(self, signature: str, batch: Batch, at: np.ndarray) -> list[dict[str, Any]]:
         inputs = {self._names.get(n, n): as_tensor(rows[at]) for n, rows in batch.inputs.items()}
         try:
-            outputs = self._signature(**inputs)
+            outputs = self._signatures[signature](**inputs)
         except tf.errors.InvalidArgumentError:
             if self.schema.kind != "images":
                 raise
             if len(at) == 1:
                 raise corrupt_image(f"instances, row {batch.ids[at[0]]}") from None
-            return [one for row in at[:, None] for one in self._call(batch, row)]
-        probability, prediction = (outputs[name].numpy() for name in ("probability", "prediction"))
-        if np.isnan(probability).any():
-            row = batch.ids[at[np.isnan(probability)][0]]
+            return [one for row in at[:, None] for one in self._call(signature, batch, row)]
+        columns = {name: values.numpy().tolist() for name, values in outputs.items()}
+        if (failed := np.isnan(columns["probability"])).any():
+            row = batch.ids[at[failed][0]]
             raise PUbNError(f"instances, row {row}: the network returned NaN. Fill its gaps.")
-        pairs = zip(probability.tolist(), prediction.tolist(), strict=True)
-        return [{"probability": p, "prediction": flag} for p, flag in pairs]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _signature_defs(folder: Path) -> dict[str, Any]:
+    """As TensorFlow Serving's metadata call gives them."""
+    saved = SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    return {
+        name: MessageToDict(
+            one, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        for name, one in saved.meta_graphs[0].signature_def.items()
+    }

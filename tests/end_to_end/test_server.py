@@ -1,5 +1,7 @@
 """`pubn serve`: its routes, and one real process. test_serving.py has texts, images and arrays."""
 
+import base64
+import gzip
 import http.client
 import json
 import signal
@@ -7,6 +9,8 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -21,6 +25,7 @@ from keras_pubn.data.schema import Column, Schema
 from keras_pubn.readers.instances import read_instances
 
 ROW = {"Spend (€)": 900, "2nd score": 1.5, "city": "Oslo", "class": "yes", "joined": "2022-03-01"}
+TEXTS = ("city", "class", "joined")
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +62,10 @@ def test_typed_cells_score_as_in_a_file_together_alone_or_by_column(client, type
     [
         (ROW | {"Spend (€)": "plenty"}, "'plenty' in row 2"),
         (ROW | {"Spend (€)": [1, 2]}, "in row 2"),
+        (ROW | {"Spend (€)": float("inf")}, "infinite, such as 'inf' in row 2"),
+        (ROW | {"city": ["Oslo"]}, "'city' is a list or an object in row 2"),
+        (ROW | {"city": {"b64": "/w=="}}, "row 2: 'city' is not UTF-8"),
+        (ROW | {"city": {"b64": "Oslo!"}}, "row 2: 'city' is not UTF-8"),
         (ROW | {"joined": "2022-13-45"}, "'2022-13-45' in row 2"),
         (ROW | {"joined": "01/02/2023"}, "row 2, column 'joined'"),
         ({key.replace("city", "citty"): v for key, v in ROW.items()}, "row 2 lacks 'city'"),
@@ -79,6 +88,38 @@ def test_a_bad_request_gets_its_reason_as_json(client):
     for answer in (client.get(ROUTE), client.post("/v1/models/other:predict"), client.get("/")):
         assert answer.status_code == 404 and ROUTE in answer.json["error"]
     assert client.get("/v1/models/run").json["model_version_status"][0]["state"] == "AVAILABLE"
+
+
+def test_base64_and_gzip_are_unpacked(client):
+    def post(body, encoding="gzip"):
+        return client.post(ROUTE, data=body, headers={"Content-Encoding": encoding})
+
+    plain = client.post(ROUTE, json={"instances": [ROW]}).json
+    coded = ROW | {key: {"b64": base64.b64encode(ROW[key].encode()).decode()} for key in TEXTS}
+    packed = gzip.compress(json.dumps({"instances": [coded]}).encode())
+    assert post(packed).json == plain
+    assert "not the gzip" in post(packed[:-9]).json["error"]
+    assert post(gzip.compress(b" " * (17 << 20))).status_code == 413
+    assert post(packed, "br").status_code == 415
+
+
+def test_a_client_of_the_export_gets_the_same_answers(client, pubn, table_run):
+    pubn("export", table_run / "run", "--out", "serving/1")
+    for name in ("example_request.json", "example_strings.json"):
+        assert client.post(ROUTE, data=Path("serving/1", name).read_bytes()).status_code == 200
+    signatures = client.get("/v1/models/run/metadata").json["metadata"]["signature_def"]
+    inputs = signatures["signature_def"]["serving_default"]["inputs"]
+    assert inputs["arg_class"]["dtype"] == "DT_STRING"
+    assert inputs["arg_2nd_score"]["tensor_shape"]["dim"] == [{"size": "-1", "name": ""}]
+    described = json.loads(Path("serving/1/inputs.json").read_text("utf-8"))["inputs"]
+    row = {name: ROW[described[name]["column"]] for name in inputs}
+    (typed,) = client.post(ROUTE, json={"instances": [ROW]}).json["predictions"]
+    assert client.post(ROUTE, json={"instances": [row]}).json["predictions"] == [typed]
+    strings = {name: [str(cell)] for name, cell in row.items()}
+    answer = client.post(ROUTE, json={"signature_name": "serving_strings", "inputs": strings}).json
+    assert answer["outputs"] == {name: [v] for name, v in (typed | {"unreadable": 0}).items()}
+    answer = client.post(ROUTE, json={"signature_name": "other", "instances": [row]})
+    assert "no signature 'other'" in answer.json["error"]
 
 
 def test_fields_of_objects_are_columns_and_numbers_need_no_notation():
@@ -121,10 +162,14 @@ def test_a_real_server_answers_several_clients_and_ends_cleanly(table_run, typed
     try:
         address = urlsplit(server.stdout.readline().strip())
         assert (address.hostname, address.path) == ("127.0.0.1", ROUTE)
-        with ThreadPoolExecutor(8) as pool:
+        with ThreadPoolExecutor(8) as pool, ExitStack() as idle:
+            for _ in range(200):
+                idle.enter_context(socket.create_connection((address.hostname, address.port)))
             answers = list(pool.map(probability, rows))
         np.testing.assert_allclose(answers, scores.probability, atol=1e-4)
-        assert post(b"", **{"Content-Length": str(1 << 30)}).status == 413  # without waiting
+        unsent = post(b"", **{"Content-Length": str(1 << 30)})  # is refused without waiting
+        for answer in (unsent, post(bytes(70 << 20)), post(bytes(1 << 20) for _ in range(70))):
+            assert answer.status == 413 and "16 MB" in json.load(answer)["error"]
         assert post(json.dumps({"instances": []}), Host="elsewhere.test").status == 400
         server.send_signal(signal.SIGTERM)
         assert server.communicate(timeout=30)[1] == "" and server.returncode == 0

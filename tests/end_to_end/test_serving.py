@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,8 @@ def assert_answered_alike(run, instances, *bad_ones):
     np.testing.assert_allclose(
         answer.probability, scores_of("predicted.csv").probability, atol=1e-4
     )
+    for example in sorted(Path("serving").glob("*/example_*.json"), key=os.path.getmtime)[-1:]:
+        assert client.post(ROUTE, data=example.read_bytes()).status_code == 200
     for bad in bad_ones:
         refusal = client.post(ROUTE, json={"instances": [instances[0], bad]})
         assert refusal.status_code == 400 and "row 2" in refusal.json["error"]

@@ -52,6 +52,27 @@ def test_a_changed_column_is_named(kind, change, code):
     assert finding.code == code and "'c'" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("values", "before", "now", "said"),
+    [
+        ([0, 1], [900, 100], [400, 600], "is 1 in 60% of its cells, and was in 10% in"),
+        ([0, 1], [990, 10], [800, 200], "is 1 in 20% of its cells, and was in 1% in"),
+        ([1, 2, 3], [300, 600, 100], [300, 100, 600], "above 2 in 60% of its cells, and was in 10"),
+        ([0, 1, 9], [500, 500, 0], [500, 0, 500], "runs from 0 to 9, and ran from 0 to 1"),
+        (
+            [5, 6, 900, np.inf],
+            [500, 470, 0, 30],
+            [0, 0, 970, 30],
+            "900 to 900, and ran from 5 to 6",
+        ),
+    ],
+)
+def test_the_warning_shows_what_changed(values, before, now, said):
+    before, now = (np.repeat(np.float32(values), counts) for counts in (before, now))
+    (finding,) = compare("c", ColumnProfile.of(before, "number"), now, lambda cells: 1.0)
+    assert said in finding.message
+
+
 def test_what_the_model_does_not_notice_is_no_change():
     assert not found("number", draw("number", 2000, 1) * 1.6, sway=0.0)
     shouted = np.array([f" {cell.upper()}" for cell in draw("category", 300, 1)], object)

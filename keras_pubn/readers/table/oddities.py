@@ -65,6 +65,11 @@ class Oddities:
             return "unreadable_cells", self._unreadable(column, example)
         if remark == Remark.OTHER_UNIT:
             return "other_unit", _other_unit(column, example)
+        if remark == Remark.INFINITE:
+            return "infinite_cells", (
+                f"are infinite, such as {example}, and count as the column's most extreme value. "
+                "If they come from a division by zero, leave them empty."
+            )
         if remark == Remark.OTHER_LENGTH:
             return "list_length", (
                 f"are lists of another length, such as {example}. Entries that are lacking count "

@@ -22,6 +22,7 @@ class Remark(enum.IntEnum):
     OTHER_NOTATION = 4  # readable only in the notation that the column does not have
     OTHER_UNIT = 8
     OTHER_LENGTH = 16  # of a list
+    INFINITE = 32
 
 
 class Evidence(NamedTuple):

@@ -93,7 +93,8 @@ class TableSource:
             values = values[:, column.position] if column.list_name else values
             if column.type == "number":
                 values = on_log_scale(values) if column.log_scale else values
-                values = values.clip(-_FLOAT_MAX, _FLOAT_MAX).astype("float32")
+                finite = values.clip(-_FLOAT_MAX, _FLOAT_MAX)
+                values = np.where(np.isinf(values), values, finite).astype("float32")
             inputs[column.name] = values
         return inputs, list(reads.values())
 
@@ -102,7 +103,8 @@ class TableSource:
             return lists.read_lists(raw, self._list_lengths[column.list_name])
         if column.type == "date":
             return dates.read_dates(raw, column, in_utc=self._version > 1)
-        return numbers.read_numbers(raw, column)
+        values, remarks = numbers.read_numbers(raw, column)
+        return values, remarks | np.isinf(values) * np.uint8(Remark.INFINITE)
 
     def _texts(self, raw: pd.Series, column: Column) -> np.ndarray:
         text = cells.arrow(raw)
