@@ -1,7 +1,9 @@
 """How many duplicates are merged, and how many merges are wrong, in three made-up exports.
 
 Titles and abstracts are real. Authors, journals and IDs are invented, and each database alters a
-paper in its own way. One paper in six has a near-miss: another paper that looks much like it.
+paper in its own way. A third of the records are poor, as many in real searches are: they have no
+IDs or abstract, and often garbled pages. One paper in six has a near-miss: another paper that looks
+much like it.
 """
 
 import gc
@@ -52,6 +54,7 @@ class Paper:
     page: int
     doi: str
     pmid: str
+    issue: int = 1
     kind: str = "ordinary"
 
 
@@ -61,7 +64,9 @@ def invented(title, abstract, draw):
     authors = tuple((n.replace("_", " "), "".join(draw.sample("ABCDEJKMRS", 2))) for n in names)
     doi = f"10.{draw.randint(1000, 9999)}/J.{number}" if year > 1998 else ""
     place = draw.choice(list(JOURNALS)), year, year - 1970, draw.randint(2, 2000)
-    return Paper(title.rstrip("."), abstract, authors, *place, doi, str(number))
+    return Paper(
+        title.rstrip("."), abstract, authors, *place, doi, str(number), draw.randint(1, 12)
+    )
 
 
 def with_near_miss(paper, draw):
@@ -90,10 +95,13 @@ def with_near_miss(paper, draw):
             pmid="",
         ),
         "editorial": replace(notice, title="Editorial"),
+        "opposite word": replace(later, title=f"{title} in hypotension"),
+        "another issue": replace(notice, issue=paper.issue + 1),
     }
     kind = draw.choice(list(pairs))
     own = {"second part": f"{title}. Part I", "one word": f"{title} in men"}
     own |= {"follow-up": f"{title}: 2-year results", "editorial": "Editorial"}
+    own |= {"opposite word": f"{title} in hypertension"}
     first = replace(paper, title=own.get(kind, title), kind=kind)
     return [first, replace(pairs[kind], kind=kind)]
 
@@ -131,29 +139,37 @@ def altered(paper, draw):
     form = draw.choice(["{0}, {1}", "{0} {1}", "{0}, {1[0]}.{1[1]}.", "{1[0]}. {0}"])
     authors = [form.format(spell(name), initials) for name, initials in paper.authors]
     abstract = sometimes(0.2, "BACKGROUND: {}".format, paper.abstract)
-    return {
+    fields = {
         "title": title,
         "abstract": sometimes(0.2, lambda _: "", abstract),
         "authors": sometimes(0.03, lambda _: [], sometimes(0.1, lambda a: a[:1], authors)),
         "journal": draw.choice([paper.journal, paper.journal.upper(), JOURNALS[paper.journal]]),
         "year": sometimes(0.02, lambda _: "", sometimes(0.07, lambda y: y - 1, paper.year)),
         "volume": sometimes(0.1, lambda _: "", paper.volume),
+        "issue": sometimes(0.3, lambda _: "", paper.issue),
         "page": sometimes(0.15, lambda _: "", f"{paper.page}-{paper.page + 8}"),
         "doi": sometimes(0.35, lambda _: "", draw.choice([str, str.lower])(paper.doi)),
         "pmid": paper.pmid,
     }  # fmt: skip
+    if draw.random() < 1 / 3:
+        # Lost, made a date by a spreadsheet, an article's number, or counted from the first page.
+        garbled = draw.choice(["", "Mar-09", f"e{draw.randrange(10**5)}", "1-9", "no pagination"])
+        fields["page"] = sometimes(0.5, lambda _: garbled, fields["page"])
+        fields |= {"doi": "", "pmid": "", "abstract": ""}
+    return fields
 
 
-def as_lines(database, fields, number, draw):
+def as_lines(database, paper, number, draw):
     """A record, with the paper's number in a note that the matching does not read."""
+    fields = altered(paper, draw)
     if database == "pubmed.nbib":
-        tags = "TI AB FAU JT DP VI PG LID PMID GN"
+        tags = "TI AB FAU JT DP VI IP PG LID PMID GN"
         fields["doi"] = fields["doi"] and f"{fields['doi']} [doi]"
-        lines, form = [f"PMID- {fields['pmid']}"], "{:<4}- {}"
+        lines, form = [f"PMID- {paper.pmid}"], "{:<4}- {}"
     else:
-        tags = "TI AB AU T2 PY VL SP DO C2 N1" if database == "scopus.ris" else None
+        tags = "TI AB AU T2 PY VL IS SP DO C2 N1" if database == "scopus.ris" else None
         lines, form = ["TY  - JOUR", f"DB  - {database[:-4]}"], "{}  - {}"
-        tags = tags or "T1 N2 A1 JF Y1 VL SP DO C5 N1"
+        tags = tags or "T1 N2 A1 JF Y1 VL IS SP DO C5 N1"
         fields["doi"] = fields["doi"] and draw.choice(["", "https://doi.org/"]) + fields["doi"]
     if database == "pubmed.nbib" or draw.random() < 0.7:
         fields["pmid"] = ""
@@ -183,7 +199,7 @@ def write_exports(tables, folder, size, seed):
         for paper in with_near_miss(first, draw) if draw.random() < 1 / 6 else [first]:
             hosts = list(exports)[not paper.pmid :]
             for database in draw.sample(hosts, draw.randint(1, len(hosts))):
-                exports[database].append(as_lines(database, altered(paper, draw), len(kinds), draw))
+                exports[database].append(as_lines(database, paper, len(kinds), draw))
             kinds.append(paper.kind)
         if sum(map(len, exports.values())) >= size:
             break

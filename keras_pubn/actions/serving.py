@@ -1,5 +1,6 @@
 """`serve`: TensorFlow Serving's REST calls, for cells as people type them."""
 
+import base64
 import gzip
 import io
 import json
@@ -23,7 +24,7 @@ from keras_pubn.actions.scoring import open_scorer
 from keras_pubn.config import Reading, Strict, validated
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import real_path
-from keras_pubn.readers.instances import keys_of, read_inputs, read_instances
+from keras_pubn.readers.instances import keys_of, read_instances
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import TURN
 from keras_pubn.windows import listening
@@ -139,9 +140,10 @@ def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
     def predictions(rows: list[Any], signature: str = _DEFAULT) -> list[dict[str, Any]]:
         if not rows:
             return []
-        if signature == _DEFAULT:
-            return served.predictions(read_instances(rows, served.schema, reading), signature)
-        return served.predictions([read_inputs(rows, served.schema, as_strings=True)], signature)
+        rows = [_unpacked(row, n, served.schema.kind == "images") for n, row in enumerate(rows, 1)]
+        if signature != _DEFAULT or served.is_for_the_export(rows[0]):
+            return served.predictions([served.as_sent(rows, signature)], signature)
+        return served.predictions(read_instances(rows, served.schema, reading), signature)
 
     # The first call sets the graph up, which no client should wait for.
     is_table = served.schema.kind == "table"
@@ -210,3 +212,17 @@ def _body(request: flask.Request) -> bytes:
     except (OSError, EOFError, zlib.error) as error:
         raise PUbNError(f"The body is not the gzip that its header names: {error}.") from error
     return body if len(body) <= _MOST_BYTES else flask.abort(413)
+
+
+def _unpacked(value: Any, row: int, as_bytes: bool) -> Any:
+    """An instance with each {"b64": ...} as the text, or the image file, that it holds."""
+    if not isinstance(value, dict):
+        return value
+    if value.keys() != {"b64"}:
+        return {key: _unpacked(inner, row, as_bytes) for key, inner in value.items()}
+    try:
+        content = base64.b64decode("".join(str.split(value["b64"])), b"-_", validate=True)
+        return content if as_bytes else content.decode()
+    except (ValueError, TypeError):
+        what = "a file" if as_bytes else "UTF-8 text"
+        raise PUbNError(f"instances, row {row}: b64 must hold {what} in base64.") from None

@@ -7,6 +7,7 @@ a word, a value or a filled cell, is a leak if many labeled rows have it and har
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,8 @@ import pyarrow.compute as pc
 from scipy.special import bdtr
 
 from keras_pubn.data.notation import MISSING_WORDS, flag, name_key
-from keras_pubn.data.schema import Column, Schema
+from keras_pubn.data.schema import Batch, Column, Schema, Source
+from keras_pubn.errors import listing
 from keras_pubn.findings import Finding, Findings, notice, warning
 from keras_pubn.roles import POSITIVE, UNLABELED
 
@@ -39,28 +41,68 @@ class Mark(NamedTuple):
     negative: int
     blank: int
 
+    @property
+    def word(self) -> str:
+        return self.phrase.split("'")[1] if self.kind == "word" else ""
+
 
 def without_leaks(
-    schema: Schema, inputs: Mapping[str, np.ndarray], roles: np.ndarray, typed: Collection[str]
-) -> tuple[Schema, Findings]:
-    """Less each column that alone tells labeled rows from blank ones, in an even sample.
+    schema: Schema,
+    source: Source,
+    inputs: Mapping[str, np.ndarray],
+    roles: np.ndarray,
+    typed: Collection[str],
+) -> tuple[Schema, Source, Findings]:
+    """Less each column that alone tells labeled rows from blank ones, in a sample of `inputs`.
 
-    Those stay, with a warning, that the user has `typed` or that the model may well need.
+    A text is more than its mark, so it loses only the telling words. A column that the user has
+    `typed` stays whole, with a warning.
     """
     totals, kept = np.bincount(roles, minlength=3), set(map(name_key, typed))
-    marks = _find_marks(inputs, schema.columns, roles)
-    gone = {n for n, mark in marks.items() if name_key(n) not in kept and _can_go(mark, totals)}
+    leaks = _find_marks(inputs, schema.columns, roles)
+    marks = {name: max(own, key=_clarity) for name, own in leaks.items()}
+    unwanted = {name: mark for name, mark in marks.items() if name_key(name) not in kept}
+    words = {
+        mark.column.name: _telling_words(leaks[name], inputs[mark.column.name], roles)
+        for name, mark in unwanted.items()
+        if mark.word and mark.column.type == "text"
+    }
+    gone = {name for name, mark in unwanted.items() if mark.column.name not in words}
     columns = [column for column in schema.columns if column.heading not in gone]
-    if not columns:
+    if not columns:  # If all of them tell, nearly all positives may have been found.
         columns, gone = schema.columns, set()
-    found = tuple(_finding(mark, totals, name in gone) for name, mark in marks.items())
-    return schema.model_copy(update={"columns": columns}), found
+
+    def read(rows: np.ndarray | None) -> Iterator[Batch]:
+        for batch in source(rows):
+            own = {c.name: _without(words.get(c.name), batch.inputs[c.name]) for c in columns}
+            yield replace(batch, inputs=own)
+
+    found = (_finding(m, totals, n in gone, words.get(m.column.name)) for n, m in marks.items())
+    return schema.model_copy(update={"columns": columns}), read, tuple(found)
+
+
+def _telling_words(leaks: list[Mark], texts: np.ndarray, roles: np.ndarray) -> list[str]:
+    """The words of these leaks, and those that show as leaks once they are gone."""
+    words: list[str] = []
+    column = leaks[0].column
+    while more := [mark.word for mark in leaks if mark.word and mark.word not in words]:
+        words, texts = words + more, _without(more, texts)
+        leaks = _find_marks({column.name: texts}, [column], roles).get(column.heading, [])
+    return words
+
+
+def _without(words: list[str] | None, texts: np.ndarray) -> np.ndarray:
+    """Each word goes with the signs that touch it, such as its brackets."""
+    if not words:
+        return texts
+    pattern = re.compile(rf"(?i)[^\w\s]*(?<![^\W_])(?:{'|'.join(words)})(?![^\W_])[^\w\s]*")
+    return np.array([pattern.sub(" ", text).strip() for text in texts], object)
 
 
 def _find_marks(
     inputs: Mapping[str, np.ndarray], columns: list[Column], roles: np.ndarray
-) -> dict[str, Mark]:
-    """The clearest leak under each heading."""
+) -> dict[str, list[Mark]]:
+    """The leaks under each heading."""
     totals = np.bincount(roles, minlength=3)
     if totals[POSITIVE] < _LEAST_ROWS or totals[UNLABELED] < 10:
         return {}
@@ -77,7 +119,7 @@ def _find_marks(
     for mark in marks:
         if _is_leak(mark, totals, mostly_labeled=len(signs) >= 3):
             by_column.setdefault(mark.column.heading, []).append(mark)
-    return {name: max(leaks, key=_clarity) for name, leaks in by_column.items()}
+    return by_column
 
 
 def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
@@ -103,13 +145,6 @@ def _is_leak(mark: Mark, totals: np.ndarray, mostly_labeled: bool) -> bool:
     return hardly_ever and (share >= 0.8 or (share >= 0.2 and chance(4 * odds) < 1e-3))
 
 
-def _can_go(mark: Mark, totals: np.ndarray) -> bool:
-    """A text is more than its mark, and a value that some blank rows have may be the best sign."""
-    if (mark.kind, mark.column.type) == ("word", "text"):
-        return False
-    return mark.kind == "filled" or not mark.blank or _is_on_both_labels(mark, totals)
-
-
 def _is_on_both_labels(mark: Mark, totals: np.ndarray) -> bool:
     """No sign of positives stands in the labeled negatives as well."""
     positives, negatives, blanks = totals
@@ -122,17 +157,19 @@ def _clarity(mark: Mark) -> float:
     return (mark.positive + mark.negative - mark.blank) * (0.5 if mark.kind == "span" else 1)
 
 
-def _finding(mark: Mark, totals: np.ndarray, is_left_out: bool) -> Finding:
+def _finding(mark: Mark, totals: np.ndarray, is_left_out: bool, words: list[str] | None) -> Finding:
     name, where = mark.column.heading, f"{mark.positive:,} of {totals[POSITIVE]:,} positives"
     where += f", {mark.negative:,} of {totals[1]:,} negatives" if mark.negative else ""
     sign = (
         f"gives away whether a row was labeled: it {mark.phrase} in {where} and {mark.blank:,} of "
         f"{totals[UNLABELED]:,} blank rows that were checked."
     )
-    if is_left_out:
+    if is_left_out or words:
+        fate = f"is read without the word(s) {listing(words)}" if words else "is left out"
+        code = "words_dropped" if words else "column_dropped"
         return notice(
-            CHOSEN_BY_COLUMN if _is_on_both_labels(mark, totals) else "column_dropped",
-            f"Column {name!r} is left out, since it {sign} If it was like that before any row was "
+            CHOSEN_BY_COLUMN if is_left_out and _is_on_both_labels(mark, totals) else code,
+            f"Column {name!r} {fate}, since it {sign} If it was like that before any row was "
             f"labeled, keep it: {flag('--type', f'{name}={mark.column.type}')}",
             name,
         )

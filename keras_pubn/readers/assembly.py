@@ -9,7 +9,7 @@ from keras_pubn.config import Data
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.leaks import without_leaks
 from keras_pubn.data.notation import flag, name_key
-from keras_pubn.data.schema import Column, with_inputs
+from keras_pubn.data.schema import Column
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import merged, notice
@@ -63,9 +63,7 @@ def _checked_across_files(task: Task, origins: np.ndarray, config: Data) -> Task
         for name in lacking
     ]
     shared = task.schema.model_copy(update={"columns": columns})
-    safe, leaks = without_leaks(shared, inputs, roles, config.types)
-    names = [column.name for column in safe.columns]
-    source = task.source if safe == task.schema else with_inputs(task.source, names)
+    safe, source, leaks = without_leaks(shared, task.source, inputs, roles, config.types)
     return replace(task, schema=safe, source=source, findings=merged(task.findings, found, leaks))
 
 

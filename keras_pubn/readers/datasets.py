@@ -75,7 +75,9 @@ def _from_folder(folder: Path) -> Split:
     schema = folders.schema_of(names)
     names = folders.usable(folder, names, schema, Log())
     classes = np.array([name.partition("/")[0] for name in names])
-    return Split(schema, folders.file_source(folder, names, schema, Reading(), Log()), classes)
+    # As scikit-learn reads these posts.
+    reading = Reading(encoding="latin-1" if folder.parent.name == "20news" else None)
+    return Split(schema, folders.file_source(folder, names, schema, reading), classes)
 
 
 def _digits() -> tuple[Split, Split]:

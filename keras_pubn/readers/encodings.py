@@ -2,21 +2,23 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import chardet
 
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers import limits
-from keras_pubn.readers.log import Log
 
-# A table holds too little prose to tell other code pages from Windows-1252.
-_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252".split()  # noqa: SIM905
 _SAMPLE_BYTES = 32 << 20
+# Two or more letters, of which one is not ASCII.
+_WORD = re.compile(rb"(?=[A-Za-z]{0,40}[\x80-\xff])[A-Za-z\x80-\xff]{2,}")
+_MEND = "Save it as UTF-8, or name its encoding with --encoding, such as cp1252 for Western Europe."
 
 
 @dataclass(frozen=True)
@@ -25,69 +27,58 @@ class TextFile:
     encoding: str
 
     def lines(self) -> Iterator[str]:
-        try:
-            with io.TextIOWrapper(_open(self.path), self.encoding, newline="") as file:
-                line = file.readline(limits.MAX_LINE_CHARACTERS).removeprefix("\ufeff")
-                while line:
-                    if len(line) >= limits.MAX_LINE_CHARACTERS:
-                        raise PUbNError(
-                            f"{self.path} has a line of over {limits.MAX_LINE_CHARACTERS:,} "
-                            "characters, which is the limit. Check that it is a table."
-                        )
-                    yield line
-                    line = file.readline(limits.MAX_LINE_CHARACTERS)
-        except UnicodeError:
-            raise _undecodable(self.path, self.encoding) from None
+        with self._opened() as file:
+            line = file.readline(limits.MAX_LINE_CHARACTERS).removeprefix("\ufeff")
+            while line:
+                if len(line) >= limits.MAX_LINE_CHARACTERS:
+                    raise PUbNError(
+                        f"{self.path} has a line of over {limits.MAX_LINE_CHARACTERS:,} "
+                        "characters, which is the limit. Check that it is a table."
+                    )
+                yield line
+                line = file.readline(limits.MAX_LINE_CHARACTERS)
 
     def read(self, most: int) -> str:
         """The first `most` characters."""
+        with self._opened() as file:
+            return file.read(most).removeprefix("\ufeff")
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[str]]:
         try:
-            with io.TextIOWrapper(_open(self.path), self.encoding) as file:
-                return file.read(most).removeprefix("\ufeff")
+            with _open(self.path) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
+                yield file
         except UnicodeError:
-            raise _undecodable(self.path, self.encoding) from None
+            raise PUbNError(f"{self.path} is not text in {self.encoding}. {_MEND}") from None
+        except LookupError:
+            raise PUbNError(f"There is no encoding {self.encoding!r}. Try cp1252.") from None
 
 
-def open_text(path: Path, given: str | None, log: Log) -> TextFile:
+def open_text(path: Path, given: str | None) -> TextFile:
     _check_gzip(path)
     with _open(path) as file:
-        return TextFile(path, _encoding_of(file.read(_SAMPLE_BYTES + 1), given, path, log))
+        return TextFile(path, given or _encoding_of(file.read(_SAMPLE_BYTES), path))
 
 
-def read_document(path: Path, given: str | None, log: Log, folder: Path) -> str:
-    if path.stat().st_size > limits.MAX_CELL_CHARACTERS:
+def _encoding_of(content: bytes, path: Path) -> str:
+    # A table's numbers and English words would drown the few words that tell.
+    lines = b" ".join(line for line in content.splitlines() if not line.isascii())
+    sample = content if b"\0" in content else b" ".join(_WORD.findall(lines[:200_000]))
+    without_words = "cp1252" if lines else "utf-8"
+    options: dict[str, Any] = {
+        "encoding_era": chardet.EncodingEra.MODERN_WEB,
+        "compat_names": False,
+    }
+    found = chardet.detect(sample, empty_input_encoding=without_words, **options)["encoding"]
+    if not found or found.startswith("utf"):
+        return (found or "utf-8").removesuffix("-sig")
+    # Among code pages it can only guess, and a wrong guess would garble the text in silence.
+    if (guess := sample.decode(found, "replace")) != sample.decode("cp1252", "replace"):
         raise PUbNError(
-            f"{path} is over the limit of {limits.MAX_CELL_CHARACTERS:,} bytes. Split it."
+            f"{path} is not UTF-8. If it has words such as {guess[:40]!r}, use --encoding {found}. "
+            f"{_MEND}"
         )
-    content = path.read_bytes()
-    encoding = _encoding_of(content, given, folder, log)
-    try:
-        return content.decode(encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        raise _undecodable(path, encoding) from None
-
-
-def _encoding_of(content: bytes, given: str | None, source: Path, log: Log) -> str:
-    if given:
-        try:
-            io.TextIOWrapper(io.BytesIO(), given)
-        except LookupError:
-            raise PUbNError(f"There is no encoding {given!r}. Try utf-8 or cp1252.") from None
-        return given
-    found = chardet.detect(
-        content, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS, compat_names=False
-    )["encoding"]
-    if found in (None, "ascii", "utf-8", "utf-8-sig"):
-        return "utf-8"
-    message = f"{source}: text was read as {found}. If that is wrong, name it with --encoding."
-    log.note("encoding", message, f"{source}:{found}")
-    return str(found)
-
-
-def _undecodable(path: Path, encoding: str) -> PUbNError:
-    return PUbNError(
-        f"{path} is not text in {encoding}. Save it as UTF-8, or name its encoding with --encoding."
-    )
+    return "cp1252"
 
 
 def _open(path: Path) -> IO[bytes]:

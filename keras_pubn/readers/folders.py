@@ -22,7 +22,7 @@ from keras_pubn.data.schema import (
 )
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers import limits
-from keras_pubn.readers.encodings import read_document
+from keras_pubn.readers.encodings import open_text
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.cells import composed
 
@@ -83,16 +83,16 @@ def usable(folder: Path, names: Sequence[str], schema: Schema, log: Log) -> list
     return [name for name in names if _suffix(name) in wanted]
 
 
-def file_source(
-    folder: Path, names: Sequence[str], schema: Schema, reading: Reading, log: Log
-) -> Source:
+def file_source(folder: Path, names: Sequence[str], schema: Schema, reading: Reading) -> Source:
     images = schema.kind == "images"
     key = "image_bytes" if images else schema.columns[0].name
 
     def content_of(name: str) -> bytes | str:
         if images:
-            return read_image(folder / name)
-        text = read_document(folder / name, reading.encoding, log, folder)
+            return decodable_image((folder / name).read_bytes(), str(folder / name))
+        text = open_text(folder / name, reading.encoding).read(most := limits.MAX_CELL_CHARACTERS)
+        if len(text) == most:
+            raise PUbNError(f"{folder / name} is over the limit of {most:,} characters. Split it.")
         return composed(text) if schema.version > 1 else text
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
@@ -105,9 +105,8 @@ def file_source(
     return read
 
 
-def read_image(path: Path) -> bytes:
+def decodable_image(content: bytes, name: str) -> bytes:
     """An image of a known format and a sane size, in a form that the graph decodes right."""
-    content = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(BytesIO(content), formats=_FORMATS)
@@ -118,10 +117,10 @@ def read_image(path: Path) -> bytes:
             content = _as_plain_png(image)
     except Image.DecompressionBombError:
         raise PUbNError(
-            f"{path} is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down."
+            f"{name} is over the limit of {limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down."
         ) from None
     except (OSError, SyntaxError, ValueError):
-        raise corrupt_image(str(path)) from None
+        raise corrupt_image(name) from None
     return content
 
 

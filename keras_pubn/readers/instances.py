@@ -1,8 +1,6 @@
 """The instances of a request to a served model, as batches."""
 
-import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from keras_pubn.data.notation import name_key
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.readers.arrays import array_source
-from keras_pubn.readers.folders import read_image
+from keras_pubn.readers.folders import decodable_image
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import as_text
@@ -33,12 +31,9 @@ def keys_of(schema: Schema) -> list[str]:
 def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> Iterator[Batch]:
     """A cell that would be lost or misread is an error, since no program heeds a warning."""
     keys = keys_of(schema)
-    if schema.kind == "table" and _is_for_the_export(instances[0], schema):
-        yield read_inputs(instances, schema)
-        return
     numbered = [(n, _cells(n, instance, keys)) for n, instance in enumerate(instances, 1)]
     if schema.kind == "array":
-        rows = np.stack([_numbers(n, "x", cell, schema.shape) for n, (cell,) in numbered])
+        rows = np.stack([_numbers(n, cell, schema.shape) for n, (cell,) in numbered])
         yield from array_source(rows, schema)(None)
     elif schema.kind == "images":
         images = np.array([_image(number, cell) for number, (cell,) in numbered], object)
@@ -58,44 +53,7 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
         yield from batches
 
 
-def _is_for_the_export(instance: Any, schema: Schema) -> bool:
-    """Whether it names the exported model's inputs, where those are not the table's columns."""
-    names = set(schema.input_names().values())
-    return isinstance(instance, dict) and instance.keys() == names != set(schema.headings)
-
-
-def read_inputs(instances: list[Any], schema: Schema, as_strings: bool = False) -> Batch:
-    """The inputs of an exported signature, as TensorFlow Serving reads them: without cleaning."""
-    names = schema.input_names() if schema.kind == "table" else {"x": "x"}
-    texts = {column.name for column in schema.columns if column.type != "number"}
-    rows = [(n, _cells(n, one, [*names.values()])) for n, one in enumerate(instances, 1)]
-    inputs = {}
-    for at, (column, name) in enumerate(names.items()):
-        if as_strings or column in texts:
-            values = [_strings(n, name, row[at], schema.shape) for n, row in rows]
-            inputs[column] = np.array(values, object)
-        else:
-            values = [_numbers(n, name, row[at], schema.shape) for n, row in rows]
-            inputs[column] = np.array(values, "float32")
-    return Batch(np.arange(1, len(rows) + 1), inputs)
-
-
-def _strings(number: int, key: str, cell: Any, shape: list[int]) -> Any:
-    if not shape:
-        return _text(number, key, cell)
-    if not isinstance(cell, list) or len(cell) != shape[0]:
-        raise PUbNError(f"instances, row {number}: send {key!r} in lists of the model's shape.")
-    return [_strings(number, key, part, shape[1:]) for part in cell]
-
-
-def _text(number: int, key: str, cell: Any, takes_list: bool = False) -> str:
-    if _is_base64(cell):
-        try:
-            return _decoded(cell).decode()
-        except (ValueError, TypeError):
-            raise PUbNError(
-                f"instances, row {number}: {key!r} is not UTF-8 text in base64. Send a string."
-            ) from None
+def _text(number: int, key: str, cell: Any, takes_list: bool) -> str:
     if isinstance(cell, dict) or (isinstance(cell, list) and not takes_list):
         raise PUbNError(
             f"instances: {key!r} is a list or an object in row {number}. Send one number or string."
@@ -103,16 +61,8 @@ def _text(number: int, key: str, cell: Any, takes_list: bool = False) -> str:
     return as_text(cell)
 
 
-def _is_base64(cell: Any) -> bool:
-    return isinstance(cell, dict) and cell.keys() == {"b64"}
-
-
-def _decoded(cell: Any) -> bytes:
-    return base64.b64decode("".join(str.split(cell["b64"])), altchars=b"-_", validate=True)
-
-
 def _cells(number: int, instance: Any, keys: list[str]) -> list[Any]:
-    if not isinstance(instance, dict) or _is_base64(instance):
+    if not isinstance(instance, dict):
         if len(keys) > 1:
             raise PUbNError(f'instances, row {number} is not an object. Send {{"column": cell}}.')
         return [instance]
@@ -139,36 +89,17 @@ def _cell(instance: dict[str, Any], name: str) -> Any:
     return _ABSENT
 
 
-def _numbers(number: int, key: str, cell: Any, shape: list[int]) -> np.ndarray:
+def _numbers(number: int, cell: Any, shape: list[int]) -> np.ndarray:
     try:
         row = np.array(cell, "float64")  # null becomes NaN
     except (ValueError, TypeError, OverflowError):
         row = None
     if row is None or list(row.shape) != shape:
-        form = f"numbers in lists of shape {shape}" if shape else "a number"
-        raise PUbNError(f"instances, row {number}: send {key!r} as {form}.")
+        raise PUbNError(f"instances, row {number}: send numbers in lists of shape {shape}.")
     return row
 
 
-@dataclass(frozen=True)
-class _Sent:
-    """Stands in for an image's path."""
-
-    number: int
-    content: bytes
-
-    def read_bytes(self) -> bytes:
-        return self.content
-
-    def __str__(self) -> str:
-        return f"instances, row {self.number}"
-
-
 def _image(number: int, cell: Any) -> bytes:
-    try:
-        sent: Any = _Sent(number, _decoded(cell))
-    except (ValueError, TypeError, KeyError):
-        raise PUbNError(
-            f'instances, row {number}: send an image file as {{"b64": "..."}}, in base64.'
-        ) from None
-    return read_image(sent)
+    if not isinstance(cell, bytes):
+        raise PUbNError(f'instances, row {number}: send an image file as {{"b64": "..."}}.')
+    return decodable_image(cell, f"instances, row {number}")

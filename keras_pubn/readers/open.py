@@ -85,12 +85,12 @@ def open_rows(path: Path, schema: Schema, config: Data, need_id: bool = False) -
 def _open_rows(path: Path, schema: Schema, config: Data, log: Log, need_id: bool) -> Source:
     kind = kind_of(path)
     if schema.kind == "images" and folders.schema_of([path.name]).kind == "images":
-        return folders.file_source(path.parent, [path.name], schema, config, log)
+        return folders.file_source(path.parent, [path.name], schema, config)
     if kind == "folder" and (
         schema.kind == "images" or (schema.is_text and len(schema.columns) == 1)
     ):
         names = folders.usable(path, folders.list_files(path), schema, log)
-        return folders.file_source(path, names, schema, config, log)
+        return folders.file_source(path, names, schema, config)
     if kind == "npz" and schema.kind != "table":
         return arrays.array_source(arrays.features_in(arrays.read_npz(path), path), schema)
     if kind == "table" and schema.kind == "table":

@@ -16,7 +16,7 @@ from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings, merged, notice, warning
 from keras_pubn.readers import stakes
-from keras_pubn.readers.table import cells, dates
+from keras_pubn.readers.table import cells, dates, numbers
 from keras_pubn.readers.table.base import Table
 from keras_pubn.roles import UNLABELED
 
@@ -117,7 +117,7 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
 
 def _as_times(written: pd.Series, config: Data) -> np.ndarray:
     """Each text as a number or as a date's seconds, whichever reads more of them, or as NaN."""
-    amounts = stakes.as_amounts(written, config.decimal)
+    amounts = numbers.as_amounts(written, config.decimal)
     if np.isfinite(amounts).sum() >= (written != "").sum():
         return amounts
     order, doubtful, _ = dates.order_evidence(written)

@@ -107,7 +107,9 @@ def _read_tables(
     whole = [*config.ignore, *config.types]
     files = [open_file(part.path, config, expected, log, whole) for part in parts]
     tables = [file for file in files if isinstance(file, Table)]
-    in_notes = name_key(config.label or "") in decisions.PLACES
+    # Without --label, the notes may hold a screening tool's decisions.
+    place = config.label or (tables and tables[0].find("notes")) or ""
+    in_notes = name_key(place) in decisions.PLACES
     merges = len(parts) > 1 or in_notes or not for_training
     are_references = any(t.has_references for t in tables) and all(map(_names_papers, tables))
     if known or len(tables) < len(files) or (merges and are_references):
@@ -194,7 +196,7 @@ def _read_folders(parts: list[Part], config: Data, log: Log) -> Collection:
             roles = folder_roles(path, names, config, labels.read_roles)
         else:
             roles = np.full(len(names), role, "int8")
-        source = folders.file_source(path, names, schema, config, log)
+        source = folders.file_source(path, names, schema, config)
         pieces.append(Piece(name, source, roles, role))
     return of_pieces(schema, pieces, config)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.data.notation import MISSING_WORDS, name_key
-from keras_pubn.data.schema import Batch, Column, Schema, Source
+from keras_pubn.data.schema import Batch, Schema, Source
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.findings import Findings, notice
 from keras_pubn.readers.table import cells, numbers
@@ -24,7 +24,7 @@ def read_values(
         texts.append(_cells(batch, name, "--value"))
         parts += [batch.inputs[own.name]] if own and is_read else []
     written = pd.concat(texts, ignore_index=True)
-    values = np.concatenate(parts) if is_read else as_amounts(written, decimal)
+    values = np.concatenate(parts) if is_read else numbers.as_amounts(written, decimal)
     gaps = ~np.isfinite(values)
     unread = written[gaps & (written != "")]
     if len(unread) > _MOST_UNREAD * len(values) or gaps.sum() > len(values) / 2:
@@ -52,13 +52,6 @@ def read_levels(source: Source, name: str) -> pd.Categorical:
             f"{_MOST_LEVELS} can be counted apart. Name a column such as a region or a branch."
         )
     return levels
-
-
-def as_amounts(written: pd.Series, decimal: str | None) -> np.ndarray:
-    """NaN where a text is no number."""
-    mark = decimal or numbers.decimal_evidence(written).proven
-    column = Column.model_validate({"name": "", "type": "number", "decimal": mark})
-    return numbers.read_numbers(written, numbers.with_format(column, written))[0]
 
 
 def _cells(batch: Batch, name: str, flag: str) -> pd.Series:

@@ -81,6 +81,11 @@ _ABOUT_FILES = {
         "Some cells could not be read",
         "They count as blank. If they are many or matter, correct them and run again.",
     ),
+    "infinite_cells": Advice(
+        "Some numbers are infinite",
+        "They count as the column's most extreme value. If they come from a division by zero, "
+        "leave them empty and run again.",
+    ),
     "other_unit": Advice(
         "Some cells have another unit or time zone",
         "Convert them to the unit or zone of the column's other cells, and run again.",
@@ -95,13 +100,6 @@ _ABOUT_FILES = {
     ),
     "list_length": Advice(
         "Some lists have another length", "Give all lists in that column the same length."
-    ),
-    "quoted_lines": Advice(
-        "A quote joins several lines into one row",
-        "Look at the line that the message names. If the quote is stray, remove it and run again.",
-    ),
-    "short_rows": Advice(
-        "Some rows lack cells", "Check that the file is whole, and export it again if not."
     ),
     "total_row": Advice(
         "A row of a DataFrame holds totals or units", "Drop that row and its label, and fit again."

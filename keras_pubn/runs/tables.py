@@ -148,7 +148,10 @@ def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices:
 
     def write_text(row: int, at: int, cell: str, style: Any = text) -> None:
         if len(cell) > _CELL_CHARACTERS:
-            cell = cell[: _CELL_CHARACTERS - 1] + "…"
+            raise PUbNError(
+                f"A workbook's cell holds at most {_CELL_CHARACTERS:,} characters, and column "
+                f"{first.columns[at]!r} has {len(cell):,} in row {row + 1}. Write .csv or .parquet."
+            )
         if cell.startswith("<r>"):  # XlsxWriter would take it for markup of its own.
             sheet.write_rich_string(row, at, cell[:1], cell[1:2], cell[2:], style)
         else:

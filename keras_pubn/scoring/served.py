@@ -43,6 +43,31 @@ class Served:
             )
         return sorted(self._signatures[signature].structured_outputs)
 
+    def is_for_the_export(self, instance: Any) -> bool:
+        """Whether it names the exported model's inputs, where those are not the columns."""
+        names = set(self._names.values())
+        return isinstance(instance, dict) and instance.keys() == names != set(self.schema.headings)
+
+    def as_sent(self, instances: list[Any], signature: str) -> Batch:
+        """The signature's inputs as TensorFlow Serving reads them, with no cleaning."""
+        specs = self._signatures[signature].structured_input_signature[1]
+        rows = [one if isinstance(one, dict) else {min(specs): one} for one in instances]
+        inputs = {}
+        for column, name in (self._names or {"x": "x"}).items():
+            spec, cells = specs[name], [row.get(name) for row in rows]
+            kinds, dtype = (
+                ((str,), object) if spec.dtype == tf.string else ((int, float), "float32")
+            )
+            for number, cell in enumerate(cells, 1):
+                parts = np.array(cell, object)
+                if parts.shape != spec.shape[1:] or any(type(p) not in kinds for p in parts.flat):
+                    raise PUbNError(
+                        f"instances, row {number}: {signature} takes {name!r} as {spec.dtype.name} "
+                        f"of shape {spec.shape[1:]}. Send it so."
+                    )
+            inputs[column] = np.array(cells, dtype)
+        return Batch(np.arange(1, len(rows) + 1), inputs)
+
     def predictions(self, batches: Iterable[Batch], signature: str) -> list[dict[str, Any]]:
         found = []
         for piece in (piece for batch in batches for piece in pieces_of(batch, self._texts)):

@@ -182,4 +182,6 @@ def test_rows_that_a_model_asked_about_become_answers():
 def test_a_word_left_in_a_folder_of_positives_is_a_leak():
     write_texts("mail/positive", [f"{text}\nINCLUDE" for text in TEXTS[:40]])
     write_texts("mail/unlabeled", TEXTS[40:])
-    assert "the word 'include'" in said(load(input="mail"), "label_leak")
+    task = load(input="mail")
+    assert "without the word(s) 'include'" in said(task, "words_dropped")
+    assert not any("INCLUDE" in text for b in task.source(None) for text in b.inputs["text"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from keras_pubn.data.leaks import without_leaks
-from keras_pubn.data.schema import Column, Schema
+from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 RANDOM = np.random.default_rng(0)
@@ -24,11 +24,14 @@ KNOWN, LABELED = ROLES == POSITIVE, ROLES != UNLABELED
 
 
 def read(kind, values, roles=ROLES, typed=()):
-    """Beside an honest column."""
+    """Beside an honest column. Returns the inputs that a model gets, and the findings."""
     inputs = {"my col": values.astype("float32" if kind == "number" else object), "other": NUMBERS}
     columns = [Column(name="my col", type=kind), Column(name="other", type="number")]
-    schema, found = without_leaks(Schema(kind="table", columns=columns), inputs, roles, typed)
-    return [column.name for column in schema.columns], found
+    schema, batches = Schema(kind="table", columns=columns), [Batch(np.arange(SIZE), inputs)]
+    schema, source, found = without_leaks(schema, lambda _: iter(batches), inputs, roles, typed)
+    (batch,) = source(None)
+    assert list(batch.inputs) == schema.headings
+    return batch.inputs, found
 
 
 def leaks(*column):
@@ -47,27 +50,25 @@ def leaks(*column):
         ("date", np.where(LABELED & (COIN < 0.5), "2024-01-31 00:00", ""), "is filled"),
         ("category", np.where(KNOWN & (COIN < 0.3), "Won", np.where(COIN < 0.6, "a", "b")), "Won"),
         ("category", np.where(LABELED & (COIN < 0.6) | (COIN > 0.98), "seen", "new"), "'seen'"),
+        ("category", np.where(KNOWN | TRUTH & (COIN < 0.01), "won", "open"), "'won'"),
     ],
 )
 def test_a_leak_is_left_out_unless_it_is_asked_for(kind, values, named):
     columns, (note,) = read(kind, values)
-    assert columns == ["other"] and not note.is_warning
+    assert list(columns) == ["other"] and not note.is_warning
     assert named in note.message and note.message.endswith(f"--type 'my col={kind}'")
     columns, (warning,) = read(kind, values, typed=["My Col"])
-    assert columns == ["my col", "other"] and warning.code == "label_leak"
+    assert list(columns) == ["my col", "other"] and warning.code == "label_leak"
 
 
-@pytest.mark.parametrize(
-    "kind, values, named",
-    [
-        ("text", NOTES + np.where(KNOWN & (COIN < 0.5), " (Geprüft)", ""), "word 'geprüft'"),
-        ("category", np.where(KNOWN | TRUTH & (COIN < 0.01), "foul", "none"), "'foul'"),
-    ],
-)
-def test_a_column_that_may_be_needed_stays_with_a_mend_to_paste(kind, values, named):
-    columns, (warning,) = read(kind, values)
-    assert "my col" in columns and warning.is_warning
-    assert named in warning.message and warning.message.endswith("--ignore 'my col'")
+@pytest.mark.parametrize("added", [" (Geprüft)", " " + " ".join(f"w{n}" for n in range(30))])
+def test_a_text_loses_only_the_words_that_labeling_added(added):
+    texts = NOTES + np.where(KNOWN & (COIN < 0.5), added, "")
+    inputs, (note,) = read("text", texts)
+    assert inputs["my col"].tolist() == NOTES.tolist() and note.code == "words_dropped"
+    inputs, (warning,) = read("text", texts, typed=["my col"])
+    assert inputs["my col"].tolist() == texts.tolist()
+    assert warning.is_warning and warning.message.endswith("--ignore 'my col'")
 
 
 @pytest.mark.parametrize("labeled_share", [0.35, 0.8, 0.9])

@@ -64,8 +64,8 @@ def test_typed_cells_score_as_in_a_file_together_alone_or_by_column(client, type
         (ROW | {"Spend (€)": [1, 2]}, "in row 2"),
         (ROW | {"Spend (€)": float("inf")}, "infinite, such as 'inf' in row 2"),
         (ROW | {"city": ["Oslo"]}, "'city' is a list or an object in row 2"),
-        (ROW | {"city": {"b64": "/w=="}}, "row 2: 'city' is not UTF-8"),
-        (ROW | {"city": {"b64": "Oslo!"}}, "row 2: 'city' is not UTF-8"),
+        (ROW | {"city": {"b64": "/w=="}}, "row 2: b64 must hold UTF-8"),
+        (ROW | {"city": {"b64": "Oslo!"}}, "row 2: b64 must hold UTF-8"),
         (ROW | {"joined": "2022-13-45"}, "'2022-13-45' in row 2"),
         (ROW | {"joined": "01/02/2023"}, "row 2, column 'joined'"),
         ({key.replace("city", "citty"): v for key, v in ROW.items()}, "row 2 lacks 'city'"),
@@ -118,6 +118,9 @@ def test_a_client_of_the_export_gets_the_same_answers(client, pubn, table_run):
     strings = {name: [str(cell)] for name, cell in row.items()}
     answer = client.post(ROUTE, json={"signature_name": "serving_strings", "inputs": strings}).json
     assert answer["outputs"] == {name: [v] for name, v in (typed | {"unreadable": 0}).items()}
+    for wrong in (None, "1.5", [1.5]):
+        answer = client.post(ROUTE, json={"instances": [row, row | {"arg_2nd_score": wrong}]})
+        assert "row 2: serving_default takes 'arg_2nd_score' as float32" in answer.json["error"]
     answer = client.post(ROUTE, json={"signature_name": "other", "instances": [row]})
     assert "no signature 'other'" in answer.json["error"]
 

@@ -11,7 +11,7 @@ from PIL import Image
 from keras_pubn.config import Encoding
 from keras_pubn.data.schema import Batch
 from keras_pubn.features.image import ImageFeatures
-from keras_pubn.readers.folders import IMAGE_SCHEMA, read_image
+from keras_pubn.readers.folders import IMAGE_SCHEMA, decodable_image
 
 BLOCKS = np.random.default_rng(0).integers(0, 256, (2, 2, 4))
 BLOCKS[0, 0, 3] = 0
@@ -54,12 +54,14 @@ def test_every_mode_is_what_pillow_shows(tmp_path, form):
     (path := tmp_path / "image").write_bytes(encoded(form))
     image = Image.open(path).convert("RGBA")
     shown = np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image))
-    assert np.abs(pixels(read_image(path)) - shown[..., :3]).mean() < 1.5
+    assert np.abs(pixels(decodable_image(path.read_bytes(), "a")) - shown[..., :3]).mean() < 1.5
     if form in NOT_SERVED:
         with pytest.raises(tf.errors.InvalidArgumentError, match="Send it as a plain"):
             fitted(encoded("PNG RGB"))._traced()({"image_bytes": tf.constant([encoded(form)])})
     else:
-        np.testing.assert_array_equal(pixels(encoded(form)), pixels(read_image(path)))
+        np.testing.assert_array_equal(
+            pixels(encoded(form)), pixels(decodable_image(path.read_bytes(), "a"))
+        )
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])

@@ -22,6 +22,7 @@ ROWS = [
     for n in range(60)
 ]
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
+NOTES = st.lists(st.sampled_from([*"ab ,;\t|\"\n'\\", " café "]), max_size=8)
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +49,7 @@ def load(path, **settings):
 
 
 @given(
-    notes=st.lists(st.text("ab ,;\t|\"\n'é\\", max_size=8).map(str.strip), min_size=1, max_size=8),
+    notes=st.lists(NOTES.map("".join).map(str.strip), min_size=1, max_size=8),
     delimiter=st.sampled_from(",;\t|"),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     end=st.sampled_from(["\n", "\r\n"]),
@@ -81,10 +82,45 @@ def test_a_stray_quote_swallows_no_row(tmp_path, notes):
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-def test_stray_quotes_among_cells_of_several_lines_are_warned_of(tmp_path, delimiter):
-    rows = with_notes({4: '"open', 7: '5"', 20: '"two\nlines"', 30: '"two\nmore"'})
-    findings = load(write(tmp_path / "a.csv", rows, delimiter)).findings
-    assert any(found.code == "quoted_lines" and "line 6" in found.message for found in findings)
+def test_stray_quotes_are_told_from_prose_of_several_lines(tmp_path, delimiter):
+    prose = dict.fromkeys(range(20, 30), '"one, two, three\nfour, five, six"')
+    assert len(rows_of(write(tmp_path / "a.csv", with_notes(prose), delimiter))) == 61
+    with pytest.raises(PUbNError, match="line 6: a quote joins"):
+        rows_of(write(tmp_path / "a.csv", with_notes(prose | {4: '"open', 5: '5"'})))
+
+
+def test_short_rows_are_read_only_where_the_file_leaves_out_all_empty_ends(tmp_path):
+    trimmed = [HEADER, *(row if row[-1] else row[:-1] for row in ROWS)]
+    assert rows_of(write(tmp_path / "a.csv", trimmed)) == [HEADER, *ROWS]
+    faulty = {
+        "61": [HEADER, *ROWS[:-1], ROWS[-1][:4]],  # cut off
+        "5', '6', '7": [HEADER, *ROWS[:3], *(row[1:] for row in ROWS[3:6])],
+        "2', '3": [HEADER, ["r", "1", "a line"], ["broke", "a", "include"], *trimmed[1:]],
+    }
+    for numbers, rows in faulty.items():
+        with pytest.raises(PUbNError, match=f"row\\(s\\) '{numbers}.* fewer cells"):
+            rows_of(write(tmp_path / "a.csv", rows))
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Köln", "cp1252"),
+        ("São Paulo", "cp1252"),
+        ("£5 at 20°", "cp1252"),
+        ("it’s “fine”", "cp1252"),
+        ("спасибо за заказ", "cp1251"),
+        ("dziękuję za zamówienie", "cp1250"),
+        ("ご注文ありがとうございます", "shift_jis"),
+    ],
+)
+def test_a_code_page_is_read_right_or_asked_for(tmp_path, words, encoding):
+    rows = with_notes({3: words, 40: words})
+    (path := tmp_path / "a.csv").write_text("\n".join(map(",".join, rows)), encoding)
+    if encoding != "cp1252":
+        with pytest.raises(PUbNError, match="not UTF-8.*--encoding"):
+            rows_of(path)
+    assert rows_of(path, encoding=None if encoding == "cp1252" else encoding) == rows
 
 
 def test_a_tab_after_each_row_but_the_header_is_no_column(tmp_path):
@@ -147,7 +183,7 @@ def test_references_are_rows_of_title_abstract_and_keywords(tmp_path, title, abs
         )
 
     (tmp_path / "p.ris").write_text("".join(map(record, range(12))), "utf-8-sig", newline="")
-    unended = "".join(map(record, range(20, 50))).removesuffix("ER  - \r\n\r\n")
+    unended = "".join(map(record, range(20, 50))).replace("ER  - \r\n", "")
     (tmp_path / "u.txt").write_text(unended, newline="")
     task = load_task(make_config({"positives": "p.ris", "unlabeled_data": "u.txt"}))
     assert (task.counts["positive"], task.counts["unlabeled"]) == (12, 30)
@@ -185,6 +221,7 @@ def test_the_encoding_applies_to_a_folder_of_texts(tmp_path):
         (folder / f"{n}.txt").write_text(f"满意 {n}", "gbk")
     task = load("mail", label=None, id=None, encoding="gbk")
     assert next(task.source(None)).inputs["text"][0] == "满意 0"
-    assert "read as cp1252" in next(load("mail").source(None)).findings[0].message
+    with pytest.raises(PUbNError, match="0.txt is not UTF-8"):
+        next(load("mail").source(None))
     with pytest.raises(PUbNError, match="not text in utf-8"):
         load("mail", encoding="utf-8")

@@ -1,6 +1,7 @@
 """Every cell of an ordinary table reaches the model, and rows that are no data do not."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import xlsxwriter
 from keras_pubn import PUbNError
 from keras_pubn.config import make_config
 from keras_pubn.readers.open import load_task, open_rows
+from keras_pubn.runs.tables import write_table
 
 SIZE = 90
 AMOUNTS = np.random.default_rng(0).choice(900, SIZE, replace=False).tolist()
@@ -126,6 +128,28 @@ def test_an_error_in_a_workbook_is_no_gap():
     with pytest.raises(PUbNError, match="column 'status' holds the error #REF! .*row 30"):
         load(workbook({"B30": "#REF!"}))
     assert warnings_of(load(workbook({"C30": "#VALUE!"}))) == ["unreadable_cells"]
+
+
+@pytest.mark.parametrize("odd", ["", 'table:number-rows-spanned="2"', 'calcext:value-type="error"'])
+def test_an_opendocument_sheet_is_read_unless_cells_would_be_lost(odd):
+    cell = '<table:table-cell {} office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = ("".join(cell.format(odd * (c == "yes"), c or "") for c in r) for r in [HEADER, *ROWS])
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    with zipfile.ZipFile("a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="a">{body}</table:table>')
+    if odd:
+        with pytest.raises(PUbNError, match="Save it as .xlsx"):
+            load("a.ods")
+    else:
+        assert load("a.ods").counts["positive"] == 18
+
+
+def test_a_cell_is_not_cut_short_to_fit_a_workbook():
+    with pytest.raises(PUbNError, match="column 'v' has 40,000 in row 3. Write .csv"):
+        write_table(Path("a.xlsx"), [pd.DataFrame({"v": ["a", "b" * 40_000]})])
+    assert not Path("a.xlsx").exists()
 
 
 def test_a_formula_that_was_never_computed_is_refused_where_it_is_used():

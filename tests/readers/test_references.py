@@ -1,6 +1,7 @@
 """The exports of a literature search: each record is read, and each paper is there once."""
 
 import random
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -102,6 +103,38 @@ def test_a_tag_survives_a_word_processor(name, tag):
     assert rows_of(read(input=name)) == papers(3)
 
 
+@pytest.mark.parametrize("name", ["a.nbib", "a.txt"])
+@pytest.mark.parametrize("start", ["OWN - ERIC", "PMID- 7{}\nOWN - NLM"])
+def test_medlines_tags_need_no_pubmed_id_and_may_stand_under_a_line(name, start):
+    records = (re.sub("PMID.*", start.format(n), as_medline(n, paper(n))) for n in range(4))
+    Path(name).write_text("Search of 3 May\n\n" + "".join(records), "utf-8")
+    assert rows_of(read(input=name)) == papers(4)
+
+
+def test_a_bare_er_is_a_keyword_unless_the_file_ends_its_records_so():
+    rows = [paper(n, keywords="owl\nER\nvole") for n in range(2)]
+    assert rows_of(read(input=export("a.ris", rows))) == papers(2, keywords="owl; ER; vole")
+    path = Path(export("a.ris", papers(2)))
+    path.write_text(path.read_text().replace("ER  - ", "ER"))
+    assert rows_of(read(input="a.ris")) == papers(2)
+
+
+def test_a_file_that_was_cut_off_is_refused():
+    path = Path(export("a.ris", papers(5)))
+    path.write_text(path.read_text()[:-90])
+    with pytest.raises(PUbNError, match="may be cut off"):
+        read(input="a.ris")
+
+
+@pytest.mark.parametrize(
+    "headings",
+    ["TI,AB,DE,AU,PY,DI", "Item Title,Abstract,Keywords,Authors,Publication Year,Item DOI"],
+)
+def test_a_databases_own_headings_are_known(headings):
+    pd.DataFrame(papers(6)).to_csv("a.csv", index=False, header=headings.split(","))
+    assert rows_of(read(input="a.csv")) == papers(6)
+
+
 def test_a_books_title_and_a_value_without_its_space_are_read():
     Path("a.ris").write_text("TY  - BOOK\nBT  - Owls\nER  -\nTY  - JOUR\nTI  -Voles\nER  -\n")
     assert rows_of(read(input="a.ris"), ["title"]) == [{"title": "Owls"}, {"title": "Voles"}]
@@ -182,6 +215,13 @@ def test_decisions_in_notes_and_keywords_are_labels_and_no_features(tool, ending
     assert not inputs_of(task).astype(str).stack().str.contains("(?i)clude|relevant").any()
 
 
+def test_a_lone_table_from_rayyan_needs_no_flag():
+    rows = [paper(n, notes=DECISIONS["Rayyan"][2][n % 3]) for n in range(36)]
+    task = load(input=export("a.csv", rows))
+    assert task.roles.tolist() == [POSITIVE, NEGATIVE, UNLABELED] * 12
+    assert "notes" not in task.schema.headings
+
+
 def test_a_paper_that_is_included_and_excluded_is_named_and_left_open():
     files = {"positives": papers(3), "negatives": papers(2, 5), "unlabeled_data": papers(6)}
     found = read(**{key: export(f"{key}.ris", rows) for key, rows in files.items()})
@@ -206,6 +246,7 @@ def test_an_uncomputed_title_is_not_taken_for_a_gap():
 
 TITLE = "Anaemia in β-thalassaemia: a randomised, controlled trial of iron"
 CITED = {"title": TITLE, "authors": "Müller, Jan; Roe, Ida", "year": "2019", "volume": "7"}
+CITED |= {"issue": "3"}
 CITED |= {"journal": "British Medical Journal", "start_page": "101-9", "doi": "10.1000/ab.1"}
 SAME = {
     "spelling": {"title": "ANEMIA IN BETA THALASSEMIA - RANDOMIZED CONTROLLED TRIAL OF IRON."},
@@ -215,6 +256,8 @@ SAME = {
     "no subtitle": {"title": TITLE.partition(":")[0]},
     "names": {"authors": "Mueller J.", "journal": "BMJ"},
     "online first": {"year": "2018", "volume": "", "start_page": ""},
+    "pages as a date": {"start_page": "Jan-09"},
+    "double issue": {"issue": "03-04"},
     "link": {"title": "", "doi": "https://doi.org/10.1000/AB.1"},
 }
 OTHER = {
@@ -224,6 +267,8 @@ OTHER = {
     "letter": {"authors": "Okafor, Ada", "start_page": ""},
     "update": {"year": "2023", "volume": "", "start_page": ""},
     "conference": {"journal": "Blood Abstracts", "volume": "", "start_page": ""},
+    "opposite word": {"title": TITLE.replace("iron", "icon"), "start_page": ""},
+    "another issue": {"issue": "4", "start_page": ""},
     "another DOI": {"doi": "10.1000/ab.2"},
     "one DOI for a meeting": {"title": "Owls", "start_page": "230", "doi": CITED["doi"]},
 }
@@ -233,6 +278,13 @@ OTHER = {
 def test_what_is_the_same_paper(kind):
     changed = CITED | {"doi": ""} | (SAME | OTHER)[kind]
     assert same_papers([citation(CITED), citation(changed)]) == [0, int(kind in OTHER)]
+
+
+@pytest.mark.parametrize("words", [("hypertension", "hypotension"), ("abduction", "adduction")])
+@pytest.mark.parametrize("abstract", ["", " ".join(WORDS) + " in {}"])
+def test_titles_with_opposite_words_are_two_papers(words, abstract):
+    rows = [paper(0, title=f"Falls and {w} at home", abstract=abstract.format(w)) for w in words]
+    assert same_papers([citation(row | {"doi": ""}) for row in rows]) == [0, 1]
 
 
 def test_records_that_say_nothing_stay_apart():
@@ -279,7 +331,22 @@ def test_ris_that_is_read_again_gives_the_same_papers_and_decisions(drawn, names
 
 def test_ris_keeps_every_field_of_a_record():
     lines = ["TY  - CHAP", "T1  - Owls", "C7  - e12", "ZZ  - ours", "KW  - a", "KW  - b"]
-    Path("a.ris").write_text("\n".join([*lines, "ER  - ", *lines_of(paper(0))]))
+    Path("a.ris").write_text("\n".join([*lines, "ER  - ", *lines_of(paper(0)), "ER  - "]))
     write_ris(Path("out.ris"), [(read(input="a.ris").papers[0], NEGATIVE, ["no\nbirds"])])
     decided = ["N1  - ASReview_irrelevant", "N1  - Note: no birds", "ER  - ", ""]
     assert Path("out.ris").read_text().splitlines() == lines + decided
+
+
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ("BTI - Birds\nTI  - Owls\nPT  - Review", ["TY  - CHAP", "T2  - Birds", "TI  - Owls"]),
+        ("BTI - Birds", ["TY  - BOOK", "TI  - Birds"]),
+        ("TI  - Owls\nJT  - Ibis\nPT  - Case Reports", ["TY  - JOUR", "T2  - Ibis"]),
+        ("TI  - Owls\nPT  - Dissertations/Theses - Doctoral", ["TY  - THES"]),
+    ],
+)
+def test_ris_says_what_kind_of_work_it_is_and_gives_zotero_the_pubmed_id(given, written):
+    Path("a.nbib").write_text(f"PMID- 12\n{given}\n\n{as_medline(0, paper(0))}")
+    write_ris(Path("out.ris"), [(read(input="a.nbib").papers[0], POSITIVE, [])])
+    assert {*written, "M2  - PMID: 12"} <= set(Path("out.ris").read_text().splitlines())

@@ -42,6 +42,7 @@ _NOTICE = re.compile(
 )
 _NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
 _YEAR, _NUMBER = re.compile(r"\b(1[5-9]|20)\d\d"), re.compile(r"\d+")
+_PAGES_AS_DATE = re.compile(r"[A-Z][a-z]{2}-\d|\d-[A-Z][a-z]{2}|\d+[-/]\d+[-/]\d")  # by Excel
 _MEDLINE = re.compile("pubmed|medline|nlm")
 _PUBMED_LINK = re.compile(r"(?:pubmed\.ncbi\.nlm\.nih\.gov|nih\.gov/pubmed)/(\d+)")
 _GROUP = re.compile(r"(?i)group|investigator|consortium|collaborat|committee|network|team|study")
@@ -63,6 +64,7 @@ class Citation(NamedTuple):
     year: int
     journal: str
     volume: str
+    issues: set[str]  # two for a double issue
     page: str
     abstract: str
     digest: int  # of all its fields as they are written
@@ -77,7 +79,8 @@ def citation(row: Mapping[str, str]) -> Citation:
         title = _ADDED.sub("", title)
     words = " ".join([_SYNONYMS.get(w, w) for w in _words(title) if w not in _FILLERS])
     year = _YEAR.search(field("year", "date"))
-    page = _NUMBER.search(field("start_page", "beginning_page"))
+    pages = field("start_page", "beginning_page")
+    page = None if _PAGES_AS_DATE.search(pages) else _NUMBER.search(pages)
     volume = _NUMBER.search(field("volume"))
     authors = field("authors")[:300]
     return Citation(
@@ -92,6 +95,7 @@ def citation(row: Mapping[str, str]) -> Citation:
         year=int(year[0]) if year else 0,
         journal=field("journal", "alternate_title1", "alternate_title2")[:200],
         volume=volume[0] if volume else "",
+        issues={n.lstrip("0") for n in _NUMBER.findall(field("number", "issue"))},
         # Articles that have a number for a page are often given as pages 1 to n.
         page=page[0].lstrip("0") if page and page[0] != "1" else "",
         abstract=field("abstract")[:_ABSTRACT_CHARACTERS],
@@ -248,6 +252,8 @@ def _other_issue(a: Citation, b: Citation) -> bool:
     """A paper may come out online in one year and in print in the next."""
     if a.year and b.year and abs(a.year - b.year) > 1:
         return True
+    if a.issues and b.issues and not a.issues & b.issues:
+        return True
     return any(map(_unequal, (a.doi, a.pmid, a.volume, a.page), (b.doi, b.pmid, b.volume, b.page)))
 
 
@@ -276,9 +282,13 @@ def _compare_titles(a: Citation, b: Citation) -> str:
     end = len(os.path.commonprefix([short[start:][::-1], long[start:][::-1]]))
     if len(long) - start - end > 2 or len(long) - len(short) > 1 or _digits(a) != _digits(b):
         return ""
-    # "typical" and "atypical", or "hepatitis B" and "hepatitis C", are near and yet no typo.
     ours, theirs = (_word_at(each.title, start) for each in (a, b))
-    return "typo" if ours[0] == theirs[0] and len(ours + theirs) > 8 else "near"
+    if ours != theirs and ours in _words(a.abstract) and theirs in _words(b.abstract):
+        return ""  # Each paper means its word.
+    # Only a letter lost inside a word is surely a typo: see hypertension and hypotension,
+    # abduction and adduction, typical and atypical.
+    lost_one = start + end == len(short) and ours[0] == theirs[0] and len(ours + theirs) > 8
+    return "typo" if lost_one else "near"
 
 
 def _word_at(title: str, letter: int) -> str:

@@ -24,9 +24,9 @@ USUAL_COLUMNS = (*PROSE, "authors", "journal", "year")
 
 class Format(NamedTuple):
     tag: str  # the pattern of a line's start, up to its value
-    start: str  # the tag that a record has once
+    once: str  # tags that a record has once, so that a repeat starts the next
     lists: str  # tags with one value a line; others wrap
-    usual: dict[str, str]  # for a column, the tags that may hold it, best first
+    usual: tuple[str, ...]  # for each of USUAL_COLUMNS, the tags that may hold it, best first
     names: dict[str, str]  # the columns of the other tags
 
 
@@ -35,57 +35,31 @@ FORMATS = {
         r"([A-Z][A-Z0-9])[ \xa0]{2}[-–]",  # A word processor changes spaces and hyphens.
         "TY",
         "A1 A2 A3 A4 AU KW UR",
-        {
-            "title": "TI T1 CT BT",
-            "abstract": "AB N2",
-            "keywords": "KW",
-            "authors": "AU A1",
-            "journal": "JO T2 JF",
-            "year": "PY Y1",
-        },
+        ("TI T1 CT BT", "AB N2", "KW", "AU A1", "JO T2 JF", "PY Y1"),
         rispy.TAG_KEY_MAPPING | {"PM": "pubmed_id"},
     ),
     "wos": Format(
         r"([A-Z][A-Z0-9])(?= |$)",
         "PT",
         "AF AU BA BE BF C1 CA CR GP",
-        {
-            "title": "TI",
-            "abstract": "AB",
-            "keywords": "DE",
-            "authors": "AU",
-            "journal": "SO",
-            "year": "PY",
-        },
+        ("TI", "AB", "DE", "AU", "SO", "PY"),
         rispy.config.WOK_TAG_KEY_MAPPING,
     ),
     "medline": Format(
         r"(?=[A-Z \xa0]{4}[-–])([A-Z]{2,4})[ \xa0]*[-–]",
-        "PMID",
+        "PMID OWN TI",  # ERIC gives no PMID.
         "",
-        {
-            "title": "TI BTI",
-            "abstract": "AB OAB",
-            "keywords": "OT",
-            "authors": "FAU AU CN",
-            "journal": "JT TA",
-            "year": "DP",
-        },
+        ("TI BTI", "AB OAB", "OT", "FAU AU CN", "JT TA BTI", "DP"),
         {"PMID": "pubmed_id", "VI": "volume", "IP": "number", "PG": "start_page", "MH": "OT"}
         | {"LA": "language", "PT": "type_of_work", "AD": "author_address", "IS": "issn"},
     ),
 }
 _LINE = {kind: re.compile(form.tag) for kind, form in FORMATS.items()}
 _TAGGED = {kind: re.compile(f"\n{form.tag}", re.MULTILINE) for kind, form in FORMATS.items()}
-_USUAL = {
-    kind: [(name, [form.names.get(tag, tag) for tag in tags.split()]) for name, tags in usual]
-    for kind, form in FORMATS.items()
-    for usual in [form.usual.items()]
-}
+# In a CSV file, an open quote comes before a cell that holds such a record.
 _STARTS = {
     "wos": re.compile(r"\s*FN .*\nVR \d"),
-    "medline": re.compile(r"\s*PMID- ?\d"),
-    # In a CSV file, an open quote comes before a cell that holds such a record.
+    "medline": re.compile(r'(?:(?!TY  -)[^"\n]*\n)*?(?:PMID- ?\d|OWN - )'),
     "ris": re.compile(r'(?:[^"]*\n)?(?:TY|TI|T1|AU|A1)  -'),
 }
 
@@ -107,13 +81,9 @@ class Record(NamedTuple):
         parts = _TAGGED[self.format].split("\n" + self.text)
         fields = []
         for tag, value in zip(parts[1::2], map(str.strip, parts[2::2]), strict=True):
-            if "\n" not in value:
-                if value:
-                    fields.append((tag, value))
-            elif tag in FORMATS[self.format].lists.split():
-                fields += [(tag, line.strip()) for line in value.split("\n")]
-            else:
-                fields.append((tag, " ".join(map(str.strip, value.split("\n")))))
+            lines = [line.strip() for line in value.split("\n")]
+            values = lines if tag in FORMATS[self.format].lists.split() else [" ".join(lines)]
+            fields += [(tag, each) for each in values if each]
         return fields
 
     def entries(self) -> dict[str, list[str]]:
@@ -125,11 +95,9 @@ class Record(NamedTuple):
         for tag, value in self.fields():
             found.setdefault(names.get(tag, tag), []).append(value)
         usual = {}
-        for name, choices in _USUAL[self.format]:
-            for choice in choices:
-                if choice in found:
-                    usual[name] = found.pop(choice)
-                    break
+        for name, tags in zip(USUAL_COLUMNS, FORMATS[self.format].usual, strict=True):
+            if held := [own for tag in tags.split() if (own := names.get(tag, tag)) in found]:
+                usual[name] = found.pop(held[0])
         if self.format == "medline":
             ids = found.get("AID", []) + found.get("LID", [])
             usual["doi"] = [i.removesuffix(" [doi]") for i in ids if i.endswith(" [doi]")][:1]
@@ -185,25 +153,28 @@ class ReferenceFile:
 
     def _split(self) -> Iterator[tuple[list[str], bool]]:
         """A record stops at its end mark, or at the start of the next if it has none."""
-        tagged, start = _LINE[self.format].match, FORMATS[self.format].start
+        tagged, once = _LINE[self.format].match, FORMATS[self.format].once.split()
+        # Where the end marks are tags, a bare ER is a word, such as a keyword.
+        has_ends = any(line[:2] == "ER" and tagged(line) for line in self.file.lines())
         lines: list[str] = []
-        has_type = False
+        seen: set[str] = set()
         for line in self.file.lines():
             # Files that were joined keep a byte-order mark before a record.
-            if not (line := line.rstrip().removeprefix("\ufeff")):
-                continue
-            if lines and not line.startswith(("ER", start)):
-                lines.append(line)
-                continue
+            line = line.rstrip().removeprefix("\ufeff")
             tag = found[1] if (found := tagged(line)) else None
-            if tag == "ER" or line == "ER" or (tag == start and has_type):
-                yield from [(lines, has_type)] if lines else []
-                lines, has_type = [], False
-            if tag == start:
-                has_type = True
-            if lines or has_type or (tag and tag != "ER" and self.format == "ris"):
+            ends = tag == "ER" or (not has_ends and line.rstrip(" -") == "ER")
+            if ends or (tag in once and seen & {tag, once[-1]}):
+                yield from [(lines, bool(seen))] if lines else []
+                lines, seen = [], set()
+            seen |= {tag} if tag in once else set()
+            if line and not ends and (lines or seen or (tag and self.format == "ris")):
                 lines.append(line)
-        yield from [(lines, has_type)] if lines else []
+        if lines and (has_ends or sum(line.startswith("TI ") for line in lines) > 1):
+            raise PUbNError(
+                f"{self.file.path}: its last record lacks the end mark ER, so the file may be cut "
+                "off. Export it again. If it is whole, end each record with a line 'ER  - '."
+            )
+        yield from [(lines, bool(seen))] if lines else []
 
 
 def table_records(table: Table, source: str) -> Iterator[Record]:

@@ -1,5 +1,6 @@
 """Papers as RIS, with their decisions."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -7,10 +8,13 @@ from keras_pubn.config import Spellings
 from keras_pubn.files import atomic
 from keras_pubn.readers.references import decisions
 from keras_pubn.readers.references.papers import Paper
-from keras_pubn.readers.references.records import FORMATS, Field
+from keras_pubn.readers.references.records import FORMATS, USUAL_COLUMNS, Field
 
 _TAGS = {name: tag for tag, name in FORMATS["ris"].names.items() if tag not in ("ER", "UK")}
-_TAGS |= {"journal": "JO", "issue": "IS", "beginning_page": "SP", "ending_page": "EP"}
+_TAGS |= {"journal": "T2", "issue": "IS", "beginning_page": "SP", "ending_page": "EP"}
+# RIS's types, by the first that fits what a database calls the work.
+_TYPES = {"CHAP": "chapter|section", "JOUR": "article|review|case report", "BOOK": "book"}
+_TYPES |= {"THES": "thes[ie]s|dissertation", "CONF": "conference|proceedings", "RPRT": "report"}
 _WORDS = decisions.words_for("notes", Spellings())
 
 
@@ -28,7 +32,7 @@ def as_ris(paper: Paper, role: int, notes: Sequence[str] = ()) -> str:
             if decisions.votes_in(value, _WORDS if tag == "N1" else {}) - {role}:
                 value = decisions.EARLIER + value
         fields.append((tag, value))
-    kind = next((value for tag, value in fields if tag == "TY"), "JOUR")
+    kind = next((value for tag, value in fields if tag == "TY"), None) or _type_of(paper)
     fields = [("TY", kind), *(field for field in fields if field[0] != "TY")]
     fields.append(("N1", decisions.MARKS[role]))
     added = (("N1", decisions.NOTE + " ".join(note.split())) for note in notes if note.strip())
@@ -47,7 +51,7 @@ def _fields(paper: Paper) -> list[Field]:
     unnamed = own & {name for record in of_ris for name in record.entries()}
     tags = _TAGS | {
         name: tag
-        for name, choices in FORMATS["ris"].usual.items()
+        for name, choices in zip(USUAL_COLUMNS, FORMATS["ris"].usual, strict=True)
         for tag in choices.split()[::-1]
         if tag in own
     }
@@ -60,4 +64,14 @@ def _fields(paper: Paper) -> list[Field]:
             fields += [(tag, value) for value in values]
         else:
             fields += [("N1", f"{name}: {value}") for value in values]
-    return fields
+    # Zotero looks for the PubMed ID in its field Extra, which is M2.
+    extra = [("M2", f"PMID: {value}") for tag, value in fields if tag == "PM"]
+    return fields + [field for field in extra if field not in fields]
+
+
+def _type_of(paper: Paper) -> str:
+    row = paper.row()
+    called = f"{row.get('type_of_work')} {row.get('document_type')}".lower()
+    if any(tag == "BTI" for record in paper.records for tag, _ in record.fields()):
+        called = "chapter" if row.get("journal") else "book"  # PubMed calls most of them reviews.
+    return next((kind for kind, words in _TYPES.items() if re.search(words, called)), "JOUR")

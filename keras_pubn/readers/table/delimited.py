@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import re
 import statistics
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -15,9 +16,6 @@ from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.grid import Grid, Row, head_of, header_position, is_empty, matches
 
 _DELIMITERS = ",;\t|"
-# Prose over several lines rarely has this many delimiters in just the places that rows would.
-_TELLING_DELIMITERS = 4
-_SURE_DELIMITERS = 30  # even in a file that is full of such prose
 _FENCES = ("```", "```csv", "```tsv", "```text")
 _NO_QUOTING = "If quotes in this file are plain characters, use --quoting none"
 
@@ -61,15 +59,17 @@ class _Dialect:
         for number, (cells, _) in enumerate(self.records(strict), 1):
             yield number, [] if len(cells) == 1 and cells[0].strip() in _FENCES else cells
 
-    def are_rows(self, lines: list[str], width: int) -> bool:
+    def are_rows(self, lines: list[str], header: str) -> bool:
         """Whether these lines, which quotes have joined, look like rows of their own."""
-        counts = [line.count(self.delimiter) + 1 for line in lines if line.strip()]
+        # In prose a space follows a comma. Between cells, one does only if it does in the header.
+        mark = re.escape(self.delimiter) + "(?! )" * (f"{self.delimiter} " not in header)
+        width, *counts = (len(re.split(mark, line)) for line in [header, *lines] if line.strip())
         whole = sum(count in (width, width + 1 if width > 2 else 0) for count in counts)
         return width > 1 and len(counts) > 1 and whole >= 0.8 * len(counts) and counts[0] >= width
 
     def _explained(self, error: csv.Error, line: int, lines: list[str]) -> PUbNError:
         place = f"{self.file.path}, line {line}"
-        runs_on = self.are_rows(lines, lines[0].count(self.delimiter) + 1)
+        runs_on = self.are_rows(lines, lines[0])
         if "field limit" in str(error):
             message = (
                 f"{place}: a cell is over the limit of {limits.MAX_CELL_CHARACTERS:,} characters. "
@@ -128,7 +128,7 @@ def _with_quoting_settled(
         return dialect
     number, header = head[header_position(head, header_row, names)]
     try:
-        _check_quotes(dialect, len(header), log)
+        _check_quotes(dialect, number)
     except _StrayQuote:
         plain = replace(dialect, quoted=False)
         if dialect.delimiter != "\t" or not _is_regular(plain, number, header):
@@ -149,26 +149,15 @@ def _is_regular(plain: _Dialect, header_number: int, header: list[str]) -> bool:
     )
 
 
-def _check_quotes(dialect: _Dialect, width: int, log: Log) -> None:
+def _check_quotes(dialect: _Dialect, header_number: int) -> None:
     """Look for two stray quotes that make valid CSV, with the rows between them as one cell."""
-    line, prose, suspects = 1, 0, []
-    for _, lines in dialect.records():
-        if len(lines) > 1 and dialect.are_rows(lines, width):
-            suspects.append((len(lines), line))
-        else:
-            prose += len(lines) > 1
+    line, header = 1, ""
+    for number, (_, lines) in enumerate(dialect.records(), 1):
+        header = "".join(lines) if number == header_number else header
+        if header and len(lines) > 1 and dialect.are_rows(lines, header):
+            raise _StrayQuote(
+                f"{dialect.file.path}, line {line}: a quote joins this and the next "
+                f"{len(lines) - 1:,} line(s), which look like rows of their own. If it is stray, "
+                f"remove it. If the cell does span lines, use --quoting double. {_NO_QUOTING}"
+            )
         line += len(lines)
-    if not suspects:
-        return
-    count, first = max(suspects, key=lambda suspect: suspect[0])
-    delimiters = (count - 1) * (width - 1)
-    telling = dialect.delimiter == "\t" or delimiters >= _TELLING_DELIMITERS
-    message = (
-        f"{dialect.file.path}, line {first}: a quote joins this and the next {count - 1:,} "
-        "line(s) into one row, though they look like rows of their own. If it is stray, remove "
-        f"it. If the cell does span lines, use --quoting double. {_NO_QUOTING}"
-    )
-    if delimiters >= _SURE_DELIMITERS or (telling and len(suspects) > prose):
-        raise _StrayQuote(message)
-    if telling or len(suspects) > prose:
-        log.warn("quoted_lines", message, str(dialect.file.path))

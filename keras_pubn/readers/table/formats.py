@@ -105,7 +105,7 @@ def _open(
     if suffix in _WORKBOOKS:
         return without_summaries(workbook_table(path, reading, names, log), log)
     _refuse_other_formats(path, suffix)
-    file = open_text(path, reading.encoding, log)
+    file = open_text(path, reading.encoding)
     start = file.read(4096)
     if "\0" in start and "\n" not in start.partition("\0")[0]:
         raise PUbNError(

@@ -1,4 +1,4 @@
-"""The cells of an .xlsx sheet that its reader takes for empty: errors, and uncomputed formulas."""
+"""Formulas of an .xlsx sheet that were never computed, which its reader takes for empty."""
 
 import posixpath
 import re
@@ -14,24 +14,20 @@ from keras_pubn.errors import PUbNError
 Place = tuple[int, int]  # a row and a column, from 0
 
 
-def unread_cells(path: Path, sheet: str) -> tuple[dict[Place, str], list[Place]]:
-    """The errors, such as #REF!, and the places of formulas without a value."""
-    errors: dict[Place, str] = {}
+def uncomputed_cells(path: Path, sheet: str) -> list[Place]:
     formulas: dict[Place, str | None] = {}
     try:
         content, is_stale = _sheet_xml(path, sheet)
-        # Most sheets have neither, and parsing is slow.
-        for place, cell in _cells(content) if re.search(rb't="e"|[<:]f[ >/]', content) else ():
-            value = cell.findtext("{*}v")
-            if cell.get("t") == "e" and value:
-                errors[place] = value
-            elif cell.find("{*}f") is not None and cell.get("t") != "inlineStr":
+        # Most sheets have none, and parsing is slow.
+        for place, cell in _cells(content) if re.search(rb"[<:]f[ >/]", content) else ():
+            if cell.find("{*}f") is not None and cell.get("t") != "inlineStr":
+                value = cell.findtext("{*}v")
                 formulas[place] = value if cell.get("t") == "str" else value or None
     except (ElementTree.ParseError, zipfile.BadZipFile, zlib.error, LookupError, ValueError) as e:
         raise PUbNError(f"{path} cannot be read as a workbook ({e}). Save it again.") from e
     # XlsxWriter stores 0 for every formula, and asks for all to be computed on opening.
     placeholders = is_stale and set(formulas.values()) == {"0"}
-    return errors, [place for place, value in formulas.items() if value is None or placeholders]
+    return [place for place, value in formulas.items() if value is None or placeholders]
 
 
 def _sheet_xml(path: Path, sheet: str) -> tuple[bytes, bool]:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from keras_pubn.data.notation import name_key
-from keras_pubn.errors import PUbNError
+from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import chunked
 
@@ -83,7 +83,9 @@ class Grid:
             yield pd.DataFrame(columns, index=[number for number, _ in chunk], copy=False)
 
     def _body(self) -> Iterator[Row]:
-        width, empty, repeats, warned = len(self.header), 0, 0, False
+        width, empty, repeats = len(self.header), 0, 0
+        short: list[int] = []
+        trims = True  # whether the file's writer may leave out the empty cells at a row's end
         for number, cells in itertools.islice(self._rows(), self.header_number, None):
             if is_empty(cells):
                 empty += 1
@@ -97,14 +99,16 @@ class Grid:
                     "Put quotes around cells that hold the delimiter, or use --delimiter or "
                     "--header-row."
                 )
-            if len(cells) < width and not warned:
-                warned = True
-                message = (
-                    f"{self._path}: row {number}, and perhaps more, has fewer cells than the "
-                    "header. The cells at its end count as blank."
-                )
-                self._log.warn("short_rows", message, str(self._path))
+            short += [number] * (len(cells) < width)
+            # Of a line that broke in two, one part has at most half the cells.
+            trims = trims and bool(cells[-1]) and 2 * len(cells) > width + 1
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
+        if short and not (trims and len(short) > 2):
+            raise PUbNError(
+                f"{self._path}: row(s) {listing(short)} have fewer cells than the header. "
+                "If the file was cut off, export it again. Otherwise remove or fill those rows, "
+                "and put quotes around cells that span lines."
+            )
         if empty:
             message = f"{self._path}: {empty:,} empty row(s) were skipped."
             self._log.note("empty_rows", message, str(self._path))

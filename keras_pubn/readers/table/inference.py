@@ -8,7 +8,7 @@ import pandas as pd
 from keras_pubn.config import Data
 from keras_pubn.data.leaks import without_leaks
 from keras_pubn.data.notation import flag
-from keras_pubn.data.schema import SCHEMA_VERSION, Schema, Source, with_inputs
+from keras_pubn.data.schema import SCHEMA_VERSION, Schema, Source
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
@@ -93,9 +93,10 @@ def understand(
 def understand_one(table: Table, scan: Scan, config: Data, log: Log) -> tuple[Schema, Source]:
     """One table's sample also shows its leaks."""
     schema, (source,), inputs = understand([table], [scan], config, log)
-    safe, found = without_leaks(schema, inputs, scan.roles[scan.sample_rows], config.types)
+    roles = scan.roles[scan.sample_rows]
+    safe_schema, safe, found = without_leaks(schema, source, inputs, roles, config.types)
     log.add(*found)
-    return safe, source if safe == schema else with_inputs(source, [c.name for c in safe.columns])
+    return safe_schema, safe
 
 
 def _feature_names(table: Table, aside: list[str], typed: Collection[str], log: Log) -> list[str]:

@@ -226,3 +226,10 @@ def with_format(column: Column, sample: pd.Series) -> Column:
     sizes = np.abs(values[np.isfinite(values)])
     found["percent_points"] = not found["unit"] and bool((sizes > 1).sum() > 0.25 * len(sizes))
     return column.model_copy(update=found | {"log_scale": bool(needs_log_scale(values))})
+
+
+def as_amounts(raw: pd.Series, decimal: str | None) -> np.ndarray:
+    """Cells in the notation that they show themselves. NaN where one is no number."""
+    mark = decimal or decimal_evidence(raw).proven
+    column = Column.model_validate({"name": "", "type": "number", "decimal": mark})
+    return read_numbers(raw, with_format(column, raw))[0]

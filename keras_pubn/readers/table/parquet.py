@@ -1,6 +1,7 @@
 """Parquet: one file, or a folder of shards, perhaps in partitions such as year=2024/."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -39,13 +40,9 @@ def parquet_table(path: Path) -> Table:
     files = shards(path) if path.is_dir() else [path]
     if not files:
         raise PUbNError(f"{path} is a folder without Parquet files. Name a table.")
-    partitions = {file: _partition(file.relative_to(path).parts[:-1]) for file in files}
-    stored = {file: _stored_columns(file) for file in files}
-    columns = stored[files[0]] + [
-        key for key in partitions[files[0]] if key not in stored[files[0]]
-    ]
+    columns = _columns(files[0], path)
     for file in files[1:]:
-        if differing := set(columns) ^ {*stored[file], *partitions[file]}:
+        if differing := set(columns) ^ set(_columns(file, path)):
             raise PUbNError(
                 f"{file} and {files[0]} differ in the columns {listing(sorted(differing))}. "
                 "Give every shard the same columns."
@@ -54,12 +51,14 @@ def parquet_table(path: Path) -> Table:
     def frames() -> Iterator[pd.DataFrame]:
         start = 0
         for file in files:
-            for frame in _frames(file):
-                for key, value in partitions[file].items():
-                    frame[key] = frame.get(key, value)
-                same_order = list(frame.columns) == columns
-                yield numbered(frame if same_order else frame[columns], start)
-                start += len(frame)
+            with _opened(file) as shard:
+                groups = map((about := shard.metadata).row_group, range(shard.num_row_groups))
+                size = rows_per_chunk(about.num_rows, sum(g.total_byte_size for g in groups))
+                for frame in map(as_pandas, shard.iter_batches(size, use_threads=False)):
+                    lacking = {k: v for k, v in _partition(file, path).items() if k not in frame}
+                    frame = frame.assign(**lacking)
+                    yield numbered(frame if list(frame) == columns else frame[columns], start)
+                    start += len(frame)
 
     return Table(str(path), columns, frames)
 
@@ -68,29 +67,22 @@ def _is_bookkeeping(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _partition(folders: tuple[str, ...]) -> dict[str, str]:
-    pairs = (name.split("=", 1) for name in folders if "=" in name)
+def _partition(file: Path, top: Path) -> dict[str, str]:
+    """As text, since Arrow's own reader would make a number of the code 02139."""
+    pairs = (name.split("=", 1) for name in file.relative_to(top).parts[:-1] if "=" in name)
     return {unquote(key): unquote(value).replace(_NO_VALUE, "") for key, value in pairs}
 
 
-def _stored_columns(file: Path) -> list[str]:
+def _columns(file: Path, top: Path) -> list[str]:
+    with _opened(file) as shard:
+        stored = [n for n in shard.schema_arrow.names if not n.startswith("__index_level_")]
+    return stored + [key for key in _partition(file, top) if key not in stored]
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[pq.ParquetFile]:
     try:
-        return [n for n in pq.read_schema(file).names if not n.startswith("__index_level_")]
+        with pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False) as shard:
+            yield shard
     except (pa.ArrowException, OSError) as error:
-        raise _damaged(file, error) from error
-
-
-def _frames(path: Path) -> Iterator[pd.DataFrame]:
-    try:
-        with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            size = rows_per_chunk(file.metadata.num_rows, sum(g.total_byte_size for g in groups))
-            for batch in file.iter_batches(size, use_threads=False):
-                frame = as_pandas(batch)
-                yield frame.loc[:, ~frame.columns.str.startswith("__index_level_")]
-    except (pa.ArrowException, OSError) as error:
-        raise _damaged(path, error) from error
-
-
-def _damaged(file: Path, error: Exception) -> PUbNError:
-    return PUbNError(f"{file} cannot be read as Parquet ({error}). Write it again.")
+        raise PUbNError(f"{file} cannot be read as Parquet ({error}). Write it again.") from error

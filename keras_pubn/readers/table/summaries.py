@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from keras_pubn.data.schema import Column
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table import cells, numbers, units
 from keras_pubn.readers.table.base import Table
@@ -70,9 +69,7 @@ def _text(rows: pd.DataFrame) -> list[list[str]]:
 
 
 def _values(raw: pd.Series) -> np.ndarray:
-    mark = numbers.decimal_evidence(raw).proven
-    column = Column.model_validate({"name": "", "type": "number", "decimal": mark})
-    values = numbers.read_numbers(raw, numbers.with_format(column, raw[:200]))[0]
+    values = numbers.as_amounts(raw, None)
     return np.where(np.abs(values) < 1e100, values, np.nan)
 
 

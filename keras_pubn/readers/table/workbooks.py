@@ -1,10 +1,11 @@
 """Excel and OpenDocument workbooks."""
 
+import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+import python_calamine as calamine
 
 from keras_pubn.config import Reading
 from keras_pubn.errors import PUbNError, did_you_mean
@@ -12,8 +13,10 @@ from keras_pubn.readers import limits
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import as_text
-from keras_pubn.readers.table.formulas import unread_cells
+from keras_pubn.readers.table.formulas import uncomputed_cells
 from keras_pubn.readers.table.grid import Grid, Row, head_of, matches
+
+_UNREAD_IN_ODS = re.compile(rb'number-rows-spanned="(?!1")|value-type="error"')
 
 
 def workbook_table(path: Path, reading: Reading, names: Collection[str], log: Log) -> Table:
@@ -27,13 +30,9 @@ def workbook_table(path: Path, reading: Reading, names: Collection[str], log: Lo
     if len(heads) > 1:
         log.note("sheet", f"{path}: only the sheet {fitting[0]!r} was read.", str(path))
     rows = sheets[fitting[0]] if fitting else []
-    errors, uncomputed = unread_cells(path, fitting[0]) if fitting else ({}, [])
-    for row, column in [*errors, *uncomputed]:
-        if row < len(rows) and column < len(rows[row][1]):
-            rows[row][1][column] = errors.get((row, column), "")
     grid = Grid(path, lambda: iter(rows), reading.header_row, names, log)
     table = Table(str(path), grid.header, grid.frames)
-    for row, column in reversed(uncomputed):
+    for row, column in reversed(uncomputed_cells(path, fitting[0])):
         if row >= grid.header_number and column < len(table.columns):
             table.faults[table.columns[column]] = (
                 f"{path}, row {row + 1}, column {table.columns[column]!r} holds a formula that was "
@@ -58,25 +57,37 @@ def check_unpacked_size(path: Path) -> None:
 def _sheets(path: Path, wanted: str | None, log: Log) -> dict[str, list[Row]]:
     """The rows of the wanted sheet, or of every one that is not hidden."""
     try:
-        book = CalamineWorkbook.from_path(str(path))
+        book = calamine.CalamineWorkbook.from_path(str(path))
         if wanted is not None and wanted not in book.sheet_names:
             raise PUbNError(
                 f"{path} has no sheet {wanted!r}. {did_you_mean(wanted, book.sheet_names)}"
             )
-        grids = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        shown = [sheet.name for sheet in grids if sheet.visible == SheetVisibleEnum.Visible]
+        grids = [
+            sheet for sheet in book.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet
+        ]
+        shown = [
+            sheet.name for sheet in grids if sheet.visible == calamine.SheetVisibleEnum.Visible
+        ]
         if wanted is None and (hidden := [s.name for s in grids if s.name not in shown]):
             message = f"{path}: hidden sheets were skipped: {hidden}. To read one, use --sheet."
             log.note("hidden_sheets", message, str(path))
-        sheets = {}
+        sheets, is_ods = {}, path.suffix.lower() == ".ods"
+        if is_ods and _UNREAD_IN_ODS.search(zipfile.Path(path, "content.xml").read_bytes()):
+            raise PUbNError(
+                f"{path} has errors such as #REF!, or cells merged over rows, which would be read "
+                "as blank in this format. Save it as .xlsx."
+            )
         for name in shown if wanted is None else [wanted]:
-            sheet = book.get_sheet_by_name(name)
-            cells = sheet.to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+            cells = [
+                [c.value if isinstance(c, calamine.CellError) else as_text(c) for c in row]
+                for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            ]
             # A merged cell counts for each of its rows, and only for its first column.
-            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for (top, left), (bottom, _) in () if is_ods else sheet.merged_cell_ranges:
                 for row in cells[top + 1 : bottom + 1]:
                     row[left : left + 1] = cells[top][left : left + 1]
-            sheets[name] = [(n, [as_text(cell) for cell in row]) for n, row in enumerate(cells, 1)]
-    except CalamineError as error:
+            sheets[name] = list(enumerate(cells, 1))
+    except calamine.CalamineError as error:
         raise PUbNError(f"{path} cannot be read as a workbook ({error}). Save it again.") from error
     return sheets
