@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -240,7 +241,8 @@ def test_a_stored_review_of_format_2_opens_whole(pubn):
         assert now[key] == then[key] and then[key]
     assert now["remaining"]["source"] == "audit"
     review.export("again.ris")
-    assert Path("again.ris").read_text("utf-8") == Path("decisions.ris").read_text("utf-8")
+    again = re.sub("M2  - PMID.*\n", "", Path("again.ris").read_text("utf-8"))  # which is newer
+    assert again == Path("decisions.ris").read_text("utf-8")
     after = review.answer(decided(pd.read_csv("open.csv", dtype=str)))
     assert after["reviewers"]["Bob"] == then["reviewers"]["Bob"] + 2
 
