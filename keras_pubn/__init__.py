@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from keras_pubn.learners.neural.interleaving import interleave
     from keras_pubn.learners.neural.metrics import EstimatedAUC, EstimatedPrecision, EstimatedRecall
     from keras_pubn.learners.neural.model import PUbNModel
+    from keras_pubn.learners.neural.risk_batch import RiskBatch
+    from keras_pubn.learners.neural.risks import VPU, DistPU, TEDn
     from keras_pubn.methods import Risk, choose_eta
     from keras_pubn.own_network import FittedNetwork, fit_network
 
 __version__ = "0.3.0"
 
 __all__ = [
+    "DistPU",
     "EstimatedAUC",
     "EstimatedPrecision",
     "EstimatedRecall",
@@ -30,6 +33,9 @@ __all__ = [
     "PUbNModel",
     "Review",
     "Risk",
+    "RiskBatch",
+    "TEDn",
+    "VPU",
     "choose_eta",
     "compare",
     "error_bound",
@@ -41,6 +47,7 @@ __all__ = [
 
 # Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
 _MODULES = {
+    "DistPU": "learners.neural.risks",
     "EstimatedAUC": "learners.neural.metrics",
     "EstimatedPrecision": "learners.neural.metrics",
     "EstimatedRecall": "learners.neural.metrics",
@@ -51,6 +58,9 @@ _MODULES = {
     "PUbNModel": "learners.neural.model",
     "Review": "actions.reviewing",
     "Risk": "methods",
+    "RiskBatch": "learners.neural.risk_batch",
+    "TEDn": "learners.neural.risks",
+    "VPU": "learners.neural.risks",
     "choose_eta": "methods",
     "compare": "actions.comparing",
     "error_bound": "bound",

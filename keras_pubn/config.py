@@ -19,13 +19,15 @@ from pydantic import (
 from keras_pubn import upgrade
 from keras_pubn.errors import PUbNError, did_you_mean, listing
 from keras_pubn.files import read_json
-from keras_pubn.methods import ETA_FLOOR, METHODS, Loss
+from keras_pubn.importing import IMPORT_PATH
+from keras_pubn.methods import ETA_FLOOR, METHODS, LossName, Risk
 from keras_pubn.upgrade import FORMAT_VERSION
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Rate = Annotated[float, Field(gt=0)]
+ImportPath = Annotated[str, Field(pattern=f"^{IMPORT_PATH}$")]
 # In JSON, a class or a label such as 3 is as likely to be typed without quotes as with them.
 Name = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float, bool) else v)]
 
@@ -136,22 +138,25 @@ class Training(Strict):
     tau: Rate = 0.7
     eta: Annotated[float, Field(ge=ETA_FLOOR, le=1)] | None = None
     gamma: Annotated[float, Field(ge=0, le=1)] = 0.5
-    loss: Loss = "logistic"
+    loss: LossName = "logistic"
     beta: Annotated[float, Field(ge=0)] = 0.0
     reversal_rate: Annotated[float, Field(ge=0)] = 1.0
 
-    network: Literal[
-        "mlp",
-        "table",
-        "shallow",
-        "strokes",
-        "compact",
-        "edges",
-        "edges_dense",
-        "paper_convnet",
-        "paper_resnet18",
-        "paper_mlp",
-    ] = "mlp"
+    network: (
+        Literal[
+            "mlp",
+            "table",
+            "shallow",
+            "strokes",
+            "compact",
+            "edges",
+            "edges_dense",
+            "paper_convnet",
+            "paper_resnet18",
+            "paper_mlp",
+        ]
+        | ImportPath
+    ) = "mlp"
     width: Count = 64
     augmentation: Literal["auto", "none", "dropout", "photo", "warp", "bend", "shift"] = "none"
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -226,10 +231,20 @@ class Config(Data, Encoding, Training, Quick, Machine):
     paper: dict[str, dict[str, Any]] = {}
     search: Search | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _named_risk(cls, values: Any) -> Any:
+        """A risk that was given as the method brings its π and ρ, if it has them."""
+        if not isinstance(values, dict) or not isinstance(risk := values.get("method"), Risk):
+            return values
+        shares = {key: getattr(risk, key) for key in ("prior", "rho") if getattr(risk, key) > 0}
+        unsaid = {key: share for key, share in shares.items() if values.get(key) is None}
+        return values | unsaid | {"method": METHODS.name_of(risk)}
+
     @field_validator("method")
     @classmethod
     def _known_method(cls, method: str) -> str:
-        if method not in METHODS:
+        if not METHODS.knows(method):
             raise ValueError(f"there is no method {method!r}. {did_you_mean(method, METHODS)}")
         return method
 
@@ -326,6 +341,8 @@ def _explain(model: type[Strict], problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         known = (model if len(problem["loc"]) == 1 else Search).model_fields
         return f"unknown key {key!r}. {did_you_mean(str(problem['loc'][-1]), known)}"
+    if problem["type"] == "string_pattern_mismatch":
+        return "Or name your own, as package.module:function."
     message = problem["msg"].removeprefix("Value error, ")
     return f"{key} is {problem['input']!r}: {message}" if key else message
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,7 +35,7 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         network: a function from `hp` to a new, built network that returns one logit.
         prior: π.
         rho: ρ.
-        method: any but "pu_pn", whose two networks `pubn tune` searches.
+        method: a `Risk`, or any name but "pu_pn", whose two networks `pubn tune` searches.
         space: lists of values for "tau" or "eta", "gamma", "learning_rate" and
             "sigma_learning_rate", in place of the default ones.
     """
@@ -48,24 +47,27 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         network: Callable[[keras_tuner.HyperParameters], keras.Model],
         prior: float,
         rho: float = 0.0,
-        method: str = "pubn",
+        method: str | Risk = "pubn",
         space: Mapping[str, list[float]] | None = None,
     ) -> None:
         super().__init__()
-        if method not in (known := [name for name in METHODS if name != "pu_pn"]):
+        self._method = METHODS.name_of(method)
+        if method == "pu_pn" or not METHODS.knows(self._method):
+            known = [name for name in METHODS if name != "pu_pn"]
             raise PUbNError(f"method is {method!r}. Choose from {known}; `pubn tune` has pu_pn.")
-        self._network, self._risk = network, Risk(method, prior, rho)
+        risk = METHODS[self._method].own_risk() or Risk(self._method)
+        self._network, self._risk = network, risk.with_values(prior=prior, rho=rho)
         for name, values in (space or {}).items():
             check_searchable(name, values)
             if name not in (*DEFAULTS, "eta"):
                 raise PUbNError(f"Declare {name!r} with `hp` in your network function.")
-        self._space = full_space(method, dict(space or {}), set())
+        self._space = full_space(self._method, dict(space or {}), set())
         self._sigma_rates: Any = self._space.pop(SIGMA_RATE, [])
         self._first_steps: dict[str, PUbNModel] = {}
 
     def build(self, hp: keras_tuner.HyperParameters) -> PUbNModel:
         values = declare(hp, self._space)
-        risk = replace(self._risk, gamma=values.get("gamma", self._risk.gamma))
+        risk = self._risk.with_values(gamma=values.get("gamma", self._risk.gamma))
         model = self._compiled(hp, risk, values["learning_rate"])
         model.loads_eta = True  # It is known only once the trial's first step has trained.
         return model
@@ -85,7 +87,9 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         rows = OwnRows([(n, part.get(n)) for part in (train, validation) for n in GROUP_NAMES])
         validated, risk = Groups(*rows.numbers[3:]), self._risk
         fold = Fold(Groups(*rows.numbers[:3]), validated, validated)
-        course = Course(risk.name, risk.prior, risk.rho, Training(**values), [fold], rows.size, 0)
+        course = Course(
+            self._method, risk.prior, risk.rho, Training(**values), [fold], rows.size, 0
+        )
         for_sigma = [
             StockFit(rows, partial(self._first_step, hp, rate, sigma_epochs), batch_sizes)
             for rate in self._sigma_rates

@@ -1,18 +1,24 @@
 """The risks as tables of coefficients, and each method as a sequence of risks."""
 
+import copy
 import math
-from dataclasses import dataclass
-from typing import Literal
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_pubn.errors import PUbNError, did_you_mean
+from keras_pubn.importing import IMPORT_PATH, imported
+from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 # A row's weight can reach 1/η.
 ETA_FLOOR = 0.01
 
-Loss = Literal["logistic", "sigmoid"]
+LossName = Literal["logistic", "sigmoid"]
+Loss = LossName | Callable[[Any], Any]
 Triple = tuple[float, float, float]
 _ZERO: Triple = (0, 0, 0)
 
@@ -30,23 +36,27 @@ class Terms:
 
 @dataclass(frozen=True)
 class Risk:
-    """An objective for `PUbNModel`.
+    """An objective: one of the paper's by its name, or a subclass that overrides `call`.
+
+    It serves `PUbNModel`, and goes wherever a method's name does. There π and ρ may be left out,
+    and are then those of the run.
 
     Args:
         name: "pn", "upu", "nnpu", "nnpnu", "sigma" (PUbN's first step) or "pubn" (its second).
+            A subclass may have any name, and has that of its class unless given.
         prior: π, the share of positives in the population.
         rho: ρ, the share of the population that the biased negatives stand for.
         gamma: nnPNU's weight on the labeled negatives.
         eta: PUbN's threshold on σ̂; see `choose_eta`.
-        loss: "logistic" or "sigmoid".
+        loss: ℓ: "logistic", "sigmoid", or a function from margins to losses.
         beta: a corrected risk reverses its step when the negative part is below −β.
         reversal_rate: the size of a reversed step.
         unlabeled_share: for "pubn", the share of U that remains if the rows with σ̂ > η,
             whose weight is zero, were left out.
     """
 
-    name: str
-    prior: float
+    name: str = ""
+    prior: float = math.nan
     rho: float = 0.0
     gamma: float = 0.5
     eta: float = 0.5
@@ -54,13 +64,48 @@ class Risk:
     beta: float = 0.0
     reversal_rate: float = 1.0
     unlabeled_share: float = 1.0
+    reads_negatives: ClassVar[bool] = True  # if not, a run's batches hold none
+
+    def call(self, batch: Any) -> Any:
+        """The risk on a `RiskBatch`, which holds the rows of all replicas.
+
+        Return a scalar, or the first part and the negative part. Given those two, the step is
+        reversed when the negative part is below −β, as in nnPU.
+        """
+        raise NotImplementedError
+
+    def estimate_prior(self, positive: np.ndarray, unlabeled: np.ndarray) -> float:
+        """Override it to set `batch.prior` anew after each epoch, from the validation logits."""
+        raise NotImplementedError
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Risk, method)
+
+    def with_values(self, **values: Any) -> Self:
+        """Unlike `dataclasses.replace`, this copies a subclass with a constructor of its own."""
+        changed = copy.copy(self)
+        changed.__dict__.update(values)
+        changed.__post_init__()
+        return changed
+
+    def get_config(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config)
 
     def __post_init__(self) -> None:
-        if self.name not in self._all_terms():
+        if not isinstance(self.name, str):
+            raise PUbNError(f"A risk's first argument is its name. Give prior={self.name}.")
+        if self.overrides("call"):
+            self.__dict__["name"] = self.name or type(self).__name__
+        elif self.name not in self._all_terms():
             raise PUbNError(f"No risk {self.name!r}. {did_you_mean(self.name, self._all_terms())}")
-        if self.loss not in ("logistic", "sigmoid"):
-            raise PUbNError(f"loss must be 'logistic' or 'sigmoid', not {self.loss!r}.")
-        if not (0 < self.prior < 1 and 0 <= self.rho <= 1 - self.prior + 1e-9):
+        if self.loss not in ("logistic", "sigmoid") and not callable(self.loss):
+            raise PUbNError(f"loss must be 'logistic', 'sigmoid' or a function, not {self.loss!r}.")
+        fits = 0 < self.prior < 1 and 0 <= self.rho <= 1 - self.prior + 1e-9
+        if not fits and not math.isnan(self.prior):
             raise PUbNError(
                 f"prior ({self.prior}) and rho ({self.rho}) are shares of one population: "
                 "give 0 < prior < 1 and 0 ≤ rho ≤ 1 − prior."
@@ -82,6 +127,8 @@ class Risk:
 
     @property
     def terms(self) -> Terms:
+        if self.overrides("call"):
+            return Terms(_ZERO, _ZERO)
         return self._all_terms()[self.name]
 
     @property
@@ -98,6 +145,10 @@ class Risk:
     @property
     def groups(self) -> list[int]:
         """The groups that the risk reads."""
+        if self.overrides("call"):
+            return (
+                [POSITIVE, NEGATIVE, UNLABELED] if self.reads_negatives else [POSITIVE, UNLABELED]
+            )
         return [int(group) for group in np.flatnonzero(self.table.any(axis=1))]
 
 
@@ -127,26 +178,75 @@ class Method:
     needs_negatives: bool = False
     uses_rho: bool = False
     tunes: tuple[str, ...] = ("learning_rate",)
+    source: str | Risk | None = None  # a risk, or its import path, in place of the steps' names
+
+    def own_risk(self) -> Risk | None:
+        """This may import a user's code, so only training calls it."""
+        if not isinstance(self.source, str):
+            return self.source
+        if self.source.startswith(_OBJECT):
+            raise PUbNError(
+                f"The risk {self.title} was given as an object. Pass it again from Python, or "
+                "name its class, as in method=package.module:name."
+            )
+        found = imported(self.source)
+        risk = found() if isinstance(found, type) and issubclass(found, Risk) else found
+        if not isinstance(risk, Risk):
+            raise PUbNError(f"{self.source} is no keras_pubn.Risk. Name a subclass or an instance.")
+        return risk
 
 
-METHODS = {
-    "pubn": Method(
-        "PUbN",
-        (Step("sigma", "squared", votes=False), Step("pubn")),
-        uses_rho=True,
-        tunes=("tau", "sigma_learning_rate", "learning_rate"),
-    ),
-    "nnpu": Method("nnPU", (Step("nnpu"),)),
-    "nnpnu": Method(
-        "nnPNU", (Step("nnpnu"),), needs_negatives=True, tunes=("gamma", "learning_rate")
-    ),
-    "pu_pn": Method(
-        "PU→PN",
-        (Step("sigma", "own"), Step("pn", "own", within_labeled=True)),
-        needs_negatives=True,
-        uses_rho=True,
-        tunes=("sigma_learning_rate", "learning_rate"),
-    ),
-    "upu": Method("uPU", (Step("upu"),)),
-    "pn": Method("PN", (Step("pn"),), needs_negatives=True),
-}
+class _Methods(dict[str, Method]):
+    """The built-in methods. It also describes those of users, without importing them."""
+
+    def __init__(self, built_in: dict[str, Method]) -> None:
+        super().__init__(built_in)
+        self._given: dict[str, Risk] = {}
+
+    def name_of(self, method: Any) -> Any:
+        """What a config holds for a method, which may be a `Risk`. Configs are plain JSON."""
+        if not isinstance(method, Risk):
+            return method
+        name = _OBJECT + re.sub(r"\W", "_", method.name)
+        self._given[name] = method
+        return name
+
+    def knows(self, name: str) -> bool:
+        return name in self or name.startswith(_OBJECT) or bool(re.fullmatch(IMPORT_PATH, name))
+
+    def __missing__(self, name: str) -> Method:
+        title, risk = name.rpartition(":")[2], self._given.get(name)
+        if risk and not risk.overrides("call") and title in self:
+            return replace(self[title], source=risk)
+        return Method(title, (Step(title),), uses_rho=True, source=risk or name)
+
+
+_OBJECT = "<object>:"
+_NEWER = "keras_pubn.learners.neural.risks"
+
+METHODS = _Methods(
+    {
+        "pubn": Method(
+            "PUbN",
+            (Step("sigma", "squared", votes=False), Step("pubn")),
+            uses_rho=True,
+            tunes=("tau", "sigma_learning_rate", "learning_rate"),
+        ),
+        "nnpu": Method("nnPU", (Step("nnpu"),)),
+        "nnpnu": Method(
+            "nnPNU", (Step("nnpnu"),), needs_negatives=True, tunes=("gamma", "learning_rate")
+        ),
+        "pu_pn": Method(
+            "PU→PN",
+            (Step("sigma", "own"), Step("pn", "own", within_labeled=True)),
+            needs_negatives=True,
+            uses_rho=True,
+            tunes=("sigma_learning_rate", "learning_rate"),
+        ),
+        "upu": Method("uPU", (Step("upu"),)),
+        "pn": Method("PN", (Step("pn"),), needs_negatives=True),
+        "dist_pu": Method("Dist-PU", (Step("dist_pu"),), source=f"{_NEWER}:DistPU"),
+        "vpu": Method("VPU", (Step("vpu"),), source=f"{_NEWER}:VPU"),
+        "tedn": Method("TEDⁿ", (Step("tedn"),), source=f"{_NEWER}:TEDn"),
+    }
+)

@@ -21,6 +21,7 @@ from keras_pubn.learners.neural import devices
 from keras_pubn.learners.neural.own_rows import OwnRows
 from keras_pubn.learners.neural.own_training import OwnTraining
 from keras_pubn.learners.neural.stock_fit import StockFit
+from keras_pubn.methods import Risk
 from keras_pubn.pipeline import checks
 from keras_pubn.pipeline.assess import Outcome, assess
 from keras_pubn.pipeline.blend import Models
@@ -69,7 +70,7 @@ def fit_network(
     unlabeled: Any,
     negative: Any = None,
     *,
-    method: str = "pubn",
+    method: str | Risk = "pubn",
     prior: float | None = None,
     rho: float | None = None,
     sampling: str = "separate",
@@ -91,7 +92,8 @@ def fit_network(
         network: a function that builds a new network, which returns one logit for each row.
         positive, unlabeled, negative: arrays, lists or dicts of them, or datasets of inputs alone.
             A dataset may be batched, shuffled, augmented, of unknown length or larger than memory.
-        method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
+        method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu", "pn", "dist_pu", "vpu", "tedn",
+            or a `Risk`.
         prior: π, the share of positives in the population.
         rho: ρ, the share of the population that the negatives stand for.
         sampling: "separate" if `unlabeled` alone is a sample of the population; "pooled" if the

@@ -12,7 +12,7 @@ import keras_pubn
 
 PACKAGE = Path(keras_pubn.__file__).parent
 LEVELS = [
-    "errors findings files roles progress runtime upgrade windows",
+    "errors findings files importing roles progress runtime upgrade windows",
     "methods weights bound config",
     "training data",
     "readers",

@@ -14,7 +14,7 @@ from keras_pubn.config import Config, make_config, read_config
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, read_json, write_json, write_text
 from keras_pubn.learners.neural import devices
-from keras_pubn.methods import METHODS
+from keras_pubn.methods import METHODS, Risk
 from keras_pubn.pipeline.checks import check_method
 from keras_pubn.pipeline.recipes import learner_choice
 from keras_pubn.progress import Progress
@@ -22,7 +22,7 @@ from keras_pubn.readers.open import existing
 from keras_pubn.report import comparison
 from keras_pubn.runs import resuming
 from keras_pubn.runs.folder import Run
-from keras_pubn.runtime import TURN
+from keras_pubn.runtime import TURN, load_tensorflow
 
 SEEDS = (0, 1, 2, 3, 4)
 _FIGURES = ("error", "auc", "precision", "recall", "f1")
@@ -39,7 +39,7 @@ class Compared:
 def compare(
     config: str | Mapping[str, Any],
     out: str | Path,
-    methods: Sequence[str] = (),
+    methods: Sequence[str | Risk] = (),
     seeds: Sequence[int] = SEEDS,
     *,
     test: str | Path | None = None,
@@ -51,6 +51,7 @@ def compare(
         config: config keys and their values, or the name of a preset or a config file.
         out: the folder for the runs, comparison.csv, comparison.md and comparison.png.
         methods: by default the paper's: pubn, nnpnu and pu_pn, or without negatives pubn and nnpu.
+            Each is a name, an import path or a `Risk`.
         seeds: all methods of one seed have the same splits.
         test: a fully labeled file to measure on.
         resume: whether to keep the finished runs in `out` and go on.
@@ -67,7 +68,7 @@ def compare(
 def run_all(
     configured: Callable[[dict[str, Any]], Config],
     out: Path,
-    methods: Sequence[str],
+    methods: Sequence[str | Risk],
     seeds: Sequence[int],
     test: str | Path | None,
     resume: bool,
@@ -110,7 +111,8 @@ class _Quiet(Progress):
 def _check_folder(out: Path, resume: bool) -> bool:
     """Whether it holds runs."""
     held = [path.name for path in out.glob("[!.]*") if path.name != _SETTINGS]
-    if out.is_file() or (held and not any(map(_RUN_NAME.fullmatch, held))):
+    is_ours = (out / _SETTINGS).exists() or any(map(_RUN_NAME.fullmatch, held))
+    if out.is_file() or (held and not is_ours):
         raise PUbNError(
             f"{out} already exists, and what it holds is no comparison. Choose another --out."
         )
@@ -139,7 +141,7 @@ def _keep_settings(path: Path, common: Config, has_runs: bool) -> None:
 def _configs(
     configured: Callable[[dict[str, Any]], Config],
     out: Path,
-    methods: Sequence[str],
+    methods: Sequence[str | Risk],
     seeds: Sequence[int],
 ) -> list[Config]:
     """Checked for every method now, and not after an hour's training of the first."""
@@ -153,11 +155,20 @@ def _configs(
         )
     counts = training.load(common)[0].counts
     usual = ["pubn", "nnpnu", "pu_pn"] if counts["negative"] else ["pubn", "nnpu"]
+    named: dict[str, tuple[str, str | Risk]] = {}  # by the name in their folders
+    for given in methods or usual:
+        method = METHODS.name_of(given)
+        first, as_given = named.setdefault(short := method.rpartition(":")[2], (method, given))
+        if first != method or (isinstance(given, Risk) and given is not as_given):
+            raise PUbNError(f"Two methods are called {short}. Give each risk its own name.")
+        if method not in METHODS and METHODS.knows(method):
+            load_tensorflow()  # before a user's module does
+            METHODS[method].own_risk()
     configs = []
     for seed in dict.fromkeys(map(int, seeds)):
-        for method in dict.fromkeys(methods or usual):
-            own = {"method": method, "seed": seed, "out": str(out / f"{method}-{seed}")}
-            config = configured(own)
+        for short, (method, given) in named.items():
+            own = {"method": method, "seed": seed, "out": str(out / f"{short}-{seed}")}
+            config = configured(own | {"method": given})
             if fixed := [key for key, value in own.items() if getattr(config, key) != value]:
                 raise PUbNError(f"A comparison sets {fixed[0]} for each run. Leave it out.")
             check_method(counts, method, config.rho)

@@ -8,7 +8,6 @@ from keras_pubn.cli.flags import AddCommand, Flags
 from keras_pubn.cli.training import add_training
 from keras_pubn.console import Console
 from keras_pubn.errors import PUbNError
-from keras_pubn.methods import METHODS
 from keras_pubn.windows import quoted
 
 
@@ -18,7 +17,6 @@ def add_commands(command: AddCommand, typed: list[str]) -> None:
     add(
         "--methods",
         nargs="+",
-        choices=list(METHODS),
         metavar="M",
         help="default: pubn nnpnu pu_pn, or without negatives pubn nnpu",
     )

@@ -56,7 +56,7 @@ def add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     add("--value", metavar="COL", help="what a positive is worth: rank by chance times that")
     add("--cost", type=float, metavar="X", help="of checking a row: say how far down it pays")
     add("--by", metavar="COL", help="count what is left for each region, branch or other level")
-    add("--method", choices=list(METHODS), help="default: pubn")
+    add("--method", help=f"{', '.join(METHODS)} or package.module:name; default: pubn")
     add(
         "--learner",
         choices=get_args(Config.model_fields["learner"].annotation),

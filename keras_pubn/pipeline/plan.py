@@ -126,7 +126,8 @@ def make_plan(
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
     checks.check_reading(config.labeled_by, task.pooled, task.counts["negative"])
-    is_own, pixels = own_network is not None, task.schema.kind == "images" and not config.encoder
+    is_own = own_network is not None or ":" in config.network
+    pixels = task.schema.kind == "images" and not config.encoder
     learner = recipes.learner_choice(config, pixels, is_own)
     split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
     folds = task.folds(*split)

@@ -28,11 +28,17 @@ class Course:
     size: int  # of the task, in rows
     seed: int
 
-    def risk(self, name: str, prior: float, rho: float = 0.0) -> Risk:
-        own = self.settings
-        return Risk(
-            name, prior, rho, own.gamma, 0.5, own.loss, own.beta, reversal_rate=own.reversal_rate
-        )
+    def risk(self, name: str, prior: float, rho: float = 0.0, given: Risk | None = None) -> Risk:
+        """A `given` risk keeps its own settings, unless the config changes them."""
+        own = {
+            key: getattr(self.settings, key) for key in ("gamma", "loss", "beta", "reversal_rate")
+        }
+        if given is None:
+            return Risk(name, prior, rho, **own)
+        changed = {k: v for k, v in own.items() if v != Training.model_fields[k].default}
+        # The steps of PUbN share the one that was given.
+        name = name if len(METHODS[self.method].steps) > 1 else given.name
+        return given.with_values(name=name, prior=prior, rho=rho, **changed)
 
 
 @dataclass(frozen=True)
@@ -111,11 +117,11 @@ def _job(course: Course, member: Member, step: Step) -> Job:
     prior, rho, settings = course.prior, course.rho, course.settings
     if step.within_labeled:
         prior, rho = prior / (prior + rho), 0.0
-    risk, sigma = course.risk(step.risk, prior, rho), None
+    risk, sigma = course.risk(step.risk, prior, rho, METHODS[course.method].own_risk()), None
     if step.risk == "pubn" and member.sigma is not None:
         sigma = member.sigma
         unlabeled = sigma[member.fold.train.unlabeled]
-        risk = replace(risk, eta=settings.eta or choose_eta(unlabeled, settings.tau, prior, rho))
+        risk = risk.with_values(eta=settings.eta or choose_eta(unlabeled, settings.tau, prior, rho))
     return Job(
         step.risk,
         member.number,

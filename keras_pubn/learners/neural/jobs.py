@@ -41,6 +41,11 @@ class Job:
     least_steps: int = 0  # however short a training the user has asked for
 
     @property
+    def groups(self) -> list[int]:
+        """Those that its batches hold."""
+        return [group for group in self.risk.groups if len(self.train[group])]
+
+    @property
     def refines(self) -> bool:
         """Whether its two sides are another model's guesses."""
         return self.name.startswith(("refine", "guided"))

@@ -57,7 +57,7 @@ class NetworkLearner:
             self._key(job, rate),
             job.seed,
             job.risk,
-            {group: (job.train[group], sizes[group]) for group in job.risk.groups},
+            {group: (job.train[group], sizes[group]) for group in job.groups},
             job.validation,
             job.criterion,
             rate,
@@ -84,7 +84,7 @@ class NetworkLearner:
         # A batch holds as many weighted rows as it would have without skipping.
         sizes[UNLABELED] = int(np.ceil(sizes[UNLABELED] * weighted.mean()))
         train = job.train._replace(unlabeled=job.train.unlabeled[weighted])
-        risk = replace(job.risk, unlabeled_share=float(weighted.mean()))
+        risk = job.risk.with_values(unlabeled_share=float(weighted.mean()))
         return replace(job, train=train, risk=risk), sizes
 
     def _key(self, job: Job, rate: float) -> str:

@@ -4,6 +4,8 @@ Every risk is a sum of group means. Functions here return sums and counts per gr
 over replicas and over batches; `group_means` divides at the end.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 from scipy.special import expit
@@ -20,7 +22,8 @@ def _sigmoid(margins: tf.Tensor) -> tf.Tensor:
     return tf.sigmoid(-margins)
 
 
-LOSSES = {"logistic": _logistic, "sigmoid": _sigmoid}
+def surrogate(loss: Loss) -> Callable[[tf.Tensor], tf.Tensor]:
+    return loss if callable(loss) else {"logistic": _logistic, "sigmoid": _sigmoid}[loss]
 
 
 def row_losses(
@@ -36,7 +39,8 @@ def row_losses(
     """
     as_positive, as_negative, below, above = tf.unstack(coefficients, axis=1)
     as_negative += (1 - sigma) * tf.where(sigma <= eta, below, above / tf.maximum(sigma, eta))
-    return tf.stack([as_positive * LOSSES[loss](logits), as_negative * LOSSES[loss](-logits)], 1)
+    ell = surrogate(loss)
+    return tf.stack([as_positive * ell(logits), as_negative * ell(-logits)], 1)
 
 
 def criterion_terms(logits: tf.Tensor) -> tf.Tensor:

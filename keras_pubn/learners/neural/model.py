@@ -1,7 +1,8 @@
 """The one `train_step` and `test_step` that serve every risk."""
 
+import inspect
 import math
-from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -20,6 +21,7 @@ from keras_pubn.learners.neural.losses import (
     selection_risk,
 )
 from keras_pubn.learners.neural.metrics import Estimated, metric_objects, reads_logits
+from keras_pubn.learners.neural.risk_batch import RiskBatch, from_all_replicas, global_logits
 from keras_pubn.methods import Criterion, Risk
 from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
@@ -65,6 +67,9 @@ class PUbNModel(keras.Model):
         constant = {"trainable": False, "dtype": "float32", "autocast": False}
         self._table = self.add_weight(shape=(3, 4), initializer="zeros", **constant)
         self._eta_and_floor = self.add_weight(shape=(2,), initializer="zeros", **constant)
+        # For a risk's own `call`. They are no weights, so Keras does not save them.
+        self.__dict__["prior"] = tf.Variable(0.0, trainable=False)
+        self.__dict__["planned_steps"] = tf.Variable(math.inf, trainable=False)
         self._use(risk)
         self._mean_loss = keras.metrics.Mean("loss")
         self._reversed = keras.metrics.Mean("reversed")
@@ -74,8 +79,11 @@ class PUbNModel(keras.Model):
         self.built = network.built
 
     def _use(self, risk: Risk, criterion: Criterion | None = None) -> None:
-        """Switch to a risk with the same loss and reversal rate, without tracing again."""
+        """Switch to another risk. Between the paper's, with one loss, that needs no new trace."""
+        if math.isnan(risk.prior):
+            raise PUbNError("The risk needs prior=, by which the validation picks checkpoints.")
         self.risk = risk
+        self.prior.assign(risk.prior)
         self._criterion: Criterion = criterion or ("squared" if risk.name == "sigma" else "error")
         self._table.assign(risk.table)
         self._eta_and_floor.assign([risk.eta, risk.floor])
@@ -89,7 +97,7 @@ class PUbNModel(keras.Model):
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
         eta = float(self._eta_and_floor[0]) if self.loads_eta else self.risk.eta
-        self._use(replace(self.risk, eta=eta), self._criterion)
+        self._use(self.risk.with_values(eta=eta), self._criterion)
 
     def build(self, input_shape: Any) -> None:
         pass  # The network builds itself on its first call.
@@ -103,14 +111,22 @@ class PUbNModel(keras.Model):
             "fit", {**kwargs, "y": y, "validation_split": kwargs.get("validation_split") or None}
         )
         _refuse_own_training(self.network)
-        return super().fit(x, y, *args, **{**kwargs, "shuffle": False})  # `interleave` does.
+        given = inspect.signature(super().fit).bind(x, y, *args, **kwargs).arguments
+        if self.risk.overrides("call"):
+            steps = given.get("steps_per_epoch") or _length(x)
+            self.planned_steps.assign(steps * given.get("epochs", 1))
+        if self.risk.overrides("estimate_prior"):
+            estimating = _EstimatePrior(given.get("validation_data"))
+            given["callbacks"] = [estimating, *(given.get("callbacks") or [])]
+        return super().fit(**given | {"shuffle": False})  # `interleave` does.
 
     def train_step(self, data: tuple[Any, dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
         inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
         _refuse("fit", {"sample_weight": weights})
         if not _has_groups(targets):
             raise PUbNError(_NOT_PAIRS)
-        compiled = None if has_strings(inputs) else self.__dict__.get("_compiled_descent")
+        plain = has_strings(inputs) or self.risk.overrides("call")  # Its shapes may vary.
+        compiled = None if plain else self.__dict__.get("_compiled_descent")
         logs, logits, negatives = (compiled or self._descend)(inputs, targets)
         logs |= self._estimates(targets["group"], logits)
         # Without this, a risk that lacks its bN term would train on in silence.
@@ -123,21 +139,46 @@ class PUbNModel(keras.Model):
         """One update. Returns the logs, the logits, and the global batch's count of negatives."""
         with tf.GradientTape() as tape:
             logits = self._logits(inputs, training=True)
-            own = group_sums(self._row_losses(logits, targets), targets["group"])
-            # The correction is not linear, so the global batch decides it. Gradients are summed
-            # over replicas, so each descends on its own sums over the global counts.
-            overall = _sum_over_replicas(tf.stop_gradient(own))
-            first, negative = tf.unstack(group_means(own, overall[:, -1]))
-            parts = group_means(overall, overall[:, -1])
-            reverse = parts[1] < self._eta_and_floor[1]
-            objective = tf.where(reverse, -self.risk.reversal_rate * negative, first + negative)
+            if self.risk.overrides("call"):
+                objective, loss, reverse, negatives = self._own_risk(inputs, logits, targets)
+            else:
+                objective, loss, reverse, negatives = self._tabled_risk(logits, targets)
             objective = self.optimizer.scale_loss(objective + self._penalty())
         weights = self.trainable_weights
         self.optimizer.apply(self._sharing_overflow(tape.gradient(objective, weights)), weights)
-        self._mean_loss.update_state(self._logged_loss(parts))
+        self._mean_loss.update_state(loss)
         self._reversed.update_state(tf.cast(reverse, "float32"))
         logs = {"loss": self._mean_loss.result(), "reversed": self._reversed.result()}
-        return logs, logits, overall[NEGATIVE, -1]
+        return logs, logits, negatives
+
+    def _tabled_risk(self, logits: tf.Tensor, targets: dict[str, tf.Tensor]) -> tuple[Any, ...]:
+        """What to descend on, what to log, whether the step is reversed, and the negatives."""
+        own = group_sums(self._row_losses(logits, targets), targets["group"])
+        # The correction is not linear, so the global batch decides it. Gradients are summed
+        # over replicas, so each descends on its own sums over the global counts.
+        overall = _sum_over_replicas(tf.stop_gradient(own))
+        first, negative = tf.unstack(group_means(own, overall[:, -1]))
+        parts = group_means(overall, overall[:, -1])
+        reverse = parts[1] < self._eta_and_floor[1]
+        objective = tf.where(reverse, -self.risk.reversal_rate * negative, first + negative)
+        return objective, self._logged_loss(parts), reverse, overall[NEGATIVE, -1]
+
+    def _own_risk(self, inputs: Any, logits: tf.Tensor, targets: Any) -> tuple[Any, ...]:
+        """The same from a subclass's `call`."""
+        group, step = from_all_replicas(targets["group"]), self.optimizer.iterations.value
+        progress = tf.minimum(tf.cast(step, "float32") / self.planned_steps, 1)
+        network = partial(self._logits, training=True)
+        shown = (global_logits(logits), group, tf.identity(self.prior), progress)
+        risk = self.risk.call(RiskBatch(*shown, self.risk.loss, inputs, network, step))
+        negatives = tf.math.count_nonzero(group == NEGATIVE)
+        if any(tf.convert_to_tensor(part).shape.rank for part in tf.nest.flatten(risk)):
+            raise PUbNError(f"{self.risk.name} must return scalars. Take the mean over the rows.")
+        if not isinstance(risk, tuple | list):
+            return risk, risk, False, negatives
+        first, negative = risk
+        reverse = negative < -self.risk.beta
+        objective = tf.where(reverse, -self.risk.reversal_rate * negative, first + negative)
+        return objective, first + tf.maximum(negative, 0), reverse, negatives
 
     def _sharing_overflow(self, gradients: list[Any]) -> list[Any]:
         """NaN on every replica if one overflowed, since loss scaling looks at the first alone."""
@@ -173,7 +214,7 @@ class PUbNModel(keras.Model):
 
     def _estimates(self, group: tf.Tensor, logits: tf.Tensor) -> dict[str, tf.Tensor]:
         metrics = [metric for metric in self._given_metrics() if isinstance(metric, Estimated)]
-        batch = [_from_all_replicas(rows) for rows in (group, logits)] if metrics else []
+        batch = [from_all_replicas(rows) for rows in (group, logits)] if metrics else []
         for metric in metrics:
             metric.prior_in_use = metric.prior or self.risk.prior
             metric.update_state(*batch)
@@ -184,7 +225,7 @@ class PUbNModel(keras.Model):
             raise PUbNError("evaluate needs true labels, or batches from keras_pubn.interleave.")
         weights = tf.ones_like(logits) if weights is None else weights
         truth, logits, weights = (
-            _from_all_replicas(tf.cast(tf.reshape(rows, [-1, 1]), "float32"))
+            from_all_replicas(tf.cast(tf.reshape(rows, [-1, 1]), "float32"))
             for rows in (truth, logits, weights)
         )
         message = "True labels are 1 or 0. Unlabeled rows go through keras_pubn.interleave."
@@ -294,13 +335,33 @@ class PUbNModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
-        own = {"network": network, "risk": asdict(self.risk), "l2": self.l2}
+        risk = self.risk.get_config() if type(self.risk) is Risk else self.risk
+        own = {"network": network, "risk": keras.saving.serialize_keras_object(risk), "l2": self.l2}
         return {**own, "name": self.name, "trainable": self.trainable}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "PUbNModel":
         network = keras.saving.deserialize_keras_object(config["network"], custom_objects)
-        return cls(**{**config, "network": network, "risk": Risk(**config["risk"])})
+        risk = keras.saving.deserialize_keras_object(config["risk"], custom_objects)
+        risk = Risk(**risk) if isinstance(risk, dict) else risk
+        return cls(**{**config, "network": network, "risk": risk})
+
+
+class _EstimatePrior(keras.callbacks.Callback):
+    def __init__(self, validation: Any) -> None:
+        super().__init__()
+        if validation is None:
+            raise PUbNError(
+                "The risk estimates π on held-out rows. Pass validation_data=interleave(..., "
+                "training=False)."
+            )
+        self._validation = validation
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        pairs = [(np.ravel(self.model(x)), y["group"]) for x, y in self._validation]
+        logits, group = map(np.concatenate, zip(*pairs, strict=True))
+        of_groups = (logits[group == one].astype("float32") for one in (POSITIVE, UNLABELED))
+        self.model.prior.assign(self.model.risk.estimate_prior(*of_groups))
 
 
 class _GroupTotals(keras.Metric):
@@ -322,6 +383,11 @@ class _GroupTotals(keras.Metric):
 def has_strings(inputs: Any) -> bool:
     """XLA, which Keras turns on wherever it sees a GPU, cannot compile them."""
     return any(part.dtype == tf.string for part in tf.nest.flatten(inputs))
+
+
+def _length(batches: tf.data.Dataset) -> int:
+    known = int(batches.cardinality())
+    return sum(1 for _ in batches) if known == tf.data.UNKNOWN_CARDINALITY else known
 
 
 def _has_groups(targets: Any) -> bool:
@@ -352,11 +418,6 @@ def _is_never_negative(output: tf.Tensor) -> bool:
     while output.op.type in _KEEPING_SIGN:
         output = output.op.inputs[0]
     return output.op.type in _NEVER_NEGATIVE
-
-
-def _from_all_replicas(rows: tf.Tensor) -> tf.Tensor:
-    context = tf.distribute.get_replica_context()
-    return context.all_gather(rows, 0) if context.num_replicas_in_sync > 1 else rows
 
 
 def _sum_over_replicas(value: tf.Tensor) -> tf.Tensor:

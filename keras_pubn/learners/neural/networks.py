@@ -1,5 +1,6 @@
 """Architectures. Each maps a batch of features to one logit per row."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from scipy.fft import dct
 from keras_pubn.config import Training
 from keras_pubn.data.store import Layout
 from keras_pubn.errors import PUbNError
+from keras_pubn.importing import imported
 from keras_pubn.learners.neural.layers import (
     BatchNorm,
     GroupLasso,
@@ -179,6 +181,7 @@ def build_network(
     """A new network over a preprocessor's features, as the config or the user describes it."""
     inputs = {name: keras.Input(shape, dtype=kind, name=name) for name, (shape, kind) in layout}
     x = preprocessor.network_input(inputs)
+    own = _imported_network(config.network) if ":" in config.network else own
     if own is not None:
         return keras.Model(inputs, _checked(own, tuple(x.shape[1:]))(x))
     ranks = [at for at, origin in enumerate(preprocessor.origins()) if origin.kind == "rank"]
@@ -204,6 +207,14 @@ def build_network(
     return keras.Model(inputs, logits)
 
 
+def _imported_network(path: str) -> OwnNetwork:
+    build = imported(path)
+    if not callable(build):
+        raise PUbNError(f"{path} is no function. Name one from a row's shape to a Keras model.")
+    takes_shape = isinstance(build, keras.Model) or inspect.signature(build).parameters
+    return build if takes_shape else lambda shape: build()
+
+
 def _checked(own: OwnNetwork, shape: tuple[int, ...]) -> keras.Model:
     if isinstance(own, keras.Model):
         network = own.__class__.from_config(own.get_config())
@@ -212,12 +223,7 @@ def _checked(own: OwnNetwork, shape: tuple[int, ...]) -> keras.Model:
     output = network(keras.Input(shape))
     if isinstance(own, keras.Model) and own.built:
         network.set_weights(own.get_weights())
-    last = network.layers[-1] if network.layers else network
-    squashed = getattr(last, "activation", None) in (
-        keras.activations.sigmoid,
-        keras.activations.softmax,
-    )
-    if tuple(output.shape[1:]) not in ((), (1,)) or squashed:
+    if tuple(output.shape[1:]) not in ((), (1,)):
         raise PUbNError(
             "The network must return one logit: end it with Dense(1) and no activation."
         )

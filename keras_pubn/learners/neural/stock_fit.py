@@ -62,13 +62,13 @@ class StockFit:
     def fit(self, job: Job, watch: Watcher) -> Predictor:
         sizes = sizes_by_group(self.batch_sizes)
         steps = math.ceil(max(map(len, job.train)) / sizes[UNLABELED])
-        if job.risk.name == "pn":  # With no U in its batches, the two sides share the room.
+        if UNLABELED not in job.groups:  # Then the two sides share the room.
             sizes = [(sizes[POSITIVE] + sizes[UNLABELED]) // 2] * 2
         batches = [
             self.rows.endless(job.train[group], job.seed + group)
             .batch(sizes[group])
             .map(partial(_with_targets, group, job.sigma))
-            for group in job.risk.groups
+            for group in job.groups
         ]
         validation = [
             stream.map(partial(_with_targets, group, None))

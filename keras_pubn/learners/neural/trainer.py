@@ -67,7 +67,7 @@ class Trainer:
             raise PUbNError("XLA cannot compile network=paper_convnet. Leave xla=true out.")
         coupled = config.optimizer == "amsgrad"
         with strategy.scope(), building(0, _precision(config, machine)):
-            risk = Risk("pn", 0.5, loss=config.loss, reversal_rate=config.reversal_rate)
+            risk = Risk("pn", 0.5)
             self._model = PUbNModel(build_network(), risk, config.weight_decay if coupled else 0)
             self._model.compile(make_optimizer(config, machine.xla), jit_compile=machine.xla)
         self._network = self._model.network
@@ -76,7 +76,7 @@ class Trainer:
         self._stream = Replayable(
             store, augmenter(config.augmentation, config.dropout), mixes=config.mixup > 0
         )
-        self._run_block = tf.function(self._block)
+        self._traced_for: Any = None
 
     def standalone(self, weights: Weights) -> keras.Model:
         """A new float32 network, free of the strategy and the precision that trained it."""
@@ -110,6 +110,8 @@ class Trainer:
 
     def _restore(self, lesson: Lesson, state: StepState) -> None:
         self._model._use(lesson.risk)
+        self._trace_for(lesson.risk)
+        self._model.planned_steps.assign(self._config.epochs * self._config.steps_per_epoch)
         if not state.live:
             with building(lesson.seed):
                 fresh = self._build_network()
@@ -133,8 +135,12 @@ class Trainer:
         size = rows if rates.size >= _STEPS_WORTH_A_TRACE else None
         saved_at = time.monotonic()
         for epoch in epochs:
+            if epoch and lesson.risk.overrides("estimate_prior"):
+                positive, _, unlabeled = self._validation_logits(lesson)
+                prior = lesson.risk.estimate_prior(positive, unlabeled)
+                self._model.prior.assign(from_every_worker(self._strategy, prior)[0])
             entry = self._epoch(blocks, rates[epoch], size)
-            logits = lesson.validation.split(self._logits(np.concatenate(lesson.validation)))
+            logits = self._validation_logits(lesson)
             risk = losses.validation_risk(logits, lesson.risk, lesson.criterion)
             entry["validation_risk"] = from_every_worker(self._strategy, risk)[0]
             if not all(map(math.isfinite, entry.values())):
@@ -155,6 +161,15 @@ class Trainer:
                 self._checkpoints.save(lesson.key, state)
                 saved_at = time.monotonic()
             watch(state.curve)
+
+    def _validation_logits(self, lesson: Lesson) -> Groups:
+        return lesson.validation.split(self._logits(np.concatenate(lesson.validation)))
+
+    def _trace_for(self, risk: Risk) -> None:
+        """The paper's risks are numbers in variables, so that they share a trace."""
+        fixed = risk if risk.overrides("call") else (risk.loss, risk.reversal_rate)
+        if fixed != self._traced_for:
+            self._traced_for, self._run_block = fixed, tf.function(self._block)
 
     def _epoch(
         self, blocks: tf.data.Iterator, rates: np.ndarray, size: int | None
