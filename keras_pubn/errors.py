@@ -7,6 +7,8 @@ from collections.abc import Iterable
 class PUbNError(ValueError):
     """A problem that the user can mend. The message names the cause and the mend."""
 
+    ag_pass_through = True  # Else AutoGraph raises an error of its own type in place of this one.
+
 
 class TrainingFailed(PUbNError):
     """These settings did not train, and others may."""

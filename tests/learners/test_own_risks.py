@@ -177,6 +177,8 @@ OWN_CODE = """
 import keras, keras_pubn
 def network(shape):
     return keras.Sequential([keras.layers.Dense(7, "relu"), keras.layers.Dense(1)])
+def squashed():
+    return keras.Sequential([keras.layers.Dense(1, "sigmoid"), keras.layers.Identity()])
 class Mine(keras_pubn.TEDn):
     pass
 """
@@ -196,6 +198,10 @@ def test_a_config_names_own_code_and_only_training_imports_it(pubn, monkeypatch)
         result_of("r")["method"] == "my_code:Mine"
         and result_of("r")["estimated"]["auc"]["value"] > 0.8
     )
+    refused = pubn(
+        "train", "--config", "r/config.json", "--set", "network=my_code:squashed", "out=s", status=2
+    )
+    assert "no activation" in refused.err
     del sys.modules["my_code"]
     pubn("predict", "r", "new.npz")
     pubn("status", "r")
