@@ -17,6 +17,11 @@ _DEMO = "digits.json"
 _DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on"} | {
     f"{role}_count" for role in ("positive", "negative", "unlabeled")
 }
+# A config's π and ρ hold only for its own classes.
+_SHARES_FOLLOW = {
+    "prior": {"dataset", "positive_classes"},
+    "rho": {"dataset", "negative_weights"},
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,9 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
     values, findings = _reopened(saved, said)
     if said.keys() & {"prior", "found"}:  # Either replaces both.
         values = {key: value for key, value in values.items() if key not in ("prior", "found")}
+    for share, keys in _SHARES_FOLLOW.items():
+        if values.get(share) is not None and keys & {key.partition(".")[0] for key in said}:
+            del values[share]
     values |= flags | ({"types": {**values.get("types", {}), **types}} if types else {})
     for key, value in settings.items():
         _assign(values, key.split("."), value)

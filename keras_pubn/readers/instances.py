@@ -1,8 +1,6 @@
 """The instances of a request to a served model, as batches."""
 
-import base64
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from keras_pubn.data.notation import name_key
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.readers.arrays import array_source
-from keras_pubn.readers.folders import read_image
+from keras_pubn.readers.folders import decodable_image
 from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import as_text
@@ -35,15 +33,16 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
     keys = keys_of(schema)
     numbered = [(n, _cells(n, instance, keys)) for n, instance in enumerate(instances, 1)]
     if schema.kind == "array":
-        rows = np.stack([_numbers(number, cell, schema.shape) for number, (cell,) in numbered])
+        rows = np.stack([_numbers(n, cell, schema.shape) for n, (cell,) in numbered])
         yield from array_source(rows, schema)(None)
     elif schema.kind == "images":
         images = np.array([_image(number, cell) for number, (cell,) in numbered], object)
         yield Batch(np.arange(1, len(images) + 1), {"image_bytes": images})
     else:
         # All as text, so that a cell's type does not depend on the rows that come with it.
+        lists = {column.list_name for column in schema.columns}
         columns = {
-            key: pd.array([as_text(row[at]) for _, row in numbered], _TEXT)
+            key: pd.array([_text(n, key, row[at], key in lists) for n, row in numbered], _TEXT)
             for at, key in enumerate(keys)
         }
         frame, log = pd.DataFrame(columns, pd.RangeIndex(1, len(numbered) + 1), copy=False), Log()
@@ -54,8 +53,16 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
         yield from batches
 
 
+def _text(number: int, key: str, cell: Any, takes_list: bool) -> str:
+    if isinstance(cell, dict) or (isinstance(cell, list) and not takes_list):
+        raise PUbNError(
+            f"instances: {key!r} is a list or an object in row {number}. Send one number or string."
+        )
+    return as_text(cell)
+
+
 def _cells(number: int, instance: Any, keys: list[str]) -> list[Any]:
-    if not isinstance(instance, dict) or instance.keys() == {"b64"}:
+    if not isinstance(instance, dict):
         if len(keys) > 1:
             raise PUbNError(f'instances, row {number} is not an object. Send {{"column": cell}}.')
         return [instance]
@@ -92,25 +99,7 @@ def _numbers(number: int, cell: Any, shape: list[int]) -> np.ndarray:
     return row
 
 
-@dataclass(frozen=True)
-class _Sent:
-    """Stands in for an image's path."""
-
-    number: int
-    content: bytes
-
-    def read_bytes(self) -> bytes:
-        return self.content
-
-    def __str__(self) -> str:
-        return f"instances, row {self.number}"
-
-
 def _image(number: int, cell: Any) -> bytes:
-    try:
-        sent: Any = _Sent(number, base64.b64decode(cell["b64"], altchars=b"-_"))
-    except (ValueError, TypeError, KeyError):
-        raise PUbNError(
-            f'instances, row {number}: send an image file as {{"b64": "..."}}, in base64.'
-        ) from None
-    return read_image(sent)
+    if not isinstance(cell, bytes):
+        raise PUbNError(f'instances, row {number}: send an image file as {{"b64": "..."}}.')
+    return decodable_image(cell, f"instances, row {number}")
