@@ -28,6 +28,7 @@ MADE_UP = [f"{kind}_{number}" for kind in ("made_up", "as_in_papers") for number
 _SITUATIONS = 8  # of each population, whose features are computed once
 # About the weight of P against N in each mechanism's list. The curve is fitted along that list.
 _USUAL_WEIGHTS = {"fair": 0, "uneven": 0, "both": 0.2, "ruled": 0.4, "checked": 0.6, "random": 0.6}
+_SLOPE_SD = 1.5
 _MOST_GAIN = 25  # points. A list of a few positives swings wildly.
 
 
@@ -39,11 +40,12 @@ def examples_of(folder: Path, name: str, seed: int):
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     story = "separate" if name.startswith("as_in_papers") else ""
     if story:
-        cells, truth = situations.made_up_table(rng, least_apart=2, most_positive=0.5)
-        table = cells, truth if rng.random() < 0.5 else 1 - truth
+        cells, truth = situations.made_up_table(rng, least_apart=2.5, most_positive=0.5)
+        truth = truth if rng.random() < 0.5 else 1 - truth
+        people = situations.Population(cells, cells.to_numpy(float), truth, None)
     else:
         table = situations.made_up_table(rng) if name in MADE_UP else read_table(folder, name, seed)
-    people = situations.population(*table, rng)
+        people = situations.population(*table, rng)
     with tempfile.TemporaryDirectory() as scratch:
         any_roles = np.where(rng.random(len(people.truth)) < 0.2, POSITIVE, UNLABELED)
         write_task(path := Path(scratch, "task.csv"), people.table, any_roles)
@@ -87,7 +89,9 @@ def true_curve(scores, truth):
         expected = rows * expit(curves.curves(scores, len(scores), share, slopes[None])[0])
         sides = (positives, expected + 1e-9), (rows - positives, rows - expected + 1e-9)
         deviance = 2 * sum(xlogy(seen, seen / due) for seen, due in sides)
-        return np.append(np.sign(positives - expected) * np.abs(deviance) ** 0.5, slopes / 1.5)
+        return np.append(
+            np.sign(positives - expected) * np.abs(deviance) ** 0.5, slopes / _SLOPE_SD
+        )
 
     def jacobian(slopes):
         return optimize.approx_fprime(slopes, residuals, 0.01)
@@ -95,7 +99,9 @@ def true_curve(scores, truth):
     best = optimize.least_squares(residuals, np.zeros(3), jacobian, (-5, 4), ftol=1e-3)
     of_level = 1 / (len(truth) * share * (1 - share))
     of_slopes = np.diag(np.linalg.inv(best.jac.T @ best.jac))
-    return np.append(logit(share), best.x), np.append(of_level, of_slopes)
+    # The weak prior is taken out again, or the tables would seem more alike than they are.
+    kept = np.maximum(1 - of_slopes / _SLOPE_SD**2, 0.02)
+    return np.append(logit(share), best.x / kept), np.append(of_level, of_slopes / kept)
 
 
 def _gains(look, rows, truth):

@@ -1,8 +1,7 @@
-"""The list and the counts on half-labeled tables and texts, for each way of labeling.
+"""The list on half-labeled tables and texts, for eight fixed ways of labeling.
 
 It runs the command with no flag, so with PYTHONPATH it measures any commit. Beside it run two
-peers. With --review, a reviewer who knows the truth then answers 200 rows, and with --audit goes
-on to an audit and `train --from`.
+peers. `estimates.py` measures the counts.
 """
 
 import contextlib
@@ -18,12 +17,11 @@ import pandas as pd
 import peers
 from common import arguments, markdown, remembered
 from draws import WAYS, half_labeled, with_flips, with_near_copies, with_stakes, write_task
-from scipy.stats import beta
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.cli import main as command
 from keras_pubn.data.task import MIN_POSITIVES
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.roles import POSITIVE, UNLABELED
 
 
 def pubn(*words) -> str:
@@ -77,11 +75,9 @@ def measure(options, name, way, seed):
             "positives": int((roles == POSITIVE).sum()),
             "is_text": peers.is_text(table),
             "cpu_seconds": seconds,
-            "reading": result.get("labeled_by", {}).get("value"),
             "ours": 100 * average_precision_score(truth[ranked], -np.arange(len(ranked))),
             "remaining": result["remaining"] | {"truth": int(truth[blank].sum())},
             "top": top,
-            "binomial_width": _binomial_width(roles),
             "learners": result["learners"],
         }
         if options.variant == "flips":
@@ -90,8 +86,6 @@ def measure(options, name, way, seed):
             found["doubted"] = [len(doubted), int(flipped[doubted].sum())]
         if options.variant == "stakes":
             found |= _stakes(run, result, table, truth)
-        if options.review or options.audit:
-            found |= _reviewed(run, truth, blank, options.audit)
     for peer, scores in ({} if options.no_peers else peers.both(table, roles, seed)).items():
         found[peer] = 100 * average_precision_score(truth[blank], scores[blank])
     return found
@@ -113,33 +107,9 @@ def _stakes(run, result, table, truth):
     }
 
 
-def _binomial_width(roles):
-    positives, negatives = ((roles == role).sum() for role in (POSITIVE, NEGATIVE))
-    ends = beta.ppf([0.05, 0.95], [positives, positives + 1], [negatives + 1, max(negatives, 1)])
-    return float(np.diff(ends)[0] * (roles == UNLABELED).sum())
-
-
-def _reviewed(run, truth, blank, audits):
-    for _ in range(4):
-        answer(run, truth, "--count", min(50, blank.sum() // 8))
-    status = json.loads(pubn("status", run, "--json"))
-    found = {"answered": status["remaining"] | {"truth": int(truth[blank].sum()) - status["found"]}}
-    if audits:
-        answer(run, truth, "--audit", "--count", min(200, blank.sum() // 4))
-        pubn("train", "--from", run, "--out", again := run.with_name("again"))
-        found["top_after_audit"] = read(again, truth)[2]
-    return found
-
-
 def summary(runs: pd.DataFrame) -> dict:
     row = {"Runs": len(runs)}
     row |= {name: round(runs[name].mean(), 1) for name in ("ours", *peers.NAMES) if name in runs}
-    for name in ("remaining", "top", "answered", "top_after_audit"):
-        if name in runs and len(said := pd.DataFrame(runs[name].dropna().tolist())):
-            covered = said.truth.between(np.floor(said.low), np.ceil(said.high))
-            hidden = runs.remaining[runs[name].notna()].str["truth"].to_numpy()
-            width = (said.high - said.low) / (said.rows if "top" in name else hidden)
-            row[f"{name}: covered, width"] = f"{covered.mean():.0%}, {width.median():.2f}"
     if "value left" in runs:
         value = pd.DataFrame(runs["value left"].tolist())
         row["value left: covered"] = f"{value.truth.between(value.low, value.high).mean():.0%}"
@@ -158,8 +128,7 @@ def main() -> None:
     add("--ways", nargs="+", choices=WAYS, default=WAYS)
     add("--seeds", type=int, nargs="+", default=[101, 102, 103])
     add("--variant", choices=["copies", "flips", "stakes"], help="see draws.py")
-    for flag in ("--review", "--audit", "--no-peers"):
-        add(flag, action="store_true")
+    add("--no-peers", action="store_true")
     options, runs = parser.parse_args(), []
     names = options.tables or sorted(p.name[:-7] for p in options.tables_dir.glob("*.csv.gz"))
     for seed in options.seeds:

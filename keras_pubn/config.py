@@ -34,9 +34,9 @@ Name = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float
 
 def _as_share_or_range(value: Any) -> Any:
     """A number, or both ends from "0.1..0.2" or a pair."""
-    ends = value.split("..") if isinstance(value, str) else value
+    given = value.split("..") if isinstance(value, str) else value
     try:
-        ends = [float(end) for end in (ends if isinstance(ends, list | tuple) else [ends])]
+        ends = [float(end) for end in (given if isinstance(given, list | tuple) else [given])]
     except (TypeError, ValueError):
         ends = []
     is_share = len(ends) == 1 and 0 < ends[0] < 1

@@ -23,10 +23,12 @@ from werkzeug.exceptions import HTTPException
 from keras_pubn.actions.scoring import open_scorer
 from keras_pubn.config import Reading, Strict, validated
 from keras_pubn.errors import PUbNError
-from keras_pubn.files import real_path
+from keras_pubn.files import read_json, real_path
+from keras_pubn.findings import Findings
 from keras_pubn.readers.instances import keys_of, read_instances
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import TURN
+from keras_pubn.scoring.level import about_level
 from keras_pubn.windows import listening
 
 if TYPE_CHECKING:
@@ -121,7 +123,7 @@ def serve(
             scorer = open_scorer(finished, threshold)
             from keras_pubn.scoring.served import Served
 
-            app = make_app(Served(scorer), name, reading)
+            app = make_app(Served(scorer), name, reading, about_level(read_json(finished.result)))
             del scorer
         if host == _LOOPBACK:  # A site whose name was made to point here still sends that name.
             app.config["TRUSTED_HOSTS"] = [_LOOPBACK, "localhost"]
@@ -133,7 +135,7 @@ def serve(
             server.run()
 
 
-def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
+def make_app(served: "Served", name: str, reading: Reading, notes: Findings = ()) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = _MOST_BYTES
 
@@ -158,7 +160,8 @@ def make_app(served: "Served", name: str, reading: Reading) -> flask.Flask:
     @app.get("/v1/models/<model>")
     @app.get("/v1/models/<model>/versions/1")
     def status() -> dict[str, Any]:
-        return {"model_version_status": [_STATUS]}
+        said = {"notes": [note.message for note in notes]} if notes else {}
+        return {"model_version_status": [_STATUS], **said}
 
     @app.get("/v1/models/<model>/metadata")
     @app.get("/v1/models/<model>/versions/1/metadata")

@@ -27,7 +27,7 @@ def left(task: Task, rates: Rates, scores: np.ndarray, prior: Share) -> Left:
 
 def prior_of(task: Task, remaining: Interval) -> Share:
     """The known positives and those that are left, as a share of the population."""
-    prior = Share(**remaining).plus(_known(task)).times(1 / len(task.groups.unlabeled))
+    prior = Share.of(remaining).plus(_known(task)).times(1 / len(task.groups.unlabeled))
     return replace(prior, upper_bound_only=not is_pinned(remaining))
 
 

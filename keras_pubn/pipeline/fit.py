@@ -61,7 +61,7 @@ def train_networks(
     by_labels = follows_labels(plan.say_of_labels)
     if plan.look and plan.trained_by == "pseudo_labels":
         labels = between_labels(plan.look.roles)
-        weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.blank_share)
+        weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.share_to_guess)
         sigma = plan.look.sigma(plan.shares.prior.value, plan.shares.rho.value)
         members = guided(plan.course, learner, plan.look.crossing, weigh, progress)
         members = [replace(member, sigma=sigma) for member in members]
@@ -76,7 +76,7 @@ def train_quick(plan: Plan) -> list[Trained]:
     if plan.look is None:
         return []
     chosen = plan.candidates()
-    fitted = second_step(plan.look, chosen, plan.blank_share)
+    fitted = second_step(plan.look, chosen, plan.share_to_guess)
     trained = [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
     if not (say := plan.say_of_labels) or plan.look.between is None:
         return trained

@@ -80,6 +80,12 @@ class Plan:
         return self.task.hidden_share(self.shares.prior.value)
 
     @property
+    def share_to_guess(self) -> float:
+        """A low `blank_share`, since false pseudo-labels cost the list more than missing ones."""
+        posterior = self.shares.posterior
+        return float(posterior.quantiles(np.array(0.2))) if posterior else self.blank_share
+
+    @property
     def say_of_labels(self) -> float:
         """The share of the blend that goes to models of the labeled rows alone."""
         return self.shares.posterior.blend_weight if self.look and self.shares.posterior else 0.0

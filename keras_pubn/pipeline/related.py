@@ -47,7 +47,7 @@ def find_related(
         found = tuple(f for f in found if not (known and f.code == "repeated_rows"))
     elif task.schema.kind == "table" and (column := _column_of_codes(task, seed)):
         cells = np.concatenate([batch.inputs[column] for batch in task.source(None)])
-        codes = pd.factorize(np.where(cells == "", None, cells))[0]
+        codes = pd.Series(cells).replace("", None).factorize()[0]
         codes = np.where(codes < 0, -1 - np.arange(task.size), codes)  # A gap is no code.
         what = f"Rows with the same {column!r} tend to have the same label"
         about = _about(what, "rows with a new value there")

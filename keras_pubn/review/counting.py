@@ -19,7 +19,7 @@ def left_of(pool: Pool, history: History) -> Left | None:
         return None
     listed = pool.keys >= 0
     at_random, by_hand = pool.with_copies(history.at_random), by_liking(pool, history)
-    rows = (own[listed] for own in (pool.scores, history.known, at_random))
+    rows = pool.scores[listed], history.known[listed], at_random[listed]
     return count_left(pool.rates, *rows, later=history.later[listed], by_hand=by_hand[listed])
 
 

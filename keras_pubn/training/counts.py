@@ -19,7 +19,7 @@ FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
 _BIN_ERROR = 0.4  # on the logit scale: how far a bin may stray from a draw that is right overall
-_PICKING = 1.5  # the sd of how much likelier, in logits, the asked rows are than their bin's rest
+_PICKING = 0.5  # the sd of how much likelier, in logits, the asked rows are than their bin's rest
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
@@ -65,12 +65,7 @@ class Left:
     @cached_property
     def remaining(self) -> Interval:
         expected = float(np.median(self.rates @ self._sizes))
-        low, high = _shortest(self._counts.sum(axis=1))
-        return self.audited or {
-            "value": expected,
-            "low": min(low, expected),
-            "high": max(high, expected),
-        }
+        return self.audited or _interval(expected, self._counts.sum(axis=1))
 
     @cached_property
     def chances(self) -> np.ndarray:
@@ -188,7 +183,7 @@ def count_left(
     left, totals = left[drawn], totals[drawn].clip(0)
     if audited:
         ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
-        totals = rows * Share(**audited).times(1 / rows).quantiles(ranks)
+        totals = rows * Share.of(audited).times(1 / rows).quantiles(ranks)
     if audited or by_hand.any():
         left = expit(with_totals(logit(left), sizes, totals))
     return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
@@ -221,10 +216,3 @@ def is_pinned(count: Interval) -> bool:
 def _interval(value: float, draws: np.ndarray) -> Interval:
     low, high = np.quantile(draws, [0.05, 0.95]).tolist()
     return {"value": value, "low": min(low, value), "high": max(high, value)}
-
-
-def _shortest(counts: np.ndarray) -> tuple[float, float]:
-    """The 90% interval whose ends have the least ratio, since a count's posterior is skewed."""
-    counts, outside = np.sort(counts), len(counts) // 10
-    first = np.argmin((counts[-outside:] + 1) / (counts[:outside] + 1))
-    return float(counts[first]), float(counts[first - outside])

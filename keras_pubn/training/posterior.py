@@ -42,8 +42,8 @@ class Posterior:
         bounds: tuple[float, float] = (0, 1),
     ) -> "Posterior":
         """Given that one of `mechanisms` holds, and that the share of positives is in `bounds`."""
-        mixture, mechanism_of = prior.predict(evidence)
-        levels = np.linspace(*_limits(bounds, evidence.sizes[2]), _LEVELS)
+        mixture, mechanism_of = prior.predict(evidence, prior.load(prior.FILE))
+        levels = _levels(bounds, evidence.sizes[2], _LEVELS)
         allowed = np.isin(np.array(MECHANISMS)[mechanism_of], list(mechanisms))
         density = mixture.log_weight + norm.logpdf(levels[:, None], mixture.level, mixture.level_sd)
         return cls(
@@ -110,13 +110,14 @@ def _with_vague_draws(
     weights: np.ndarray,
     worth: float,
 ) -> Rates:
-    levels = np.append(levels, np.linspace(*_limits((0, 1), size), _VAGUE_DRAWS))
+    levels = np.append(levels, _levels((0, 1), size, _VAGUE_DRAWS))
     generator = np.random.default_rng(1)
     slopes = np.vstack([slopes, generator.normal(generator.choice(slopes, _VAGUE_DRAWS), 0.5)])
     weights = np.append(weights / weights.sum(), np.full(_VAGUE_DRAWS, _VAGUE / _VAGUE_DRAWS))
     return Rates.of(curves(scores, size, expit(levels), slopes.clip(-5, 4)), weights, worth)
 
 
-def _limits(bounds: tuple[float, float], size: int) -> np.ndarray:
-    """As log-odds, from a fraction of one row to nearly all rows."""
-    return logit(np.clip(bounds, 0.1 / size, 0.99))
+def _levels(bounds: tuple[float, float], size: int, count: int) -> np.ndarray:
+    """Evenly spaced log-odds, at most from a fraction of one row to nearly all rows."""
+    low, high = logit(np.clip(bounds, 0.1 / size, 0.99))
+    return np.linspace(low, high, count)

@@ -78,10 +78,9 @@ def load(path: Path) -> dict[str, np.ndarray]:
         return dict(saved)
 
 
-def predict(evidence: Evidence) -> tuple[Mixture, np.ndarray]:
+def predict(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> tuple[Mixture, np.ndarray]:
     """All networks' Gaussians as one mixture, and the mechanism of each."""
-    fitted, members = load(FILE), []
-    inputs = inputs_of(evidence, fitted)[None]
+    inputs, members = inputs_of(evidence, fitted)[None], []
     estimates = np.array([[evidence.if_scar, evidence.if_checked]])
     for number in range(len(fitted["first"])):
         weights = {name: fitted[name][number] for name in fitted["layers"]}

@@ -1,5 +1,6 @@
 """A share of the population, such as the class prior π or ρ, with its interval."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +25,10 @@ class Share:
     @classmethod
     def given(cls, value: float) -> "Share":
         return cls(value, value, value, "given")
+
+    @classmethod
+    def of(cls, interval: Mapping[str, float]) -> "Share":
+        return cls(interval["value"], interval["low"], interval["high"])
 
     def within(self, least: float, most: float) -> "Share":
         value, low, high = np.clip(
