@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from common import PUBN, timed, train
 from draws import as_points, first_labels, read_table, write_task
+from keras_pubn.review.folder import ReviewFolder
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.config import make_config
 from keras_pubn.readers.sources import read_collection
 from keras_pubn.review import features, ranking, rounds, status
-from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record

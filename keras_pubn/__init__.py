@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from keras_pubn.actions.comparing import compare
-    from keras_pubn.actions.reviewing import Review
     from keras_pubn.actions.serving import serve
     from keras_pubn.bound import error_bound, linear_rademacher
     from keras_pubn.errors import PUbNError
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from keras_pubn.learners.neural.risks import VPU, DistPU, TEDn
     from keras_pubn.methods import Risk, choose_eta
     from keras_pubn.own_network import FittedNetwork, fit_network
+    from keras_pubn.review.api import Review
 
 __version__ = "0.3.0"
 
@@ -56,7 +56,7 @@ _MODULES = {
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
     "PUbNModel": "learners.neural.model",
-    "Review": "actions.reviewing",
+    "Review": "review.api",
     "Risk": "methods",
     "RiskBatch": "learners.neural.risk_batch",
     "TEDn": "learners.neural.risks",

@@ -239,6 +239,9 @@ class Config(Data, Encoding, Training, Quick, Machine):
     recipe: Literal["default", "paper"] = "default"
     learner: Literal["auto", "network", "trees", "linear"] = "auto"
     answers: str | None = None  # a review's record of decisions
+    # For the run's review. Left open, they are those of the review so far, or 0.95 and strict.
+    recall: Annotated[float, Field(gt=0, le=1)] | None = None
+    stop: Literal["strict", "early"] | None = None
     prior: ShareOrRange | None = None
     found: ShareOrRange | None = None  # the share of the positives that have a label
     rho: Annotated[float, Field(ge=0, lt=1)] | None = None

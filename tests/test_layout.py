@@ -45,7 +45,7 @@ def imported_parts(module):
 
 def may_import(own, other):
     if other == "readers" and own != other:
-        return LEVEL[own] >= LEVEL["actions"]
+        return LEVEL[own] >= LEVEL["review"]
     both_folders = (PACKAGE / own).is_dir() and (PACKAGE / other).is_dir()
     if LEVEL[own] == LEVEL[other]:
         return own == other or not both_folders or LEVEL[own] == len(LEVELS) - 1

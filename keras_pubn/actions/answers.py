@@ -1,19 +1,19 @@
 """Training with the answers of an earlier review."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_pubn.actions import collecting, papers
-from keras_pubn.actions.collecting import Collected
 from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import Findings, merged, notice, warning
-from keras_pubn.review import audit, counting
-from keras_pubn.review.folder import ReviewFolder
+from keras_pubn.review import audit, collecting, counting
+from keras_pubn.review.collecting import Collected
+from keras_pubn.review.handover import holder_of
 from keras_pubn.review.history import History
 from keras_pubn.review.matching import Carried, carry_over
 from keras_pubn.review.session import Session
@@ -35,6 +35,10 @@ class Answered:
     prior: Share | None = None  # from an audit
 
 
+def paths(config: Config) -> list[Path]:
+    return [Path(config.answers).expanduser()] if config.answers else []
+
+
 def take_in(task: Task, config: Config) -> Answered:
     """The task with the decisions in the record that the config names, if it names one."""
     if not config.answers:
@@ -43,8 +47,8 @@ def take_in(task: Task, config: Config) -> Answered:
         raise PUbNError("Answers are for your own data, and a named data set takes none.")
     same_ids = isinstance(task, Collected) and task.has_known_papers
     merged_rows = collecting.merged_into(task.rows) if isinstance(task, Collected) else {}
-    path = Path(config.answers).expanduser()
-    review = carry_over(path, task, config, same_ids, merged=merged_rows)
+    (path,) = paths(config)
+    review = carry_over(path, holder_of(path), task, config, same_ids, merged_rows)
     history = History.of(review.record, review.pool)
     if len(history.undecided) == 0:
         raise PUbNError("Every row has a decision, so an ordinary classifier is the better tool.")
@@ -113,8 +117,8 @@ def _about(review: Carried, history: History) -> Findings:
         )
     if added := review.record.keys - review.shared_keys:
         message += f" {added:,} new row(s) join the review."
-    if review.live_in and (later := review.live_in.later_runs()):
-        message += f" Decisions made in {listing(later)} are not among them: train --from there."
+    if review.live_in:
+        message += f" When this is done, {review.live_in.run.folder} hands the review over to it."
     return (notice("answers_used", message),)
 
 
@@ -132,22 +136,24 @@ def _prior(task: Task, history: History) -> Share | None:
 
 
 def prepare_review(run: Run, outcome: "Outcome", review: Carried | None) -> "Outcome":
-    """Write the run's review folder. What the audits in `review` have shown stays a warning."""
+    """Write the run's store. What the audits in `review` have shown stays a warning."""
     if outcome.plan.config.dataset:
         return outcome
     from keras_pubn.review import saving
 
-    task = outcome.plan.task
-    more = collecting.about_search(task.rows) if isinstance(task, Collected) else {}
-    references = task.rows.papers if isinstance(task, Collected) else ()
-    trained = saving.Trained.of(outcome)
-    if references:  # Their duplicates are merged. An erratum is much like its paper, and no copy.
-        trained = replace(trained, near_copies=None)
-    papers.save(saving.save(run, trained, review, more), references)
+    store = saving.save_trained(run, saving.Trained.of(outcome), review)
     if review is None:
         return outcome
     # The earlier run's record may grow or go, so the config names this run's own copy.
-    plan = outcome.plan.with_settings(answers=str(ReviewFolder(run).trained_on))
-    shown = [f for f in Session(run).status().findings if f.code == "positives_biased"]
+    plan = outcome.plan.with_settings(answers=str(store.trained_on))
+    shown = [f for f in Session(run).state()[1].findings if f.code == "positives_biased"]
     result = replace(outcome.result, findings=merged(outcome.result.findings, shown))
     return replace(outcome, plan=plan, result=result)
+
+
+def take_over(run: Run, review: Carried) -> None:
+    """Opening the finished run completes the handover. Both reports then tell of it."""
+    Session(run).status()
+    with suppress(PUbNError):  # It may be gone.
+        if review.live_in:
+            Session(review.live_in.run).status()

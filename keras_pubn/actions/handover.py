@@ -9,6 +9,7 @@ import pandas as pd
 from keras_pubn.data.schema import Batch
 from keras_pubn.report.exhibits import gather, odd_rows
 from keras_pubn.report.page import render_report
+from keras_pubn.review.store import Store
 from keras_pubn.roles import GROUP_NAMES
 from keras_pubn.runs import saving, scores
 from keras_pubn.runs.folder import Run
@@ -27,14 +28,17 @@ if TYPE_CHECKING:
 def write_run(run: Run, outcome: "Outcome", result: dict[str, Any]) -> None:
     """Everything but result.json."""
     study = _study(outcome)
-    saving.save(run, outcome, study.profile, _report(outcome, result, study, str(run.folder)))
+    report = _report(outcome, result, study, str(run.folder))
+    saving.save(run, outcome, study.profile, str(report))
+    if not outcome.plan.config.dataset:  # The review draws the report anew, around this part.
+        Store.of(run).set(model_report=report.by_level + report.the_model)
     _write_work_lists(run, outcome, study)
     if outcome.result.doubted:
         _write_doubted(run, outcome)
 
 
 def report_of(outcome: "Outcome", result: dict[str, Any]) -> str:
-    return _report(outcome, result, _study(outcome), "RUN")
+    return str(_report(outcome, result, _study(outcome), "RUN"))
 
 
 def profile_of(outcome: "Outcome") -> Profile:
@@ -52,7 +56,7 @@ def _study(outcome: "Outcome") -> Study:
     return studying.study(outcome.scorer, task, _probabilities(outcome), ranked, odd)
 
 
-def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> str:
+def _report(outcome: "Outcome", result: dict[str, Any], study: Study, name: str) -> Any:
     return render_report(result, gather(outcome, study), name)
 
 

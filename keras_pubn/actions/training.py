@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_pubn.actions import answers
-from keras_pubn.actions.collecting import load_task
 from keras_pubn.actions.scoring import measure
 from keras_pubn.config import Config
 from keras_pubn.data.task import Task, TestSet
@@ -18,7 +17,7 @@ from keras_pubn.learners.neural.checkpoints import Checkpoints
 from keras_pubn.progress import Progress
 from keras_pubn.readers.paper_sampling import draw_task
 from keras_pubn.report import words
-from keras_pubn.review.session import Session
+from keras_pubn.review.collecting import load_task
 from keras_pubn.runs import claiming, resuming, saving
 from keras_pubn.runs.folder import Run
 from keras_pubn.runtime import load_tensorflow
@@ -63,6 +62,8 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
         config = config.with_defaults(**task.known_shares)
     answered = answers.take_in(task, config)
     task = answered.task
+    if _owns_the_run():
+        claiming.keep_private(run.folder, config.paths() + answers.paths(config))
     for line in words.describe_task(task):
         progress.say(line)
     progress.show(task.findings)
@@ -94,9 +95,10 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     outcome = answers.prepare_review(run, outcome, answered.review)
     result = saving.describe(outcome, measure(outcome.scorer, test, progress)[0] if test else None)
     write_run(run, outcome, result)
+    result = saving.finish(run, result, started)
     if answered.review:
-        Session(run).status()
-    return Trained(saving.finish(run, result, started), outcome.result.findings)
+        answers.take_over(run, answered.review)
+    return Trained(result, outcome.result.findings)
 
 
 def _trains_the_papers_convnet(task: Task, config: Config) -> bool:

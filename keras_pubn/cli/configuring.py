@@ -62,11 +62,15 @@ def configure(flags: Flags, searches: bool = False) -> Configured:
 
 
 def _with_answers(run: Run) -> dict[str, Any]:
-    from keras_pubn.review.folder import ReviewFolder
+    """With the files and answers of its review, wherever that has gone on since."""
+    from keras_pubn.review import handover
 
-    answers = ReviewFolder(run).answers
     config = read_config(str(run.folder / "config.json"))
-    return config | ({"answers": str(answers)} if answers.exists() else {})
+    if not (run.folder / "review").is_dir():
+        return config
+    store = handover.live(handover.open_store(run))
+    review = {"answers": str(store.path_in(store.run)), "recall": None, "stop": None}
+    return config | store.sources.files | review
 
 
 def _refuse_the_demo(said: dict[str, Any]) -> None:

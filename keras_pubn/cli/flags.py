@@ -42,6 +42,12 @@ def add_labels(parser: argparse.ArgumentParser, roles: Sequence[str]) -> None:
         )
 
 
+def add_goal(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("when a review stops; it keeps what you give").add_argument
+    add("--recall", type=float, metavar="R", help="the target (at first 0.95)")
+    add("--stop", choices=["strict", "early"], help="early trusts the ranking (at first strict)")
+
+
 def add_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     add("input", nargs="*", help="partly labeled tables, folders or .npz files")

@@ -5,7 +5,15 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_pubn.cli.flags import AddCommand, Flags, Handler, add_labels, add_reading, pairs
+from keras_pubn.cli.flags import (
+    AddCommand,
+    Flags,
+    Handler,
+    add_goal,
+    add_labels,
+    add_reading,
+    pairs,
+)
 from keras_pubn.config import make_config
 from keras_pubn.console import Console
 from keras_pubn.review import words
@@ -13,8 +21,8 @@ from keras_pubn.runs.folder import Run
 from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
-    from keras_pubn.actions.starting import Taken
     from keras_pubn.review.session import Session
+    from keras_pubn.review.starting import Taken
     from keras_pubn.review.status import Status
 
 
@@ -33,7 +41,7 @@ def add_commands(command: AddCommand) -> None:
     add("--count", type=int, metavar="N", help="default: 50, or 200 for an audit")
     add("--audit", action="store_true", help="a random sample, to count the positives left")
     answer = on_a_run("answer", "Record a sheet's decisions, and rank again.", _answer)
-    answer.add_argument("sheet", help="with the columns id and decision")
+    answer.add_argument("sheet", help="with the columns id and decision, or a copy of this run")
     status = on_a_run("status", "Say what is found and left, and whether to stop.", _status)
     status.add_argument("--json", action="store_true")
     status.add_argument(
@@ -47,9 +55,7 @@ def add_commands(command: AddCommand) -> None:
     for sub in (ask, review):
         sub.add_argument("--second", action="store_true", help="rows that another decided, blind")
     for sub in (ask, answer, status, review):
-        sub.add_argument(
-            "--recall", type=float, default=0.95, metavar="R", help="the target (default: 0.95)"
-        )
+        add_goal(sub)
 
 
 def _add_start(parser: argparse.ArgumentParser) -> None:
@@ -64,12 +70,13 @@ def _add_start(parser: argparse.ArgumentParser) -> None:
     add("--ignore", metavar="COL", help="columns to leave out of the ranking", **many)
     add("--type", metavar="COL=TYPE", help="number, category, boolean, date or text", **many)
     add("--seed", type=int, metavar="N")
+    add_goal(parser)
     add_labels(parser, ["positive", "negative", "unlabeled"])
     add_reading(parser)
 
 
 def _start(flags: Flags) -> None:
-    from keras_pubn.actions import starting
+    from keras_pubn.review import starting
 
     about, types = flags.pop("about", None), pairs("--type", flags.pop("type", []))
     taken = starting.start(make_config(flags | {"types": types}), about)
@@ -83,11 +90,11 @@ def _start(flags: Flags) -> None:
 
 
 def _add(flags: Flags) -> None:
-    from keras_pubn.actions import starting
+    from keras_pubn.review import starting
 
     taken = starting.add(Run.finished(flags["run"]), flags["input"])
     _show_taken(taken, f"{taken.new:,} new rows join the review. All decisions stay.")
-    _show(_session(flags).status())
+    _show(_session(flags))
 
 
 def _show_taken(taken: "Taken", line: str) -> None:
@@ -100,17 +107,17 @@ def _show_taken(taken: "Taken", line: str) -> None:
 def _session(flags: Flags) -> "Session":
     from keras_pubn.review.session import Session
 
-    return Session(Run.finished(flags["run"]), flags.get("recall", 0.95), flags.get("reviewer"))
+    run = Run.finished(flags["run"])
+    return Session(run, flags.get("recall"), flags.get("reviewer"), flags.get("stop"))
 
 
 def _next(flags: Flags) -> None:
-    from keras_pubn.actions import sheets
+    from keras_pubn.review import sheet_files
 
     session, out = _session(flags), Path(flags["out"])
-    asked = sheets.ask_into(session, out, flags.get("count"), flags["audit"], flags["second"])
+    asked = sheet_files.ask_into(session, out, flags.get("count"), flags["audit"], flags["second"])
     console = Console()
     console.say(f"Wrote {len(asked.sheet):,} rows to {flags['out']}.")
-    console.show(session.about_the_run())
     if asked.sheet.empty:
         console.say(words.why_no_row(session.status().as_json(), flags["second"]))
         return
@@ -132,10 +139,15 @@ def _next(flags: Flags) -> None:
 
 
 def _answer(flags: Flags) -> None:
-    from keras_pubn.actions import sheets
+    from keras_pubn.review import answering, sheet_files
 
-    session = _session(flags)
-    recorded = sheets.answer(session, Path(flags["sheet"]).expanduser())
+    session, sheet = _session(flags), Path(flags["sheet"]).expanduser()
+    if sheet.is_dir():
+        count, findings = answering.take_in_copy(session, Run.finished(sheet))
+        Console().say(f"Took in {count:,} decision(s) from {sheet}.")
+        Console().show(findings)
+        return _show(session)
+    recorded = sheet_files.answer(session, sheet)
     others = {
         "agree with another reviewer": recorded.agreeing,
         "were on record already": recorded.repeated,
@@ -149,16 +161,16 @@ def _answer(flags: Flags) -> None:
         f"{recorded.skipped:,} skips{by}."
         + "".join(f" {count:,} {what}." for what, count in others.items() if count)
     )
-    _show(session.status())
+    return _show(session)
 
 
 def _status(flags: Flags) -> None:
     session = _session(flags)
     status = session.status()
     if "out" in flags:
-        from keras_pubn.actions import sheets
+        from keras_pubn.review import sheet_files
 
-        count = sheets.export(session, Path(flags["out"]))
+        count = sheet_files.export(session, Path(flags["out"]))
         what = "records" if flags["out"].lower().endswith(".ris") else "decisions"
         Console(stderr=flags["json"]).say(f"Wrote {count:,} {what} to {flags['out']}.")
     said = session.methods() if flags["methods"] else {}
@@ -167,7 +179,9 @@ def _status(flags: Flags) -> None:
     elif said:
         from keras_pubn.review import methods
 
-        stages = methods.stages(methods.Flow(**said["flow"]))
+        stages = methods.stages(
+            methods.Flow(**said["flow"]), status.as_json(), session.store.about.kind
+        )
         lines = [
             f"{'  ' * bool(side)}{line}" for s in stages for side in (0, 1) for line in s[side]
         ]
@@ -175,21 +189,21 @@ def _status(flags: Flags) -> None:
         console.say("\n".join([said["paragraph"], "", *lines]))
         console.show(status.findings)
     else:
-        _show(status)
+        _show(session, status)
 
 
-def _show(status: "Status") -> None:
-    console = Console()
-    console.say("\n".join(words.describe(status.as_json())))
+def _show(session: "Session", status: "Status | None" = None) -> None:
+    console, status = Console(), status or session.status()
+    console.say("\n".join(words.describe(status.as_json(), str(session.run.folder))))
     console.show(status.findings)
 
 
 def _review(flags: Flags) -> None:
-    from keras_pubn.actions import sheets
     from keras_pubn.review.web.screening import Screening
     from keras_pubn.review.web.server import serve
 
     def announce(address: str) -> None:
         Console().say(f"Open {address} in your browser. Ctrl-C stops it, and loses nothing.")
 
-    serve(Screening(_session(flags), flags["second"]), flags["port"], announce, sheets.export)
+    (session := _session(flags)).refuse_changes()
+    serve(Screening(session, flags["second"]), flags["port"], announce)

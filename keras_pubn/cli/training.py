@@ -5,7 +5,7 @@ import sys
 from typing import get_args
 
 from keras_pubn.cli.configuring import configure
-from keras_pubn.cli.flags import AddCommand, Flags, add_data, json_or_text
+from keras_pubn.cli.flags import AddCommand, Flags, add_data, add_goal, json_or_text
 from keras_pubn.config import Config
 from keras_pubn.console import Console
 from keras_pubn.learners.neural.devices import is_chief
@@ -70,6 +70,7 @@ def add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
     add("--encoder", metavar="NAME", help="pretrained: dinov2-small or all-MiniLM-L6-v2")
     add("--seed", type=int, metavar="N")
     add("--resume", action="store_true", help="go on with an interrupted run")
+    add_goal(parser)
     add_data(parser)
 
 

@@ -155,10 +155,11 @@ _ABOUT_REVIEWS = {
     "decisions_clash": Advice(
         "Rows were decided both ways", "Decide them again, on the page or with pubn next RUN."
     ),
-    "review_continued": Advice("The review goes on in a later run", "Go on there."),
-    "source_changed": Advice(
-        "The data has changed", "Take the change in with pubn train --from RUN, and go on there."
+    "rows_only_in_copy": Advice(
+        "A copy of the review has other rows", "Add their file, and hand the copy in again."
     ),
+    "review_continued": Advice("The review goes on in a later run", "Go on there."),
+    "source_changed": Advice("The data has changed", "Take the change in with pubn add RUN FILE."),
 }
 
 SECTIONS = {

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -65,8 +66,9 @@ def odd_rows(outcome: "Outcome") -> np.ndarray:
 def gather(outcome: "Outcome", study: Study) -> Exhibits:
     order = outcome.order
     top, odd, blank = order[:_TOP_ROWS], odd_rows(outcome), outcome.plan.task.blank
-    images, positions = outcome.plan.task.schema.kind == "images", np.union1d(top, odd)
-    shown, examples = _shown(study, blank[positions], images, outcome.plan.config.id), {}
+    schema, positions = outcome.plan.task.schema, np.union1d(top, odd)
+    images = schema.kind == "images"
+    shown, examples = _shown(study, blank[positions], images, schema.headings), {}
     for at, (name, cells, thumbnail) in zip(positions, shown, strict=True):
         reasons = study.reasons.get(blank[at], []) if at in top else []
         examples[at] = Example(name, float(outcome.chances[at]), cells, thumbnail, reasons)
@@ -142,17 +144,17 @@ def _summary(values: Counter[str], is_numeric: bool) -> list[str]:
 
 
 def _shown(
-    study: Study, rows: np.ndarray, images: bool, id_column: str | None = None
+    study: Study, rows: np.ndarray, images: bool, columns: Sequence[str] = ()
 ) -> list[tuple[str, dict[str, str], str | None]]:
-    """The ID, the filled cells and the thumbnail of each of these sorted rows."""
+    """The ID, the filled cells and the thumbnail of each of these sorted rows.
+
+    People pass the report on, so it has only the `columns` that the model read.
+    """
+    keys = set(map(name_key, columns))
     return [
         (
             name,
-            {
-                n: cell
-                for n, cell in _cells(batch, at).items()
-                if name_key(n) != name_key(id_column or "")
-            },
+            {n: cell for n, cell in _cells(batch, at).items() if name_key(n) in keys},
             _thumbnail(next(iter(batch.inputs.values()))[at]) if images else None,
         )
         for batch in (study.source(rows) if len(rows) else ())

@@ -2,32 +2,27 @@
 
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from keras_pubn.methods import METHODS
-from keras_pubn.report import advice, plots, words
+from keras_pubn.report import plots, words
 from keras_pubn.report.exhibits import Exhibits
+from keras_pubn.report.templates import templates
 from keras_pubn.training.counts import is_pinned
 from keras_pubn.training.shares import Share
 from keras_pubn.windows import quoted
 
 
 def render(template: str, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("keras_pubn.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["percent"] = lambda value, digits=0: f"{value:.{digits}%}"
-    environment.filters["count"] = lambda value: f"{round(value):,}"
-    environment.globals |= {"words": words, "advice": advice}
-    return environment.get_template(template).render(**values)
+    return templates().get_template(template).render(words=words, **values)
 
 
-def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") -> str:
-    """`run` is the run's folder, for the commands that the page suggests."""
+def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") -> Any:
+    """The page is the result as a string, and the parts that the template sets are its attributes.
+
+    `run` is the run's folder, for the commands that the page suggests.
+    """
     holdout, prior, threshold = exhibits.holdout, Share(**result["prior"]), result["threshold"]
     sigma = exhibits.sigma
-    return render(
-        "page.html",
+    values = dict(  # noqa: C408
         r=result,
         e=exhibits,
         pinned=is_pinned(result["remaining"]),
@@ -39,3 +34,4 @@ def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") 
         sigma_plot=plots.sigma_histograms(sigma, exhibits.eta) if sigma else None,
         learning_plots=plots.learning_curves(exhibits.curves) if exhibits.curves else [],
     )
+    return templates().get_template("page.html").make_module(values | {"words": words})

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import sparse
 
 from keras_pubn.config import Config
-from keras_pubn.data.duplicates import joined
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
 from keras_pubn.data.schema import Batch
 from keras_pubn.runs.tables import beside
@@ -50,6 +49,17 @@ def _png(pixels: np.ndarray) -> bytes:
     encoded = BytesIO()
     Image.fromarray(pixels.squeeze()).save(encoded, "PNG", compress_level=1)
     return encoded.getvalue()
+
+
+def as_the_model_sees(image: Image.Image) -> Image.Image:
+    """Upright, in 8 bits of RGB, and on white where it is transparent."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
+        levels = np.asarray(image)
+        image = Image.fromarray((levels * (255 / max(levels.max(), 255))).astype("uint8"))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 def has_pictures(sheet: pd.DataFrame) -> bool:
@@ -108,22 +118,17 @@ def _can_tell_rows_apart(sample: pd.DataFrame, rows: int) -> bool:
     return nats > 2 * np.log(rows)
 
 
-def find_copies(
-    contents: np.ndarray, near: np.ndarray | None, sample: pd.DataFrame, is_blank: np.ndarray
-) -> np.ndarray:
-    """A number that each row shares with the rows of the same content, and with its `near` ones.
+def find_copies(contents: np.ndarray, sample: pd.DataFrame, is_blank: np.ndarray) -> np.ndarray:
+    """A number that each row shares with the rows of the same content, unless that is by chance.
 
     `sample` has some of the blank rows' cells.
     """
-    own: Any = np.arange(len(contents))
-    same = pd.factorize(contents)[0]
+    own, same = np.arange(len(contents)), pd.factorize(contents)[0]
     empty = digests(pd.DataFrame("", [0], sample.columns))[0]
     usable = is_blank & (contents != 0) & (contents != empty)
     if len(np.unique(same[usable])) < usable.sum() and _can_tell_rows_apart(sample, usable.sum()):
-        own = joined(near, np.where(usable, same, len(own) + own))
-    elif near is not None:
-        own = near
-    return pd.factorize(own)[0]
+        return pd.factorize(np.where(usable, same, len(own) + own))[0]
+    return own
 
 
 def plain(cell: str) -> str:

@@ -1,7 +1,6 @@
 """From a review's rows to its `Matrices`, with no TensorFlow and no labels.
 
     matrices, legend = features.make(rows.schema, rows.source, len(rows.roles))
-    legend.save(folder.path("legend.npz"))
 
 `rows` is a `Collection` or a `Task`, labeled rows included. When rows are added, make both again
 from all the rows: the columns change, so nothing that was computed from the old ones holds.
@@ -17,12 +16,11 @@ After a training, pass the run's own vectors as `trained`, with the column behin
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import sparse, special
 from sklearn.utils.extmath import randomized_svd
 
@@ -31,7 +29,7 @@ from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.errors import PUbNError
 from keras_pubn.features.plain import with_flat_vectors
-from keras_pubn.files import atomic
+from keras_pubn.review.cells import as_the_model_sees
 from keras_pubn.review.pool import Matrices
 from keras_pubn.review.terms import Vocabulary, of_length_one
 
@@ -64,21 +62,19 @@ class Legend:
             )
         return terms
 
-    def save(self, path: Path) -> None:
+    def as_arrays(self) -> dict[str, Any]:
         arrays: dict[str, Any] = {n: np.array(getattr(self, n), str) for n in ("columns", "texts")}
         if self.vocabulary:
             arrays |= {"keys": self.vocabulary.keys, "idf": self.vocabulary.idf}
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **arrays)
+        return arrays
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def of(cls, saved: dict[str, Any] | None) -> Self:
         """A review from before there were legends gets an empty one, and so gives no reasons."""
-        if not path.exists():
+        if not saved:
             return cls()
-        with np.load(path) as saved:
-            vocabulary = Vocabulary(saved["keys"], saved["idf"]) if "keys" in saved else None
-            return cls(saved["columns"].tolist(), saved["texts"].tolist(), vocabulary)
+        vocabulary = Vocabulary(saved["keys"], saved["idf"]) if "keys" in saved else None
+        return cls(saved["columns"].tolist(), saved["texts"].tolist(), vocabulary)
 
 
 class _Block(NamedTuple):
@@ -224,14 +220,11 @@ def _decoded(content: bytes, name: Any) -> np.ndarray:
     try:
         image = Image.open(BytesIO(content))
         image.draft("RGB", (2 * _IMAGE_SIDE, 2 * _IMAGE_SIDE))
-        return _small(ImageOps.exif_transpose(image))
+        return _small(image)
     except (OSError, SyntaxError, ValueError):
         raise corrupt_image(str(name)) from None
 
 
 def _small(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I"):  # 16 bits, which a conversion would clip
-        levels = np.asarray(image)
-        image = Image.fromarray((levels * (255 / max(levels.max(), 255))).astype("uint8"))
-    small = image.convert("RGBA").resize((_IMAGE_SIDE, _IMAGE_SIDE), Image.Resampling.BILINEAR)
-    return np.asarray(Image.alpha_composite(Image.new("RGBA", small.size, "white"), small))[..., :3]
+    size = _IMAGE_SIDE, _IMAGE_SIDE
+    return np.asarray(as_the_model_sees(image).resize(size, Image.Resampling.BILINEAR))

@@ -8,11 +8,9 @@ import numpy as np
 from keras_pubn.review import audit
 from keras_pubn.review.audit import Audit
 from keras_pubn.review.pool import Interval, Pool
-from keras_pubn.review.record import Asked, Drawn, Joined, Record
+from keras_pubn.review.record import FROM_THE_TOP, Asked, Drawn, Joined, Record
 from keras_pubn.review.team import Team
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
-
-_FROM_THE_TOP = ("likely", "variety", "listed")
 
 
 @dataclass(frozen=True)
@@ -92,6 +90,12 @@ class History:
         return rows[(self.known[rows] == UNLABELED) & ~self.skipped[rows]]
 
     @property
+    def open_in_audit(self) -> np.ndarray:
+        """The undecided rows of the last audit, with those that were skipped last."""
+        drawn = self.audits[-1].drawn if self.audits else self.read[:0]
+        return np.append(self.waiting(drawn), drawn[self.skipped[drawn]])
+
+    @property
     def samples(self) -> list[Audit]:
         """Of each audit that counts, the part that does."""
         return [sample for one in self.audits if (sample := one.sample(self.known))]
@@ -101,17 +105,20 @@ def _come_to(record: Record) -> dict[int, int]:
     """Each round's keys down to the last one answered, each with the size of the pool then.
 
     The order is that of asking, so neither sorting a sheet nor filling in the positives first
-    can fake a long run of negatives. Rows that were kept for one reviewer while another read on
-    were passed over too, or the likeliest rows could wait on a sheet behind a dry run.
+    can fake a long run of negatives. Rows that were kept on one reviewer's sheet while another
+    read on were passed over too, or the likeliest rows could wait there behind a dry run. The one
+    row on a page is merely unread.
     """
     standing = record.standing.decisions
     answered = {(event.round, event.key) for event in record.decided if event.key in standing}
-    asked, keys = [], 0
+    first: dict[tuple[int, int], tuple[Asked, int]] = {}
+    keys = 0
     for event in record.events:
         if isinstance(event, Joined):
             keys = event.keys
-        elif isinstance(event, Asked) and event.how in _FROM_THE_TOP:
-            asked.append((event, keys))
+        elif isinstance(event, Asked) and event.how in FROM_THE_TOP:
+            first.setdefault((event.round, event.key), (event, keys))
+    asked = list(first.values())
     reached = {
         event.round: at
         for at, (event, _) in enumerate(asked)
@@ -124,7 +131,8 @@ def _come_to(record: Record) -> dict[int, int]:
     }
     come_to: dict[int, int] = {}
     for at, (event, keys) in enumerate(asked):
-        if at <= reached.get(event.round, -1) or at < overtaken.get(event.reviewer, -1):
+        is_overtaken = not event.on_page and at < overtaken.get(event.reviewer, -1)
+        if at <= reached.get(event.round, -1) or is_overtaken:
             come_to.setdefault(event.key, keys)
     return come_to
 

@@ -17,7 +17,7 @@ def decisions(session: Session) -> pd.DataFrame:
     of_copies = np.array([places.get(o, -1) for o in zip(copies[rows], words, strict=True)], int)
     sources = np.append(np.arange(len(own)), of_copies[of_copies >= 0])
     order = np.argsort(sources, kind="stable")
-    sheet = session.folder.cells(np.append(own.index, rows[of_copies >= 0])[order])
+    sheet = session.store.cells(np.append(own.index, rows[of_copies >= 0])[order])
     about = own.iloc[sources[order]].reset_index(drop=True)
     about.loc[order >= len(own), about.columns[-1]] = ""  # A note is about one row.
     if not len(history.conflicts):
@@ -43,6 +43,6 @@ def _own(session: Session) -> pd.DataFrame:
             "\n".join(notes.lines_of(record, key)),
         ]
 
-    columns = ["decision", *sheets.EXPORTED, notes.column_beside(session.folder.columns)]
+    columns = ["decision", *sheets.EXPORTED, notes.column_beside(session.store.about.columns)]
     rows = session.pool.rows_of(keys)
     return pd.DataFrame(map(line, keys), rows, columns, dtype="str")[rows >= 0]

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Config
-from keras_pubn.data import fingerprint
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.review import cells, upgrade
-from keras_pubn.review import record as records
-from keras_pubn.review.folder import ReviewFolder, holder_of
 from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import FORMAT_VERSION, Joined, Record
+from keras_pubn.review.record import Joined, Record
+from keras_pubn.review.store import Store
 from keras_pubn.roles import UNLABELED
 
 Cells = Callable[[np.ndarray], pd.DataFrame]  # of some rows, in the order given
@@ -27,69 +25,68 @@ class Carried:
     record: Record  # in which any new rows have joined
     pool: Pool  # the new data's rows, with their keys
     shared_keys: int  # how many the record had before
-    path: Path  # of the record
-    size: int  # of that file before it was read
-    live_in: ReviewFolder | None  # the run in which that record can still grow
+    live_in: Store | None  # the store in which that record can still grow
     renamed: int  # decided rows with another ID
     edited: int  # decided rows in which a cell has changed
     gone: list[str]  # the IDs of decided rows that the data no longer has
+    lost: np.ndarray  # all such rows of the old pool, decided or not
 
 
 def carry_over(
     path: Path,
+    store: Store | None,
     task: Task,
     config: Config,
     same_ids: bool = False,
-    folder: ReviewFolder | None = None,
     merged: Mapping[str, str] = {},
+    adding: bool = False,
 ) -> Carried:
     """The record at `path` for the rows of `task`, unless a decision could land on another row.
 
-    `same_ids` says that the rows were read with the review's own, and have kept their IDs.
-    `folder` is that of the record, if it is open already. `merged` gives, for the ID of a row that
-    is now read as a duplicate, the ID of the row that it has become part of.
+    `store` is the one at or beside that path. `same_ids` says that the rows were read with the
+    review's own, and have kept their IDs. `merged` gives, for the ID of a row that is now read as a
+    duplicate, the ID of the row that it has become part of. When `adding`, the caller sees to the
+    rows that are lost.
     """
     ids, digests = _identities(task, config)
-    size, folder = path.stat().st_size, folder or holder_of(path)
-    is_live = bool(folder) and path.name == "answers.jsonl"
-    if folder:
-        record, was = folder.record() if is_live else folder.read(path), folder.pool
+    live_in = store if path.name in ("review.sqlite", "answers.jsonl") else None
+    if live_in:
+        record, was = live_in.record(), live_in.pool
     else:
-        record, was = _lone_record(path, task, ids)
+        record, was = upgrade.read_record(path, store.pool if store else None, task, ids)
     old, new = _candidates(record, was), pd.DataFrame({"id": ids, "digest": digests})
     new["is_blank"] = task.roles == UNLABELED
     pairs = _Pairs(old, new, named=config.id is not None or task.schema.kind == "images")
     if same_ids:
         pairs.by_id(old["row"] >= 0)
     pairs.by_content(old["digest"], new["digest"])
-    if folder and task.schema.kind != "images":
-        pairs.by_cells(folder.cells, lambda rows: _cells(task, config, rows), config)
+    if store and task.schema.kind != "images":
+        pairs.by_cells(store.cells, lambda rows: _cells(task, config, rows), config)
     pairs.by_id((old["digest"] == 0) & (old["row"] >= 0))  # Format 1 kept none of images.
-    if folder and not folder.changed_sources():
+    if store and not store.sources.changed():
         pairs.by_merging(merged)
-    pairs.refuse_doubts(path)
+    pairs.refuse_doubts(path, adding)
 
     rows, found = pairs.rows, pairs.rows >= 0
     keys, groups = np.full(task.size, -1), len(was.ids) + np.arange(task.size)
     keys[rows[found]] = old["key"][found]
-    groups[rows[found & (old["row"] >= 0)]] = was.copies[old["row"][found & (old["row"] >= 0)]]
+    groups[rows[found & (old["row"] >= 0)]] = was.near[old["row"][found & (old["row"] >= 0)]]
     keys[~new["is_blank"]] = -1
     added = np.flatnonzero(new["is_blank"] & (keys < 0))
     given_out = max(record.keys, int(was.keys.max(initial=-1)) + 1)
     keys[added] = given_out + np.arange(len(added))
     joined = [Joined(keys=n) for n in [given_out + len(added)] if n > record.keys]
-    pool = Pool.unscored(ids, keys, task.roles, digests=digests, copies=pd.factorize(groups)[0])
+    pool = Pool.unscored(ids, keys, task.roles, digests=digests, near=pd.factorize(groups)[0])
     decided = old["is_decided"].to_numpy()
     return Carried(
         record=record.with_events(joined),
         pool=pool if task.answers is None else replace(pool, given=task.answers.astype("int8")),
         shared_keys=record.keys,
-        path=path,
-        size=size,
-        live_in=folder if is_live else None,
+        live_in=live_in,
         renamed=int((old["id"].to_numpy() != ids[rows].to_numpy())[decided & found].sum()),
         edited=int((pairs.edited & decided).sum()),
         gone=old["id"][decided & ~found].tolist(),
+        lost=old["row"][~found & (old["row"] >= 0)].to_numpy(),
     )
 
 
@@ -104,21 +101,6 @@ def _identities(task: Task, config: Config) -> tuple[pd.Index, np.ndarray]:
 def _cells(task: Task, config: Config, rows: np.ndarray) -> pd.DataFrame:
     sheets = [cells.shown(batch, config) for batch in task.source(np.sort(rows))]
     return pd.concat(sheets, ignore_index=True).fillna("").iloc[rows.argsort().argsort()]
-
-
-def _lone_record(path: Path, task: Task, ids: pd.Index) -> tuple[Record, Pool]:
-    """Without its run's rows, a record knows only those that were decided."""
-    content = path.read_bytes()
-    if records.version_of(content, path) == FORMAT_VERSION:
-        nothing = np.empty(0, int)
-        return records.parse(content, path), Pool.unscored(ids[:0], nothing, nothing)
-    old, now = upgrade.OldRecord.read(path), fingerprint.of_task(task)
-    if any(now.get(key, was) != was for key, was in old.data.items()):
-        raise PUbNError(
-            f"The data has changed since the answers in {path} were given, and that file alone "
-            "cannot tell their rows. Name the one in RUN/review/, or put the rows back."
-        )
-    return upgrade.of_lone_record(old, ids, task.roles)
 
 
 def _candidates(record: Record, was: Pool) -> pd.DataFrame:
@@ -211,7 +193,7 @@ class _Pairs:
             if self.rows[old] < 0 <= new and weight[old] > weight[holder].max(initial=0):
                 self.rows[holder], self.rows[old] = -1, new
 
-    def refuse_doubts(self, path: Path) -> None:
+    def refuse_doubts(self, path: Path, adding: bool) -> None:
         old, is_open = self.old, self.rows < 0
         decided, ids = old["is_decided"].to_numpy(), old["id"]
         if len(pasted := ids[decided & ~is_open & ~self.new["is_blank"].to_numpy()[self.rows]]):
@@ -226,13 +208,14 @@ class _Pairs:
                 f"{listing(alike)} have the same cells as others. Put the IDs back as they were."
             )
         reused = self._ids[0].isin(self._ids[1].iloc[self._open()[1]]) & (old["row"] >= 0)
-        if len(changed := ids[decided & is_open & reused]):
+        # Row numbers come again in each file, and say nothing there.
+        if len(changed := ids[(self.named if adding else decided) & is_open & reused]):
             raise PUbNError(
-                f"The rows {listing(changed)} have changed since the answers in {path} were given, "
-                "so they may be other rows now. Put them back as they were, or give them new IDs "
-                "to decide them again. If some columns change by themselves, --ignore those."
+                f"The rows {listing(changed)} have changed since {path} took them in, so they may "
+                "be other rows now. Put them back as they were, or give them new IDs to have "
+                "them as new rows. If some columns change by themselves, --ignore those."
             )
-        if decided.any() and is_open[decided].all():
+        if decided.any() and is_open[decided].all() and not adding:
             raise PUbNError(
                 f"None of the answered rows, such as {listing(ids[decided], 3)}, is in this data. "
                 "Give the same data and --id as in the run that they come from."

@@ -5,12 +5,10 @@ A sheet carries no mark of its own, so it is known by its name and the rows that
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import TypeAdapter
-
-from keras_pubn.review.record import parse_lines
 
 TO_SETTLE = "?"  # starts a blank cell of a row in conflict, before the times of its decisions
 
@@ -22,6 +20,10 @@ class Seen:
     cells: dict[int, str]  # by key: the filled ones, or all of a sheet that was just written
     is_new: bool = False
     reviewer: str | None = None  # who handed it in, or was named when it was written
+    ids: dict[str, int] = field(default_factory=dict)  # as they were written, with their keys
+
+
+_SHEETS = TypeAdapter(tuple[Seen, ...])
 
 
 def checksum(keys: Iterable[int], times: Iterable[str] = ()) -> int:
@@ -34,11 +36,11 @@ class Memory:
     sheets: tuple[Seen, ...] = ()  # the latest last
 
     @classmethod
-    def parse(cls, content: bytes, path: Path) -> "Memory":
-        return parse_lines(TypeAdapter(cls), [content], path, 1)[0]
+    def parse(cls, sheets: Any) -> "Memory":
+        return cls(_SHEETS.validate_python(sheets))
 
-    def as_bytes(self) -> bytes:
-        return TypeAdapter(Memory).dump_json(self)
+    def as_json(self) -> Any:
+        return _SHEETS.dump_python(self.sheets, mode="json")
 
     def with_sheet(self, sheet: Seen) -> "Memory":
         """Once the same rows are asked about anew, no earlier sheet of them can be told apart."""
@@ -50,27 +52,25 @@ class Memory:
 
         return Memory((*(seen for seen in self.sheets if not is_replaced(seen)), sheet))
 
-    def knows(self, name: str) -> bool:
-        return any(seen.name == name for seen in self.sheets)
+    def last_at(self, name: str) -> Seen | None:
+        """The last sheet that was written to that file."""
+        return next((s for s in self.sheets[::-1] if s.is_new and s.name == name), None)
 
-    def wrote(self, sheet: Seen) -> bool:
-        return any(s.is_new and (s.name, s.rows) == (sheet.name, sheet.rows) for s in self.sheets)
+    def origins(self, sheet: Seen, is_new: bool = True) -> list[Seen]:
+        """The written sheets that it may be, however it was renamed or trimmed. The latest first.
 
-    def owners(self, sheet: Seen) -> set[str]:
-        """Whose it is, by the last sheet of its name and rows, or else by any with its rows."""
-        alike = [seen for seen in self.sheets if seen.rows == sheet.rows]
-        named = [seen for seen in alike if sheet.name and seen.name == sheet.name][-1:]
-        return {seen.reviewer for seen in named or alike if seen.reviewer}
-
-    def other_owner(self, sheet: Seen, reviewer: str) -> str | None:
-        """Someone else for whom this very file was written, or who handed it in as it is."""
-        same = [
-            s for s in self.sheets if sheet.name and (s.name, s.rows) == (sheet.name, sheet.rows)
+        Its name settles that, or else its having all their rows. Without `is_new`, they are the
+        sheets that were handed in.
+        """
+        alike = [
+            seen
+            for seen in self.sheets[::-1]
+            if seen.is_new == is_new
+            if seen.rows == sheet.rows
+            or 2 * len(sheet.cells.keys() & seen.cells) > len(sheet.cells)
         ]
-        for last in same[-1:]:
-            if last.reviewer != reviewer and (last.is_new or last.cells == sheet.cells):
-                return last.reviewer
-        return None
+        named = [seen for seen in alike if sheet.name and seen.name == sheet.name][:1]
+        return named or [seen for seen in alike if seen.rows == sheet.rows] or alike
 
     def changes(self, sheet: Seen, exported: Mapping[int, str]) -> Iterator[tuple[int, str]]:
         """Each key whose cell is news, and the decision that its reviewer saw, if any.

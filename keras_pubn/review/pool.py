@@ -1,18 +1,16 @@
 """The rows of a review."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from keras_pubn.review.record import Asked, Decided, Decision, How, Noted, Record
 from keras_pubn.roles import UNLABELED
 from keras_pubn.training.counts import Rates
-
-if TYPE_CHECKING:
-    from scipy import sparse
 
 Interval = dict[str, float]
 
@@ -24,7 +22,8 @@ class Pool:
     ids: pd.Index
     keys: np.ndarray  # what the record calls each row, or -1 if it has a label
     digests: np.ndarray  # of its content, or 0 if unknown
-    copies: np.ndarray  # a number that a row shares with its copies, from 0
+    copies: np.ndarray  # a number, from 0, that a row shares with the rows that are equal to it
+    near: np.ndarray  # the same for those and its lookalikes, which share no decision
     roles: np.ndarray  # the fair labels, without any answer
     given: np.ndarray  # the answers that came with the data, as roles
     trained_on: np.ndarray  # all the answers that the run was trained with, as roles
@@ -37,6 +36,7 @@ class Pool:
     remaining: Interval | None  # the run's estimate of the positives among its blank rows
     rates: Rates | None = None  # what is behind that estimate
     seed: int = 0
+    pooled: bool = True  # whether the labeled rows came out of the same population
     duplicates: int = 0  # records of the search that were merged into others
 
     @classmethod
@@ -46,6 +46,7 @@ class Pool:
         fields: dict[str, Any] = {
             "digests": np.zeros(len(ids), "uint64"),
             "copies": rows,
+            "near": known.get("copies", rows),
             "given": blank,
             "trained_on": blank,
             "chances": np.zeros(len(ids)),
@@ -57,6 +58,32 @@ class Pool:
             "remaining": None,
         }
         return cls(ids=ids, keys=keys, roles=roles, **fields | known)
+
+    def with_scores_of(self, other: "Pool", rows: np.ndarray) -> "Pool":
+        """`rows` has the row of `other` for each of these, or -1 if no model has seen it."""
+        blank = Pool.unscored(self.ids, self.keys, self.roles)
+        scores: dict[str, Any] = {
+            name: np.where(rows >= 0, getattr(other, name)[rows], getattr(blank, name))
+            for name in ("trained_on", "chances", "scores", "stakes", "places", "flagged")
+        }
+        return replace(self, **scores, remaining=other.remaining, rates=other.rates)
+
+    def same_content(self, other: "Pool") -> np.ndarray:
+        """For each unlabeled row, the one of `other` with the same content, or -1.
+
+        Rows that are equal by chance, and no copies, are told apart by their IDs.
+        """
+
+        def frame(pool: Pool) -> pd.DataFrame:
+            rows = pd.DataFrame({"digest": pool.digests, "id": pool.ids, "copy": pool.copies})
+            rows = rows[(pool.keys >= 0) & (pool.digests != 0)].reset_index(names="row")
+            return rows.assign(sure=rows.groupby("digest")["copy"].transform("nunique") == 1)
+
+        found, own, theirs = np.full(len(self.ids), -1), frame(self), frame(other)
+        alone = own.merge(theirs[theirs["sure"]].drop_duplicates("digest"), on=["digest", "sure"])
+        for pairs in (alone, own.merge(theirs, on=["digest", "id"])):
+            found[pairs["row_x"]] = pairs["row_y"]
+        return found
 
     @cached_property
     def _by_key(self) -> np.ndarray:
@@ -72,9 +99,9 @@ class Pool:
         """The rows of those keys that are not gone."""
         return (rows := self.rows_of(keys))[rows >= 0]
 
-    def once(self, rows: np.ndarray) -> np.ndarray:
-        """`rows`, less the copies of earlier ones."""
-        return rows[~pd.Index(self.copies[rows]).duplicated()]
+    def once(self, rows: np.ndarray, near: bool = False) -> np.ndarray:
+        """`rows`, less the copies of earlier ones, and with `near` less their lookalikes too."""
+        return rows[~pd.Index((self.near if near else self.copies)[rows]).duplicated()]
 
     def with_copies(self, rows: np.ndarray) -> np.ndarray:
         """Whether each row is one of `rows`, or a copy of one."""
@@ -106,5 +133,5 @@ class Matrices:
     """The features of every row: dense ones, and for text the weights of its terms."""
 
     vectors: np.ndarray
-    terms: "sparse.csr_array | None" = None
+    terms: sparse.csr_array | None = None
     is_text: bool = False  # the vectors say nothing but what the text does

@@ -89,11 +89,11 @@ def rank(
     """The undecided rows, likeliest first. `ranker` is what `fit` gave, if it is at hand."""
     rows = np.flatnonzero(known == UNLABELED)
     news = ((pool.roles == UNLABELED) & (known != pool.trained_on)).sum()
-    scores = pool.chances[rows].astype(float)
-    scored = (pool.places[rows] >= 0) | (scores > 0)
+    scores = pool.scores[rows]  # Its chances would not do: a few at the top have all the spread.
+    scored = ~np.isnan(scores)
     if len(rows) and (news or not scored.all()):
         quick = (ranker or fit(pool, features, known)).scores(rows)
-        if scored.any():  # A row that the run never saw gets the chance of its place among those.
+        if scored.any():  # A row that the run never saw gets the score of its place among those.
             scores[~scored] = np.interp(quick[~scored], *np.sort([quick[scored], scores[scored]]))
         trust = _HALF_LIFE / (_HALF_LIFE + news)
         scores = trust * _standardised(scores) + (1 - trust) * quick if scored.any() else quick

@@ -1,19 +1,18 @@
-"""The record of a review: a header, then a line of JSON for each event, only ever added to.
+"""The record of a review: its events in order, only ever added to.
 
-An event names a row by its *key*, a number that the row gets when it joins the pool and keeps in
-every run that the review goes on in, whatever becomes of its ID and its place in the data.
+An event names a row by its *key*, a number that the row gets when it joins the pool. The key stays
+with the row's content in every run that the review goes on in, whatever becomes of its ID.
 """
 
 import base64
 import getpass
-import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
@@ -21,11 +20,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 from keras_pubn.errors import PUbNError
 from keras_pubn.review.standing import Standing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 How = Literal[
     "likely",
-    "variety",
+    "variety",  # in earlier releases
     "listed",
     "audit",
     "probe",
@@ -36,8 +35,8 @@ How = Literal[
     "conflict",
     "unasked",
 ]
+FROM_THE_TOP = ("likely", "variety", "listed")  # what the stop test counts
 Decision = Literal["positive", "negative", "skip", "undo"]
-Parsed = TypeVar("Parsed")
 
 
 def _now() -> str:
@@ -103,6 +102,7 @@ class Decided:
     how: How = "unasked"
     round: int | None = None
     reviewer: str | None = None
+    unnamed: bool | None = None  # whether that is only the account's name
     via: str | None = None  # the page, Python or a sheet's name
     time: str = field(default_factory=_now)
 
@@ -119,38 +119,24 @@ class Noted:
     time: str = field(default_factory=_now)
 
 
-Said = Decided | Noted
+@dataclass(frozen=True, kw_only=True)
+class Shown:
+    """The reviewer saw what others had decided, and can give no blind opinion on the row."""
+
+    event: Literal["shown"] = "shown"
+    key: int
+    reviewer: str
+    time: str = field(default_factory=_now)
+
+
+Said = Decided | Noted | Shown
 Event = Joined | Drawn | Asked | Said
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """A run that this one was trained from, and whose later decisions count here too."""
-
-    run: str  # relative to this run's folder
-    keys: int  # Keys below this mean the same rows in both.
-    size: int  # of its record then, in bytes
-
-
-@dataclass(frozen=True)
-class Header:
-    format_version: int
-    review: str  # the same in all the runs of one review
-    earlier: tuple[Earlier, ...] = ()
-
-
-_HEADER = TypeAdapter(Header)
-
-
-@dataclass(frozen=True)
 class Record:
-    header: Header
     events: tuple[Event, ...] = ()
-
-    @classmethod
-    def new(cls, review: str) -> "Record":
-        return cls(Header(FORMAT_VERSION, review))
 
     @cached_property
     def asked(self) -> list[Asked]:
@@ -173,23 +159,35 @@ class Record:
         return notes
 
     @cached_property
+    def shown(self) -> dict[tuple[int, str | None], str]:
+        """When a reviewer first saw the others' decisions on a key."""
+        return {(e.key, e.reviewer): e.time for e in self.events[::-1] if isinstance(e, Shown)}
+
+    @cached_property
     def out(self) -> dict[int, Asked]:
-        """By key, the last asking of each row that has had no answer since."""
-        out = {}
+        """By key, the last asking of each row that has had no answer since.
+
+        An undo puts the row back on the page that it was decided on.
+        """
+        out, last = {}, {}
         for event in self.events:
             if isinstance(event, Asked):
-                out[event.key] = event
+                out[event.key] = last[event.key] = event
             elif isinstance(event, Decided):
                 out.pop(event.key, None)
+                if event.decision == "undo" and event.key in last:
+                    name = None if event.unnamed else event.reviewer
+                    back = replace(last[event.key], reviewer=name, on_page=True, time=event.time)
+                    out[event.key] = back
         return out
 
     @cached_property
     def rounds(self) -> dict[int, list[int]]:
         """The keys that each round asked about, in order."""
-        rounds: dict[int, list[int]] = {}
-        for event in self.asked:
-            rounds.setdefault(event.round, []).append(event.key)
-        return rounds
+        rounds: dict[int, dict[int, None]] = {}
+        for event in self.asked:  # A page asks again in the same round, to hold on to its row.
+            rounds.setdefault(event.round, {})[event.key] = None
+        return {number: list(keys) for number, keys in rounds.items()}
 
     @property
     def next_round(self) -> int:
@@ -223,30 +221,9 @@ class Record:
         return self.with_events(map(chosen, events))
 
 
-def version_of(content: bytes, path: Path) -> int:
-    try:
-        version = json.loads(content.partition(b"\n")[0])["format_version"]
-    except (ValueError, KeyError, TypeError):
-        raise PUbNError(f"{path} is no record of answers. Name RUN/review/answers.jsonl.") from None
-    if version not in range(1, FORMAT_VERSION + 1):
-        raise PUbNError(f"{path} has format version {version}. Upgrade keras_pubn.")
-    return version
-
-
-def parse(content: bytes, path: Path) -> Record:
-    head, *lines = content.splitlines()
-    return Record(parse_lines(_HEADER, [head], path, 1)[0], parse_lines(_EVENT, lines, path, 2))
-
-
-def parse_more(record: Record, parsed: bytes, content: bytes, path: Path) -> Record:
-    """`content` starts with the whole lines that `record` was `parsed` from."""
-    lines = content[len(parsed) :].splitlines()
-    return record.with_events(parse_lines(_EVENT, lines, path, parsed.count(b"\n") + 1))
-
-
-def parse_lines(
-    kind: TypeAdapter[Parsed], lines: list[bytes], path: Path, first: int
-) -> tuple[Parsed, ...]:
+def parse(
+    lines: Iterable[str], path: Path, kind: TypeAdapter[Any] = _EVENT, first: int = 1
+) -> tuple[Any, ...]:
     parsed = []
     for number, line in enumerate(lines, first):
         try:
@@ -258,9 +235,10 @@ def parse_lines(
     return tuple(parsed)
 
 
-def as_bytes(record: Record) -> bytes:
-    return _HEADER.dump_json(record.header) + b"\n" + as_lines(record.events)
+def as_lines(events: Iterable[Event]) -> list[str]:
+    return [_EVENT.dump_json(event, exclude_none=True).decode() for event in events]
 
 
-def as_lines(events: Iterable[Event]) -> bytes:
-    return b"".join(_EVENT.dump_json(event, exclude_none=True) + b"\n" for event in events)
+def as_text(record: Record) -> str:
+    """For a file that the config key `answers` can name."""
+    return "\n".join([f'{{"format_version": {FORMAT_VERSION}}}', *as_lines(record.events), ""])

@@ -1,31 +1,28 @@
-"""Writing RUN/review/, so that a review needs neither TensorFlow nor the source."""
+"""Writing a review's rows to its store, so that it needs neither TensorFlow nor the source."""
 
 import itertools
-import uuid
-from collections.abc import Iterator
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
-from scipy import sparse
 
 from keras_pubn.config import Config
-from keras_pubn.data.schema import Source
+from keras_pubn.data.duplicates import joined
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.features.plain import with_flat_vectors
-from keras_pubn.files import atomic, write_json
-from keras_pubn.review import cells, features
+from keras_pubn.files import real_path, write_text
+from keras_pubn.review import cells, collecting, features, papers
 from keras_pubn.review import record as records
-from keras_pubn.review.features import Legend
-from keras_pubn.review.folder import ReviewFolder, digest_of
+from keras_pubn.review.collecting import Collected
 from keras_pubn.review.matching import Carried
-from keras_pubn.review.pool import Interval, Matrices, Pool
-from keras_pubn.review.record import FORMAT_VERSION, Earlier, Joined, Record
+from keras_pubn.review.pool import Interval, Pool
+from keras_pubn.review.record import Joined, Record
+from keras_pubn.review.sources import Sources
+from keras_pubn.review.store import ROW_TABLES, About, Store
 from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 from keras_pubn.training.counts import Rates
@@ -33,7 +30,7 @@ from keras_pubn.training.counts import Rates
 if TYPE_CHECKING:
     from keras_pubn.pipeline.fit import Outcome
 
-_GROUP_ROWS = 1024  # The page reads one such group to show a row.
+_SAMPLE_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -73,40 +70,36 @@ class Trained:
         )
 
 
-def save(run: Run, trained: Trained, carried: Carried | None, more: dict[str, Any]) -> ReviewFolder:
+def save_trained(run: Run, trained: Trained, carried: Carried | None) -> Store:
     """`carried` is the review that the run was trained with, and that goes on in it."""
     task, config = trained.task, trained.config
-    roles = carried.pool.roles if carried else task.roles
-    # Answers that stood in for labels are no fair sample, and support no count.
-    is_fair = (task.roles == POSITIVE).sum() <= (roles == POSITIVE).sum()
-    about = about_rows(task, config) | {"remaining": trained.remaining if is_fair else None}
-    folder = ReviewFolder(
-        run, about | {"is_text": task.schema.is_text and not config.encoder} | more
-    )
-    _save_trained_features(folder, trained)
-    pool = carried.pool if carried else first_pool(trained.ids, task)
-    pool = with_cells_saved(folder, pool, task.source, config, trained.near_copies)
-    folder.save_pool(_with_scores(pool, trained))
-    folder.save_rates(trained.rates)
+    pool = _with_scores(carried.pool if carried else first_pool(trained.ids, task), trained)
+    earlier = carried.live_in if carried else None
+    sources = _with_own_copies(Sources.of(config), earlier, run) if earlier else Sources.of(config)
+    with Store.create(run) as store:
+        save_rows(store, task, pool, config, sources, trained=trained)
+        begin(store, config, carried.record if carried else None)
+        if earlier:
+            store.set(review=earlier.get("review"), predecessor=store.link_to(earlier))
     if carried:
-        _save_carried(folder, carried)
-    else:
-        begin_record(folder, pool)
-    write_json(folder.path("review.json"), folder.about)
-    return folder
+        write_text(store.trained_on, records.as_text(carried.record))
+    return store
 
 
-def about_rows(task: Task, config: Config) -> dict[str, Any]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "seed": config.seed,
-        "images": task.schema.kind == "images",
-        "sources": digests_of(config),
-    }
+def _with_own_copies(sources: Sources, earlier: Store, run: Run) -> Sources:
+    """Of the rows that the earlier run keeps for a file that was replaced."""
+    names, folder = {}, real_path(Store.path_in(run).parent)
+    for name in sources.checksums:
+        if real_path(Path(name)).parent == real_path(earlier.path).parent:
+            folder.mkdir(exist_ok=True)
+            names[name] = str(shutil.copy(name, folder))
+    files = {key: [names.get(n, n) for n in own] for key, own in sources.files.items()}
+    return Sources(files, {names.get(n, n): value for n, value in sources.checksums.items()})
 
 
-def digests_of(config: Config) -> dict[str, int]:
-    return {str(path.absolute()): digest_of(path) for path in config.paths()}
+def begin(store: Store, config: Config, record: Record | None = None) -> None:
+    store.set(recall=config.recall, stop=config.stop)
+    store.save(record or Record((Joined(keys=int(store.pool.keys.max()) + 1),)))
 
 
 def first_pool(ids: pd.Index, task: Task) -> Pool:
@@ -115,17 +108,14 @@ def first_pool(ids: pd.Index, task: Task) -> Pool:
     return pool if task.answers is None else replace(pool, given=task.answers.astype("int8"))
 
 
-def begin_record(folder: ReviewFolder, pool: Pool) -> None:
-    record = Record.new(uuid.uuid4().hex).with_events([Joined(keys=int(pool.keys.max()) + 1)])
-    _save_record(folder.answers, record)
-
-
 def _with_scores(pool: Pool, trained: Trained) -> Pool:
     task = trained.task
     chances, places = np.zeros(task.size), np.full(task.size, -1)
     flagged = np.zeros(task.size, bool)
     chances[task.blank], places[task.blank] = trained.chances, trained.places
     flagged[task.blank] = trained.flagged
+    # Answers that stood in for labels are no fair sample, and support no count.
+    is_fair = (task.roles == POSITIVE).sum() <= (pool.roles == POSITIVE).sum()
     return replace(
         pool,
         trained_on=np.where(pool.keys >= 0, task.answered(task.roles), UNLABELED).astype("int8"),
@@ -135,6 +125,9 @@ def _with_scores(pool: Pool, trained: Trained) -> Pool:
         places=places,
         flagged=flagged,
         clusters=np.arange(task.size) if task.clusters is None else task.clusters,
+        near=pool.near if trained.near_copies is None else trained.near_copies,
+        remaining=trained.remaining if is_fair else None,
+        rates=trained.rates,
     )
 
 
@@ -146,87 +139,80 @@ def _stakes(trained: Trained) -> np.ndarray:
     return values / (trained.config.cost or usual or 1)
 
 
-def _save_carried(folder: ReviewFolder, carried: Carried) -> None:
-    record, earlier = carried.record, []
-    if source := carried.live_in:
-        earlier = [
-            replace(one, run=folder.way_to(source.beside(one.run))) for one in record.header.earlier
-        ]
-        earlier.append(Earlier(folder.way_to(source), carried.shared_keys, carried.size))
-    for path, follows in ((folder.trained_on, ()), (folder.answers, tuple(earlier))):
-        header = replace(record.header, earlier=follows)
-        _save_record(path, replace(record, header=header), like=carried.path)
-    if source:
-        folder.save_memory(source.memory())
-        source.note_later(folder)
-
-
-def _save_record(path: Path, record: Record, like: Path | None = None) -> None:
-    with atomic(path, like) as scratch:
-        scratch.write_bytes(records.as_bytes(record))
-
-
-def _save_trained_features(folder: ReviewFolder, trained: Trained) -> None:
-    """The run's own vectors, which may hold an encoder's embedding, a chunk at a time."""
-    task, store = trained.task, trained.store
-    flat = (with_flat_vectors(chunk)["vector"] for chunk in store.chunks(np.arange(task.size)))
-    first = next(flat)
-    vectors = map(_packed_vectors, itertools.chain([first], flat))
-    _write_arrow(folder.rows_path("vectors.arrow"), vectors)
-    _save_terms(
-        folder, *features.make(task.schema, task.source, task.size, (first, trained.columns))
+def save_rows(
+    store: Store,
+    task: Task,
+    pool: Pool,
+    config: Config,
+    sources: Sources,
+    description: str | None = None,
+    trained: Trained | None = None,
+) -> None:
+    """In place of any that the store had. Call it within a transaction."""
+    rows = task.rows if isinstance(task, Collected) else None
+    store.clear(*ROW_TABLES)
+    is_text = _save_features(store, task, description, trained)
+    papers.save(store, rows.papers if rows else ())
+    pool, columns = _with_cells_saved(store, pool, task, config)
+    if rows and rows.papers:  # Their duplicates are merged. An erratum is no copy of its paper.
+        pool = replace(pool, near=pool.copies)
+    duplicates = collecting.duplicates_in(rows) if rows else 0
+    store.save_pool(replace(pool, seed=config.seed, pooled=task.pooled, duplicates=duplicates))
+    about = About(
+        place=str(real_path(store.run.folder)),
+        files=sources.files,
+        checksums=sources.checksums,
+        kind="images" if task.schema.kind == "images" else papers.kind_of_columns(columns),
+        columns=columns,
+        model_columns=[name for name in columns if name in task.schema.headings],
+        is_text=is_text and not (trained and config.encoder),
+        found=rows.found if rows else {},
+        merged=collecting.merged_into(rows) if rows else {},
+        description=description,
+        value=config.value,
     )
+    store.save_about(about)
 
 
-def save_features(folder: ReviewFolder, matrices: Matrices, legend: Legend) -> None:
-    _write_arrow(folder.rows_path("vectors.arrow"), iter([_packed_vectors(matrices.vectors)]))
-    _save_terms(folder, matrices, legend)
+def _save_features(
+    store: Store, task: Task, description: str | None, trained: Trained | None
+) -> bool:
+    """Returns whether they are all text. A run's own vectors may hold an encoder's embedding."""
+    own, rest = None, iter(list[np.ndarray]())
+    if trained:
+        chunks = trained.store.chunks(np.arange(task.size))
+        rest = (with_flat_vectors(chunk)["vector"] for chunk in chunks)
+        own = next(rest), trained.columns
+    matrices, legend = features.make(task.schema, task.source, task.size, own)
+    if description:
+        legend.about(description)  # It may have no word in common with the rows.
+    store.save_features(itertools.chain([matrices.vectors], rest), matrices.terms)
+    store.save_arrays("legend", [legend.as_arrays()])
+    return matrices.is_text
 
 
-def _save_terms(folder: ReviewFolder, matrices: Matrices, legend: Legend) -> None:
-    if matrices.terms is not None:
-        _write_arrow(folder.rows_path("terms.arrow"), iter([_packed_terms(matrices.terms)]))
-    legend.save(folder.rows_path("legend.npz"))
+def _with_cells_saved(
+    store: Store, pool: Pool, task: Task, config: Config
+) -> tuple[Pool, list[str]]:
+    """The pool with its digests and copies, and the names of the user's columns.
 
-
-def _write_arrow(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
-    first = next(batches)
-    with atomic(path) as scratch, pa.ipc.new_file(str(scratch), first.schema) as writer:
-        for batch in itertools.chain([first], batches):
-            writer.write_batch(batch)
-
-
-def _packed_vectors(vectors: np.ndarray) -> pa.RecordBatch:
-    vectors = np.nan_to_num(vectors).clip(-6e4, 6e4).astype("float16")
-    lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-    return pa.record_batch({"vector": lists})
-
-
-def _packed_terms(terms: sparse.csr_array) -> pa.RecordBatch:
-    starts = terms.indptr.astype("int32")
-    parts = {"terms": terms.indices.astype("int32"), "weights": terms.data.astype("float16")}
-    lists = {name: pa.ListArray.from_arrays(starts, values) for name, values in parts.items()}
-    return pa.record_batch(lists, metadata={"width": str(terms.shape[1])})
-
-
-def with_cells_saved(
-    folder: ReviewFolder, pool: Pool, source: Source, config: Config, near: np.ndarray | None
-) -> Pool:
-    """Write the unlabeled rows' cells under the pool's IDs, and give it their digests and copies.
-
-    `near` has a number that a row shares with those that are known to be its near-copies.
+    Rows that differ only where the model does not look are lookalikes, and no copies.
     """
-    rows, parts, start = np.flatnonzero(pool.keys >= 0), [], 0
-    sheets = ((batch, cells.shown(batch, config)) for batch in source(rows))
-    first, path = next(sheets), folder.rows_path("cells.parquet")
-    schema = pa.Schema.from_pandas(first[1], preserve_index=False)
-    with atomic(path) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
-        for batch, sheet in itertools.chain([first], sheets):
-            ids = pool.ids[rows[start : (start := start + len(sheet))]]
-            table = pa.Table.from_pandas(sheet.assign(id=ids), schema, preserve_index=False)
-            writer.write_table(table, _GROUP_ROWS)
-            parts.append(cells.digests_of_batch(batch, sheet))
-    digests = np.zeros(len(pool.ids), "uint64")
-    digests[rows] = np.concatenate(parts)
-    copies = cells.find_copies(digests, near, first[1][:_GROUP_ROWS], pool.keys >= 0)
-    return replace(pool, digests=digests, copies=copies)
+    is_blank, start = pool.keys >= 0, 0
+    rows, (whole, as_read) = np.flatnonzero(is_blank), np.zeros((2, len(pool.ids)), "uint64")
+    sheets = ((batch, cells.shown(batch, config)) for batch in task.source(rows))
+    first = next(sheets)
+    sample = cells.without_pictures(first[1][:_SAMPLE_ROWS])
+    read = [name for name in sample if name in (*cells.OWN, *task.schema.headings)]
+    has_more = task.schema.kind == "table" and len(read) < len(sample.columns)
+    has_more &= not (isinstance(task, Collected) and task.rows.papers)
+    for batch, sheet in itertools.chain([first], sheets):
+        own = rows[start : (start := start + len(sheet))]
+        whole[own] = cells.digests_of_batch(batch, sheet)
+        as_read[own] = cells.digests(sheet[read]) if has_more else 0
+        pngs: Any = sheet["png"] if cells.has_pictures(sheet) else itertools.repeat(None)
+        store.save_cells(pool.keys[own], sheet[sample.columns].assign(id=pool.ids[own]), pngs)
+    copies = cells.find_copies(whole, first[1][:_SAMPLE_ROWS], is_blank)
+    near = joined(joined(pool.near, copies), cells.find_copies(as_read, sample[read], is_blank))
+    pool = replace(pool, digests=whole, copies=copies, near=pd.factorize(near)[0])
+    return pool, sample.columns[len(cells.OWN) :].tolist()

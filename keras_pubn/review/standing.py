@@ -75,17 +75,18 @@ class Standing:
             self.conflicts[key] = other
 
     def _count_vote(self, event: "Decided", before: Live) -> None:
-        """Once reviewers have differed or seen each other's decisions, their votes are fixed."""
+        """A vote is final once the row has two, since each may then learn of the other."""
         key, votes = event.key, self.votes.get(event.key, ())
         others = (e for e in before if e.reviewer != event.reviewer and e.decision != "skip")
-        is_fixed = key in self.overruled or len({e.decision for e in votes}) > 1
+        kept = tuple(e for e in votes if e.reviewer != event.reviewer)
+        is_final = key in self.overruled or len(votes) > max(len(kept), 1)
         if event.decision == "undo":
             if self.overruled.get(key) in event.saw:
                 del self.overruled[key]
-            kept = tuple(e for e in votes if e.time not in event.saw)
-            back = (e for e in self._live_after(event) if e not in before and e.decision != "skip")
-            self.votes[key] = kept if kept == votes else (*kept, *list(back)[:1])
+            elif not is_final and len(votes) < 2:
+                back = (e for e in self._live_after(event) if e.decision != "skip")
+                self.votes[key] = tuple(back)[-1:]
         elif any(e.time in event.saw for e in others):
             self.overruled.setdefault(key, event.time)
-        elif event.decision != "skip" and not is_fixed:
-            self.votes[key] = (*(e for e in votes if e.reviewer != event.reviewer), event)
+        elif event.decision != "skip" and not is_final:
+            self.votes[key] = (*kept, event)

@@ -14,6 +14,9 @@ from keras_pubn.review import audit, counting, fairness, stop
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.training.counts import is_pinned
+
+_ANSWERS_TO_COUNT = 50  # So many settle a count that the labels leave wide.
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Status:
     skipped: int
     conflicts: int
     reviewers: dict[str, int]  # how many rows each has decided
+    team_size: int  # how many people are known to have screened
     decided_twice: int  # by two reviewers, without sight of each other
     agreed: int  # of those
     agreement: float | None  # Cohen's kappa
@@ -33,10 +37,14 @@ class Status:
     remaining: dict[str, Any] | None  # an interval, and its source
     unaudited: int  # undecided rows that no audit covers
     recall: Interval | None
+    prevalence: Interval | None  # the population's share of positives, once answers are random
     target: float
+    stop_rule: str
     stop: bool
-    recall_at_least: float  # by the test that decides `stop`
+    recall_at_least: float  # by the strict test
     rows_to_stop: int | None  # None while an audit says that too many positives are left
+    rows_to_stop_by_rule: dict[str, int | None]
+    next_step: str  # `words` has each
     flags: dict[str, Interval] | None  # precision and recall of the run's flags, by an audit
     findings: Findings
 
@@ -47,11 +55,17 @@ class Status:
 
 
 def assess(
-    pool: Pool, history: History, target: float, likeness: Callable[[], np.ndarray]
+    pool: Pool,
+    history: History,
+    target: float,
+    rule: str,
+    likeness: Callable[[], np.ndarray],
+    about_the_run: Findings = (),
 ) -> Status:
     """`likeness` is called only if there is an audit to compare the labeled positives with."""
     known, positives, samples = history.known, history.positives, history.samples
-    verdict, undecided = stop.judge(pool, history, target), len(history.undecided)
+    verdicts = {name: stop.judge(pool, history, target, name) for name in stop.WEIGHTS}
+    verdict, strict, undecided = verdicts[rule], verdicts["strict"], len(history.undecided)
     unaudited = int(audit.uncovered(samples, known).sum())
     # An audit of some old rows verifies no count of a pool that is mostly new.
     audited = bool(samples) and (2 * unaudited <= undecided or unaudited <= len(samples[0].drawn))
@@ -64,12 +78,30 @@ def assess(
         left = left if audited or pool.remaining else None
         about = _about_fairness(pool, history, likeness)
     else:
-        left, about = _by_model(pool, history, verdict.most_left)
-    by_value = 0 if verdict.stop else int((pool.chances * pool.stakes > 1)[history.undecided].sum())
+        left, about = _by_model(pool, history, strict.most_left)
+    by_value = int((pool.chances * pool.stakes > 1)[history.undecided].sum())
+    rows_to_stop = {
+        name: None if vetoed else rows and min(rows + by_value, max(undecided, rows))
+        for name, one in verdicts.items()
+        for rows in [one.rows_to_stop]
+    }
     source = "audit" if audited else "model"
     if not undecided and not left:
         left, source = dict.fromkeys(("value", "low", "high"), 0), "reading"
     left = left and _whole(left, undecided)
+    about += _about_open_rows(pool, history, verdict) + about_the_run
+    is_wide = left and source == "model" and not is_pinned(left)
+    codes = {finding.code for finding in about}
+    steps = {
+        "go_on": "review_continued" in codes,
+        "add": "source_changed" in codes,
+        "settle": len(history.conflicts),
+        "export": rows_to_stop[rule] == 0,
+        "audit": "audit_unfinished" in codes,
+        "skipped": "rows_skipped" in codes,
+        "count": is_wide and history.answered.sum() < _ANSWERS_TO_COUNT,
+        "read": True,
+    }
     return Status(
         answered=int(history.answered.sum()),
         found=int((known[history.answered] == POSITIVE).sum()),
@@ -78,6 +110,7 @@ def assess(
         skipped=int(history.skipped.sum()),
         conflicts=len(history.conflicts),
         reviewers=history.team.reviewers,
+        team_size=history.team.size,
         decided_twice=history.team.twice,
         agreed=history.team.agreed,
         agreement=history.team.kappa,
@@ -86,14 +119,16 @@ def assess(
         remaining={**left, "source": source} if left else None,
         unaudited=unaudited,
         recall=left and _recall(positives, left),
+        prevalence=left and _prevalence(pool, history, left),
         target=target,
-        stop=verdict.stop and not vetoed,
-        recall_at_least=verdict.recall_at_least,
-        rows_to_stop=None
-        if vetoed and verdict.stop
-        else min(verdict.rows_to_stop + by_value, max(undecided, verdict.rows_to_stop)),
+        stop_rule=rule,
+        stop=rows_to_stop[rule] == 0,
+        recall_at_least=strict.recall_at_least,
+        rows_to_stop=rows_to_stop[rule],
+        rows_to_stop_by_rule=rows_to_stop,
+        next_step=next(step for step, is_due in steps.items() if is_due),
         flags=_judge_flags(pool, history),
-        findings=about + _about_open_rows(pool, history, verdict),
+        findings=about,
     )
 
 
@@ -102,6 +137,12 @@ def _recall(positives: int, left: Interval) -> Interval:
         end: positives / (positives + left[other]) if left[other] else 1.0
         for end, other in (("value", "value"), ("low", "high"), ("high", "low"))
     }
+
+
+def _prevalence(pool: Pool, history: History, left: Interval) -> Interval | None:
+    known = history.known if pool.pooled else history.known[pool.roles == UNLABELED]
+    shares = {end: float((known == POSITIVE).sum() + n) / len(known) for end, n in left.items()}
+    return shares if len(history.at_random) else None
 
 
 def _whole(left: Interval, undecided: int) -> Interval:
@@ -121,7 +162,7 @@ def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval | None,
         message = (
             f"You have found {found:,} positives, and the run expected at most "
             f"{pool.remaining['high']:,.0f}. Its estimates were too low, perhaps because the first "
-            "positives were no fair sample. Count what is left with `pubn next --audit`."
+            "positives were no fair sample. An audit would count what is left."
         )
         about = (warning("estimate_exceeded", message),)
     return {end: min(count, most) for end, count in left.remaining.items()}, about
@@ -156,15 +197,14 @@ def _about_open_rows(pool: Pool, history: History, verdict: stop.Verdict) -> Fin
         message = (
             f"{len(history.conflicts):,} row(s) were decided both ways, the second time without "
             f"sight of the first: {listing(pool.ids[history.conflicts])}. Both decisions are kept, "
-            "and each row counts as a positive that you may have missed. Settle them on the page, "
-            "or on a sheet of `pubn next` without --reviewer."
+            "and each row counts as a positive that you may have missed."
         )
         about.append(warning("decisions_clash", message))
     if len(passed := verdict.in_the_way[history.known[verdict.in_the_way] == UNLABELED]):
         message = (
             f"{len(passed):,} row(s) were skipped, left blank or are still out on a sheet, and "
             "count as positives that you may have missed. Decide them, and you may be able to "
-            "stop. They come first on the next sheet."
+            "stop. They are asked next."
         )
         about.append(warning("rows_skipped", message))
     if len(verdict.added):

@@ -2,7 +2,10 @@
 
 If many positives were left, the last rows read would have held more of them, even had they been
 drawn at random (Callaghan and Müller-Hansen, Systematic Reviews, 2020). The test asks nothing of
-the ranking but to be no worse than that. It counts a row and its copies as one.
+the ranking but to be no worse than that. It counts a row and its lookalikes as one.
+
+The early rule gives up that guarantee. It takes an unread positive to be some times as likely to
+come next as a negative, which is its *weight*.
 """
 
 import bisect
@@ -16,6 +19,11 @@ from scipy.special import bdtr
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.roles import POSITIVE, UNLABELED
+
+# `benchmarks/review_errors.py rules` replays real reviews with both rules. The early one's weight
+# was chosen on every other review, and the figures are from all.
+WEIGHTS = {"strict": 1.0, "early": 2.5}
+EARLY_REPLAYS = {"reviews": 15, "replays": 45, "short": 3, "least": 0.938}
 
 
 def level(left: int) -> float:
@@ -48,18 +56,19 @@ class Reading:
     dry: np.ndarray  # at k, the length of the longest stretch at the end that holds k positives
     unread: int
     highest_level: float = 1.0
+    weight: float = 1.0
 
     @classmethod
-    def of(cls, hits: np.ndarray, unread: int, highest_level: float = 1.0) -> "Reading":
+    def of(cls, hits: np.ndarray, unread: int, *level_and_weight: float) -> "Reading":
         """`hits` says of each row that was read, in order, whether it was positive."""
-        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, highest_level)
+        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, *level_and_weight)
 
     def refutes(self, left: int, more: int = 0) -> bool:
         """Whether fewer than `left` positives are unread, after `more` negatives in a row."""
         if left > self.unread - more:
             return True
         held = np.minimum(windows(left), len(self.dry) - 1)
-        share_read = (self.dry[held] + more) / (self.dry[held] + self.unread)
+        share_read = 1 - ((self.unread - more) / (self.dry[held] + self.unread)) ** self.weight
         # The binomial chance is a little above the hypergeometric one.
         chances = bdtr(held, left + held, share_read)
         return bool((chances < min(level(left), self.highest_level)).any())
@@ -87,7 +96,7 @@ def allowed_left(positives: float, target: float) -> int:
     return math.floor(positives * (1 - target) / target + 1e-9)
 
 
-def judge(pool: Pool, history: History, target: float) -> Verdict:
+def judge(pool: Pool, history: History, target: float, rule: str = "strict") -> Verdict:
     """Rows that joined later void no evidence, but it says nothing about them.
 
     So the pool is tested as it was after each addition, and any undecided row that joined after
@@ -97,35 +106,42 @@ def judge(pool: Pool, history: History, target: float) -> Verdict:
     known, undecided = history.known, pool.once(history.undecided)
     is_open = history.skipped | pool.with_copies(history.read[known[history.read] == UNLABELED])
     is_open |= pool.with_copies(history.conflicts)
-    opened, unread = pool.once(np.flatnonzero(is_open)), undecided[~is_open[undecided]]
+    opened, to_read = pool.once(np.flatnonzero(is_open)), undecided[~is_open[undecided]]
+    unread = pool.once(to_read, near=True)
     first_key = np.full(len(known), np.iinfo(int).max)
     np.minimum.at(first_key, pool.copies[pool.keys >= 0], pool.keys[pool.keys >= 0])
     first_key, is_found = first_key[pool.copies], (known == POSITIVE) & ~is_open
     positive = pool.with_copies(is_found)
 
     # The target must hold for distinct rows, and for all rows if the unread ones are typical.
-    size = max(len(history.undecided), 1) / max(len(undecided), 1)
-    found = min(len(pool.once(np.flatnonzero(is_found))), int(is_found.sum()) / size)
+    size = max(len(history.undecided), 1) / max(len(pool.once(undecided, near=True)), 1)
+    found = min(len(pool.once(np.flatnonzero(is_found), near=True)), int(is_found.sum()) / size)
     allowed = allowed_left(found, target)
 
+    weight, each = WEIGHTS[rule], len(to_read) / max(len(unread), 1) or 1  # rows to read for one
     bounds, ways, highest = [], [], level_with_open_rows(allowed) if len(opened) else 1.0
     for keys in history.joined:
         read = pool.once(
             history.read[(history.keys_then >= keys) & (first_key[history.read] < keys)]
         )
+        # A lookalike of a row that was read can end a dry run, and never makes one longer.
+        read = read[(positive | is_open)[read] | np.isin(read, pool.once(read, near=True))]
         later = unread[first_key[unread] >= keys]
-        wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest)
+        wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest, weight)
         bounds.append(len(opened) + len(later) + wary.most_left())
         if len(opened) <= allowed:
             ways.append(_way(wary, allowed - len(opened), later, opened[:0]))
         if len(opened):
-            ways.append(_way(Reading.of(positive[read], wary.unread), allowed, later, opened))
+            plain = Reading.of(positive[read], wary.unread, 1.0, weight)
+            ways.append(_way(plain, allowed, later, opened))
     most, way = min(bounds), min(ways, key=lambda way: way.rows)
     stop = most <= allowed
     return Verdict(
         stop=stop,
         recall_at_least=found / (found + most) if most else 1.0,
-        rows_to_stop=0 if stop else max(way.rows, 1),
+        rows_to_stop=0
+        if stop
+        else max(min(math.ceil(way.rows * each), len(opened) + len(to_read)), 1),
         most_left=min(math.ceil(most * size), len(history.undecided)),
         in_the_way=opened if not stop and 0 < way.rows <= len(way.opened) else opened[:0],
         added=opened[:0] if stop else way.added,

@@ -8,36 +8,43 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from keras_pubn.review.record import Record
+from keras_pubn.review.record import Asked, Record
 
-_PAGE_HOLDS = timedelta(minutes=10)  # A sheet holds its rows until they are decided.
+PAGE_HOLDS = timedelta(minutes=10)  # A sheet holds its rows until they are decided.
 
 
-def held_by_others(record: Record, reviewer: str | None) -> list[int]:
-    """The keys that are out with someone else who gave a name."""
-    since = (datetime.now(UTC) - _PAGE_HOLDS).isoformat()
+def is_older(asked: Asked, age: timedelta) -> bool:
+    return asked.time < (datetime.now(UTC) - age).isoformat()
+
+
+def held_by_others(record: Record, reviewer: str | None) -> list[Asked]:
+    """The rows that are out with someone else who gave a name."""
     return [
-        key
-        for key, asked in record.out.items()
-        if asked.reviewer not in (None, reviewer) and not (asked.on_page and asked.time < since)
+        asked
+        for asked in record.out.values()
+        if asked.reviewer not in (None, reviewer)
+        if not (asked.on_page and is_older(asked, PAGE_HOLDS))
     ]
 
 
 def for_second_opinion(record: Record, reviewer: str) -> list[int]:
     """The keys that one other reviewer has decided, in an order that says nothing about them."""
-    standing, held = record.standing, set(held_by_others(record, reviewer))
+    standing = record.standing
+    taken = {e.key for e in held_by_others(record, reviewer)} | standing.overruled.keys()
     keys = (
         key
         for key, votes in standing.votes.items()
-        if len(votes) == 1 and key not in standing.overruled and key not in held
-        if key not in standing.conflicts and all(e.reviewer != reviewer for e in standing.live[key])
+        if sum(e.reviewer != reviewer for e in votes) == 1 and (key, reviewer) not in record.shown
+        if key not in taken and key not in standing.conflicts and key in standing.decisions
+        if all(e.reviewer != reviewer for e in standing.live[key])
     )
-    return sorted(keys, key=lambda key: zlib.crc32(f"{key} {record.header.review}".encode()))
+    return sorted(keys, key=lambda key: zlib.crc32(str(key).encode()))
 
 
 @dataclass(frozen=True)
 class Team:
     reviewers: dict[str, int]  # how many rows each has decided
+    size: int  # how many people are known to have screened
     twice: int  # rows that two decided without sight of each other
     agreed: int  # of those
     kappa: float | None
@@ -46,23 +53,28 @@ class Team:
     def of(cls, record: Record) -> "Team":
         """Each pair is in the order of the names, so with two reviewers the kappa is Cohen's."""
         standing = record.standing
-        said = [*itertools.chain(*standing.live.values(), *standing.votes.values())]
-        # A team settles its conflicts on a sheet under the account's name, which is nobody's.
-        screened = {e.reviewer for e in said if e.how != "conflict"}
+        votes = [*itertools.chain(*standing.votes.values())]
+        screened = {e.reviewer for e in votes}  # Settling conflicts makes nobody a reviewer.
         rows = {
             (e.key, e.reviewer or "")
-            for e in said
+            for e in itertools.chain(votes, *standing.live.values())
             if e.decision != "skip" and e.reviewer in screened
         }
-        reviewers = Counter(name for _, name in rows)
         pairs = [
-            [e.decision == "positive" for e in sorted(votes[:2], key=lambda e: e.reviewer or "")]
-            for votes in standing.votes.values()
-            if len(votes) > 1
+            [e.decision == "positive" for e in sorted(own[:2], key=lambda e: e.reviewer or "")]
+            for key, own in standing.votes.items()
+            if len(own) > 1
+            if all(record.shown.get((key, e.reviewer), e.time) >= e.time for e in own[:2])
         ]
         one, other = np.array(pairs, bool).reshape(-1, 2).T
-        agreed = int((one == other).sum())
-        return cls(dict(sorted(reviewers.items())), len(pairs), agreed, kappa(one, other))
+        named = {e.reviewer for e in votes if not e.unnamed}  # The account may be any of them.
+        return cls(
+            reviewers=dict(sorted(Counter(name for _, name in rows).items())),
+            size=max(len(named), 2 if pairs else 1),
+            twice=len(pairs),
+            agreed=int((one == other).sum()),
+            kappa=kappa(one, other),
+        )
 
 
 def kappa(one: np.ndarray, other: np.ndarray) -> float | None:

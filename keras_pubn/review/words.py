@@ -1,17 +1,33 @@
-"""Where a review stands, in the same words for the terminal, the page and the report."""
+"""Where a review stands, in the same words for the terminal, the page and the report.
+
+Each `status` is what `pubn status --json` prints.
+"""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from keras_pubn.training.counts import is_pinned
+from keras_pubn.windows import quoted
 
 _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
+_SHEET = "`pubn review {run}`, or on a sheet of `pubn next {run}`"
+# By `next_step`: what to do, and how on the page and elsewhere.
+_STEPS = {
+    "go_on": ("go on in the run that has this review now", "", ""),
+    "add": ("take the changed file in", "`pubn add {run} FILE`", "`pubn add {run} FILE`"),
+    "settle": ("settle the {conflicts:,} row(s) that were decided both ways", "Settle", _SHEET),
+    "export": ("write out your decisions", "Export", "`pubn status {run} --out decisions.xlsx`"),
+    "audit": ("decide the rest of the audit", "its button", "`pubn next {run} --audit`"),
+    "skipped": ("decide the rows that were passed over, which come next", "", _SHEET),
+    "count": ("settle the count by answering about 50 rows in all", "", _SHEET),
+    "read": ("check more rows", "", _SHEET),
+}
 
 
-def describe(status: Mapping[str, Any]) -> list[str]:
-    """`status` is what `pubn status --json` prints."""
-    return [progress(status), *team(status), *figures(status), verdict(status), next_step(status)]
+def describe(status: Mapping[str, Any], run: str) -> list[str]:
+    lines = [progress(status), *team(status), *figures(status), verdict(status)]
+    return [*lines, *distances(status), next_step(status, run)]
 
 
 def progress(status: Mapping[str, Any]) -> str:
@@ -41,9 +57,14 @@ def kappa(status: Mapping[str, Any]) -> str:
 
 
 def figures(status: Mapping[str, Any]) -> list[str]:
+    """One count and one recall: the estimates if there are any, and else the stop test's bound."""
     left, flags = status["remaining"], status["flags"]
     if left is None:
-        return ["Nothing says yet how many positives are left. An audit would count them."]
+        least = _percent(status["recall_at_least"])
+        return [
+            "Nothing says yet how many positives are left. An audit would count them.",
+            f"Recall: at least {least}, by the strict stop test.",
+        ]
     if left["source"] == "reading":
         return []
     basis = "Estimated from your labels and answers"
@@ -64,10 +85,14 @@ def figures(status: Mapping[str, Any]) -> list[str]:
         f"  Positives left: {count}.",
         f"  Recall: the {status['known']:,} positives known so far are {recall} of all.",
     ]
+    if share := status["prevalence"]:
+        span = f"{share['low']:.1%} to {share['high']:.1%}"
+        span = f"{share['value']:.1%} ({span})" if is_pinned(left) else span
+        lines.append(f"  Prevalence: {span} of all rows are positive, found or not.")
     if flags:
         lines.append(
-            f"  The run's flags on the blank rows: precision {_span(flags['precision'])}, recall "
-            f"{_span(flags['recall'])}."
+            f"  The rows that the run flagged: {_span(flags['precision'])} are positive. They "
+            f"hold {_span(flags['recall'])} of the positives that had no label."
         )
     return lines
 
@@ -77,33 +102,45 @@ def is_audited(status: Mapping[str, Any]) -> bool:
 
 
 def verdict(status: Mapping[str, Any]) -> str:
-    target, least = f"{status['target'] * 100:g}%", _percent(status["recall_at_least"])
+    target = f"{status['target'] * 100:g}%"
     if status["stop"] and not status["undecided"]:
         return "You can stop: every row has a decision."
-    if status["stop"]:
+    if status["rows_to_stop_by_rule"]["strict"] == 0:
         doubt = is_audited(status) and status["recall"]["low"] < status["target"]
         return (
             f"You can stop: your reading shows a recall of at least {target}, with 95% confidence."
             + (_COARSE_AUDIT if doubt else "")
         )
-    if status["rows_to_stop"] is None:
-        return f"Keep going: the audit says that recall is still below {target}."
-    return f"Keep going: your reading shows only that recall is at least {least}, not {target}."
-
-
-def next_step(status: Mapping[str, Any]) -> str:
-    if status["conflicts"]:
-        return f"Next: settle the {status['conflicts']:,} row(s) that were decided both ways."
     if status["stop"]:
-        return "Next: write out your decisions."
-    if any(warning["code"] == "rows_skipped" for warning in status["warnings"]):
-        return "Next: decide the rows that were passed over."
+        return f"You can stop by the early rule: the target of {target} is likely met, not proven."
     if status["rows_to_stop"] is None:
-        return "Next: check more rows. If you find no more positives, a new audit will tell."
-    return (
-        f"Next: check more rows. {status['rows_to_stop']:,} more negative(s) in a row would allow "
-        "the stop."
-    )
+        return (
+            f"Keep going: the audit says that recall is still below {target}. If you then find no "
+            "more, a new audit will tell."
+        )
+    return f"Keep going: your reading does not yet show that the target of {target} is met."
+
+
+def distances(status: Mapping[str, Any]) -> list[str]:
+    """To both stops, the review's own first."""
+    own, rows = status["stop_rule"], status["rows_to_stop_by_rule"]
+    other = next(rule for rule in rows if rule != own)
+    if not rows["strict"]:  # It is reached, or the audit rules both out.
+        return []
+    if not rows[own]:
+        return [f"{rows[other]:,} more negative(s) in a row would allow the strict stop too."]
+    rest = f"would take {rows[other]:,}" if rows[other] else "is reached"
+    return [
+        f"{rows[own]:,} more negative(s) in a row would allow the stop. "
+        f"The {other} stop (--stop {other}) {rest}."
+    ]
+
+
+def next_step(status: Mapping[str, Any], run: str, on_page: bool = False) -> str:
+    what, on_the_page, elsewhere = _STEPS[status["next_step"]]
+    how = on_the_page if on_page else elsewhere
+    text = f"Next: {what}, with {how}." if how else f"Next: {what}."
+    return text.format(run=quoted(run), conflicts=status["conflicts"])
 
 
 def why_no_row(status: Mapping[str, Any], second: bool) -> str:

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +13,10 @@ from filelock import FileLock, Timeout
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import could_not_write, is_scratch, real_path
 from keras_pubn.runs.folder import Run
+from keras_pubn.windows import quoted
 
-_LOCK = ".training"
+_LOCK, _STARTING = ".training", ".starting"
+_OF_A_START = ("review", "config.json")
 
 
 @contextmanager
@@ -58,6 +62,13 @@ def locate(out: str | None, name: str, resume: bool) -> Run:
 
 def check_usable(run: Run, resume: bool) -> None:
     if run.is_finished or run.is_started:
+        if run.is_finished and not resume and (run.folder / "review").is_dir():
+            folder = quoted(str(run.folder))
+            raise PUbNError(
+                f"{run.folder} already exists, and keeps any decisions made in it. Go on with "
+                f"`pubn review {folder}`, take more rows in with `pubn add {folder} FILE`, or "
+                "choose another --out."
+            )
         if not resume:
             go_on = "" if run.is_finished else ", or add --resume to go on with it"
             raise PUbNError(
@@ -73,7 +84,36 @@ def check_usable(run: Run, resume: bool) -> None:
 def _is_content(run: Run, path: Path) -> bool:
     # A run that was killed while it wrote its first file leaves no more than this.
     just_begun = path == run.checkpoint and path.is_dir() and all(map(is_scratch, path.iterdir()))
-    return not just_begun
+    return not (just_begun or (path.name in _OF_A_START and (run.folder / _STARTING).exists()))
+
+
+@contextmanager
+def starting(run: Run) -> Iterator[None]:
+    """Marks the folder, so that what a killed `start` leaves is known, and can be replaced."""
+    (mark := run.folder / _STARTING).touch()
+    try:
+        yield
+    finally:
+        if not run.is_finished:
+            shutil.rmtree(run.folder / "review", ignore_errors=True)
+            (run.folder / "config.json").unlink(missing_ok=True)
+        mark.unlink()
+
+
+def keep_private(path: Path, sources: list[Path]) -> None:
+    """Close a run or a file to its group and to others, unless they can read all the `sources`."""
+    own, above = path.stat(), real_path(path).parents
+    closed = 0
+    for source in (real_path(source) for source in sources if source.exists()):
+        # Folders that both lie in guard both alike.
+        for part in (source, *(folder for folder in source.parents if folder not in above)):
+            seen, needed = part.stat(), stat.S_IROTH if part == source else stat.S_IXOTH
+            by_group = seen.st_mode >> 3 if seen.st_gid == own.st_gid else seen.st_mode
+            closed |= 0 if seen.st_mode & needed else stat.S_IRWXO
+            closed |= 0 if by_group & needed else stat.S_IRWXG
+    if own.st_mode & closed:
+        with suppress(PermissionError):  # Not every file system has modes.
+            path.chmod(stat.S_IMODE(own.st_mode) & ~closed)
 
 
 def _default_folders(name: str) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from scipy.special import expit
 
 from keras_pubn import Review
 from keras_pubn.cli import main
-from keras_pubn.review.folder import ReviewFolder
 from keras_pubn.review.session import Session
+from keras_pubn.review.web.screening import Screening
 from keras_pubn.runs.folder import Run
 
 FLAGS = ["--label", "label", "--id", "id", "--learner", "linear", "--set", "folds=3"]
@@ -48,7 +49,7 @@ def decided(sheet):
 
 
 def asked_how():
-    return [event.how for event in ReviewFolder(Run(Path("run"))).record().asked]
+    return [event.how for event in Session(Run(Path("run"))).store.record().asked]
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +121,9 @@ def test_predict_sorts_by_value(pubn, worked):
 def test_rows_by_value_are_no_evidence_for_the_stop(pubn, worked):
     review, ranked = Review("run"), pd.read_csv("run/ranked.csv", dtype=str)
     assert set(review.next(4)["id"]) == set(ranked.id[:4]) and set(asked_how()) == {"value"}
+    with closing(Screening(Session(Run(Path("run"))))) as page:
+        stake = page.row(ranked.id[0])["stake"]
+    assert stake == f"chance {float(ranked.chance[0]):.0%} at training · amount {ranked.amount[0]}"
     after = review.answer(ranked[["id"]][:1500].assign(decision="negative"))
     assert after["answered"] == 1500 and not after["stop"]
     assert len(Session(Run(Path("run"))).history().read) == 0
@@ -134,6 +138,7 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     assert "high end</span>" in report and "chance</span>" not in report
     assert "About <b>" not in Path("run/report.html").read_text("utf-8")
     review = Review("run")
+    assert "about 50 rows" in report and review.status()["next_step"] == "count"
     for _ in range(4):
         status = review.answer(decided(review.next(50)))
     left = status["remaining"]

@@ -1,5 +1,6 @@
 """Reviews of freshly trained runs, and training again with their answers."""
 
+import re
 import shutil
 from contextlib import closing
 from io import BytesIO
@@ -12,7 +13,6 @@ from PIL import Image
 from samples import KNOWN_SHARES, codes_of, leads, pooled, result_of, scores_of, write_photos
 
 from keras_pubn import Review
-from keras_pubn.actions import sheets
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -24,6 +24,7 @@ def test_an_audit_mends_a_run_whose_positives_were_the_obvious_ones(pubn):
     truth = table.set_index("id")["truth"]
     modest = table["Spend (€)"] < table["Spend (€)"][table["truth"] == 1].median()
     table.loc[modest & (table["status"] == "positive"), "status"] = ""
+    table["passport"] = "PASS-" + table["id"]
     table.drop(columns="truth").to_csv("leads.csv", index=False)
     pubn(
         "train",
@@ -36,12 +37,20 @@ def test_an_audit_mends_a_run_whose_positives_were_the_obvious_ones(pubn):
         "linear",
         "--out",
         "one",
+        "--ignore",
+        "passport",
     )
+    assert "PASS-" not in Path("one/report.html").read_text("utf-8")
     review = Review("one")
     for audit in (False, True):
         status = review.answer(dict(truth[review.next(200 if audit else 60, audit)["id"]]))
     assert "positives_biased" in [warning["code"] for warning in status["warnings"]]
-    assert "Verified by an audit" in Path("one/report.html").read_text("utf-8")
+    report = Path("one/report.html").read_text("utf-8")
+    for part in ("Verified by an audit", "Prevalence: ", "of your random answers", "UTC", "Next: "):
+        assert report.count(part) == 1
+    assert status["prevalence"]["low"] < truth.mean() < status["prevalence"]["high"]
+    listed = re.findall(r"ID</span> <b>(\w+)", report.partition("<h2>The model</h2>")[0])
+    assert len(listed) == 10 and not review.decisions()["id"].isin(listed).any()
 
     pubn("train", "--from", "one", "--out", "two")
     before, after = result_of("one"), result_of("two")
@@ -74,12 +83,12 @@ def test_images_are_shown_on_sheets_and_on_the_page(pubn, source):
     assert Review("run").answer(batch)["found"] == 4
     with closing(Screening(Session(Run.finished("run")))) as screening:
         served = (
-            make_app(screening, "secret", sheets.export)
+            make_app(screening, "secret")
             .test_client()
             .get("/secret/image", query_string={"id": batch["id"][0]})
         )
         with served, Image.open(batch["file"][0]) as named:
-            assert Image.open(BytesIO(served.data)).tobytes() == named.tobytes()
+            assert Image.open(BytesIO(served.data)).tobytes() == named.convert("RGB").tobytes()
 
 
 def test_a_review_from_one_positive_becomes_a_model(pubn):

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from keras_pubn.actions import answers, collecting, papers
+from keras_pubn.actions import answers
 from keras_pubn.cli.configuring import configure
-from keras_pubn.review import saving
+from keras_pubn.review import collecting, saving
+from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 from keras_pubn.training.posterior import rates_around
 from keras_pubn.training.shares import Share
@@ -80,9 +81,17 @@ def until_stop(review, count=40):
     return status
 
 
-def retrain(earlier, out):
-    """All that `pubn train --from` does to a review, with a model that knows nothing."""
+def events(run="run"):
+    return Session(Run(Path(run))).store.record().events
+
+
+def retrain(earlier, out, meanwhile=None, opens=True):
+    """All that `pubn train --from` does to a review, with a model that knows nothing.
+
+    Unless it `opens` the new run, it is as if it were killed as soon as that was finished.
+    """
     config, run = configure({"from": str(earlier)}).config, Run(Path(out))
+    run.folder.mkdir(exist_ok=True)
     answered = answers.take_in(collecting.load_task(config), config)
     task, blank = answered.task, len(answered.task.blank)
     trained = saving.Trained(
@@ -99,8 +108,12 @@ def retrain(earlier, out):
         flagged=np.zeros(blank, bool),
         places=np.arange(blank),
     )
-    folder = saving.save(run, trained, answered.review, collecting.about_search(task.rows))
-    papers.save(folder, task.rows.papers)
-    run.save_config(config.replace(answers=str(folder.trained_on)))
-    run.result.write_bytes(Run(Path(earlier)).result.read_bytes())
+    store = saving.save_trained(run, trained, answered.review)
+    run.save_config(config.replace(answers=str(store.trained_on)))
+    result = Run(Path(earlier)).result.read_bytes()
+    if meanwhile:
+        meanwhile()
+    run.result.write_bytes(result)
+    if opens:
+        answers.take_over(run, answered.review)
     return answered

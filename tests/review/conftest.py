@@ -1,5 +1,4 @@
 import functools
-import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -20,10 +19,9 @@ def stored(pubn):
 
 @pytest.fixture
 def record(stored):
-    """The same run before any round, and the path of its record."""
+    """The same run before any round."""
     path = Path("run/review/answers.jsonl")
     path.write_bytes(path.read_bytes().splitlines(keepends=True)[0])
-    return path
 
 
 @functools.cache
@@ -35,12 +33,8 @@ def _made_once(start, parent):
 
 
 def _copy_of(start, factory):
-    """In the working folder, and naming the files there."""
-    folder = _made_once(start, factory.getbasetemp())
-    shutil.copytree(folder, ".", dirs_exist_ok=True)
-    there, here = (json.dumps(str(path))[1:-1] for path in (folder, Path.cwd()))
-    for path in (Path("run/config.json"), Path("run/review/review.json")):
-        path.write_text(path.read_text("utf-8").replace(there, here), "utf-8")
+    """In the working folder, whose files the review then takes for its own."""
+    shutil.copytree(_made_once(start, factory.getbasetemp()), ".", dirs_exist_ok=True)
     return Review("run")
 
 

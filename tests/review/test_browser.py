@@ -11,13 +11,15 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
-from collections_to_review import TOPIC, decided, table, truth_of_papers, write_ris
+from collections_to_review import TOPIC, decided, events, table, truth_of_papers, write_ris
+from PIL import Image
 from samples import write_photos
 from selenium import webdriver
 from selenium.common import StaleElementReferenceException
@@ -27,8 +29,7 @@ from werkzeug.serving import make_server
 from werkzeug.test import Client
 
 from keras_pubn import Review
-from keras_pubn.actions import sheets
-from keras_pubn.review import words
+from keras_pubn.review import team, words
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -40,7 +41,7 @@ MARKUP = "<img src=x onerror=\"document.title='ran'\"><b>bold</b>"
 @pytest.fixture
 def client(record):
     with closing(Screening(Session(Run.finished("run")))) as screening:
-        app = make_app(screening, "secret", sheets.export)
+        app = make_app(screening, "secret")
         yield Client(
             lambda env, start: app(env | {"PATH_INFO": "/secret" + env["PATH_INFO"]}, start)
         )
@@ -80,7 +81,7 @@ def test_an_audit_can_be_done_on_the_page(client):
         row = client.get("/next?audit").json["row"]
         assert (row["id"], row["how"]) == (name, "audit")
         client.post("/decisions", json={**row, "decision": "negative"})
-    assert "Verified by an audit" in client.get("/progress").json["figures"][0]
+    assert "Verified by an audit" in client.get("/progress").json["state"]["figures"][0]
     assert (
         pd.read_csv(io.BytesIO(client.get("/decisions.csv").data), dtype=str)["id"].tolist() == ids
     )
@@ -96,9 +97,36 @@ def test_the_page_ends_when_only_skipped_rows_are_left(client):
     assert after["row"] is None and "Only skipped rows" in after["none"]
 
 
+def test_a_page_for_second_opinions_gives_nothing_away(rows):
+    ann = Review("run", reviewer="Ann")
+    batch, seen = ann.next(3), []
+    for word in ("positive", "negative"):
+        shutil.copytree("run", f"{word}/run")
+        Review(f"{word}/run", reviewer="Ann").answer(batch.assign(decision=word, note=word))
+        session = Session(Run.finished(f"{word}/run"), reviewer="Bob")
+        with closing(Screening(session, second=True)) as screening:
+            client = make_app(screening, "s").test_client()
+            said = {"id": client.get("/s/next").json["row"]["id"], "decision": "negative"}
+            seen.append([client.post("/s/decisions", json=said).json | {"time": ""}])
+            for path in ("progress", "progress?only=conflict", "search?words=row", "decisions.csv"):
+                seen[-1].append(client.get(f"/s/{path}").json)
+    assert seen[0] == seen[1] and "error" in seen[0][-1]
+
+
+def test_an_image_is_shown_as_the_model_sees_it(pubn):
+    write_photos(Path("photos"), 40)
+    Image.fromarray(np.tile(np.uint16([0, 4095]), (8, 4))).save("photos/unlabeled/deep.png")
+    Image.new("RGBA", (8, 8), (0, 0, 0, 0)).save("photos/unlabeled/clear.png")
+    Review.start("photos", "run")
+    with closing(Screening(Session(Run.finished("run")))) as screening:
+        for name, ends in (("deep", (0, 255)), ("clear", (255, 255))):
+            image = Image.open(screening.image(f"unlabeled/{name}.png")[0])
+            assert image.mode == "RGB" and image.getextrema()[0] == ends
+
+
 def test_every_route_needs_the_secret(record):
     with closing(Screening(Session(Run.finished("run")))) as screening:
-        app = make_app(screening, "secret", sheets.export)
+        app = make_app(screening, "secret")
         paths = [re.sub("<.*>", "csv", rule.rule) for rule in app.url_map.iter_rules()]
         assert len(paths) > 10 and all(path.startswith("/secret/") for path in paths)
         for path, wrong in itertools.product(paths, ("", "/other")):
@@ -112,11 +140,26 @@ class Tab:
 
     def __init__(self, chrome, address):
         chrome.switch_to.new_window("tab")
-        size = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
-        chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         self.chrome, self.handle = chrome, chrome.current_window_handle
+        self.resize(360, 700)
         chrome.get(address)
         self.until(self.shown)
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+    def script(self, code):
+        self.all("#row")
+        return self.chrome.execute_script(code)
+
+    def refresh(self):
+        """As it does by itself every few seconds."""
+        self.script("dispatchEvent(new Event('focus'))")
+
+    def search(self, text):
+        self.all("#words")[0].clear()
+        self.all("#words")[0].send_keys(text + Keys.ENTER)
 
     def all(self, selector):
         self.chrome.switch_to.window(self.handle)
@@ -188,9 +231,7 @@ def page_of(run="run", reviewer=None, second=False, port=0):
     """The address of a page that this process serves."""
     secret = secrets.token_hex(8)
     with closing(Screening(Session(Run.finished(run), reviewer=reviewer), second)) as screening:
-        server = make_server(
-            "127.0.0.1", port, make_app(screening, secret, sheets.export), threaded=True
-        )
+        server = make_server("127.0.0.1", port, make_app(screening, secret), threaded=True)
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield f"http://127.0.0.1:{server.port}/{secret}/"
@@ -243,6 +284,7 @@ def test_a_second_tab_overwrites_nothing_and_undo_takes_back_only_its_own(search
         second = one.press("p")
         other.type("n")
         other.says("#said", "Both decisions are kept")
+        other.type("n")
         assert standing() == {first: "positive"} and search.status()["conflicts"] == 1
 
         one.press("n")
@@ -275,6 +317,93 @@ def test_a_double_tap_decides_one_row(search, tab):
     assert standing() == {first: "negative"}
 
 
+def test_typed_text_stays_a_note_and_can_be_found(search, tab):
+    with page_of() as address:
+        first = (page := tab(address)).shown()
+        page.script("""const quick = fetch, wait = () => new Promise((go) => setTimeout(go, 400));
+            window.fetch = (...request) => wait().then(() => quick(...request));""")
+        page.type("nrno ")
+        page.until(standing)
+        page.type("nurses, spun" + Keys.ENTER)
+        second = page.until(lambda: page.shown() != first and page.shown())
+        page.type("rhalf a tho")
+        page.chrome.refresh()
+        page.until(lambda: page.all("#note")[0].get_property("value") == "half a tho")
+        page.type("an spun")
+        page.says("#said", "looks like typing")
+        notes = search.decisions().set_index("id")[["decision", "note"]].T.to_dict("list")
+        assert notes == {first: ["negative", "no nurses, spun"], second: ["", "half a tho"]}
+
+        page.search("SPUN")
+        page.says("#matches", f"negative\n{first}")
+        search.answer({first: "positive"})
+        page.refresh()
+        page.says("#matches", f"positive\n{first}")
+        for text in ("https://doi.org/10.1000/p131", "ecrivain trial77", "scopus.ris:6"):
+            page.search(text)
+            wanted = {"h": "trial131", "e": "trial77", "s": "scopus.ris:6 "}[text[0]]
+            page.says("#matches li", wanted)
+
+        page.resize(683, 325)
+        page.script("document.getElementById('row').style.minHeight = '2000px'; scrollTo(0, 280)")
+        assert page.script("return bar.getBoundingClientRect().bottom") <= 0
+        page.resize(195, 400)
+        assert page.script("return document.documentElement.scrollWidth") <= 195
+        assert page.script("return undo.getBoundingClientRect().right") <= 195
+
+
+def test_the_page_follows_the_review_to_its_end_and_beyond(search, tab):
+    *rest, skipped, last = search.next(300)["id"][::-1]
+    search.answer(dict.fromkeys(rest, "negative"))
+    with page_of() as address:
+        first = (page := tab(address)).shown()
+        assert {first, page.press("s")} == {skipped, last}
+        assert page.press("n") == first and "passed over before" in page.text("#why")
+        page.type("n")
+        page.says("#row", "Every row has a decision")
+
+        page.script("const f = fetch; window.fetch = () => (window.fetch = f, Promise.reject());")
+        page.refresh()
+        page.says("#error", "does not answer")
+        write_ris("scopus.ris", [*range(160), 300])
+        page.refresh()
+        page.says("#warnings", "has changed since")
+        assert not page.all("#error")[0].is_displayed()
+        assert "has changed since" in Path("run/report.html").read_text("utf-8")
+
+        search.add("scopus.ris")
+        page.refresh()
+        page.says("#row", "trial300")
+        assert page.all("#positive")[0].is_enabled() and not page.text("#warnings").count("changed")
+
+
+@pytest.mark.slow
+def test_a_team_keeps_its_rows_apart_and_finishes_an_audit(rows, tab, monkeypatch):
+    with page_of(reviewer="Ann") as hers, page_of(reviewer="Bob") as his:
+        ann, bob = tab(hers), tab(his)
+        first = ann.shown()
+        ann.press("n")
+        assert ann.press("u") == first != bob.press("n")
+        with monkeypatch.context() as after_a_break:
+            after_a_break.setattr(team, "PAGE_HOLDS", timedelta(0))
+            assert first in Review("run", reviewer="Cy").next(40)["id"].tolist()
+        ann.refresh()
+        ann.says("#said", "taken or decided elsewhere")
+        bob.chrome.refresh()
+        assert len({first, ann.shown(), bob.until(bob.shown)}) == 3
+
+        audit = decided(rows.next(audit=True))
+        rows.answer(audit.assign(decision=["skip"] * 2 + audit["decision"][2:].tolist()))
+        ann.refresh()
+        ann.says("#audit", "2 to go")
+        ann.all("#audit")[0].click()
+        ann.until(lambda: ann.shown() == audit["id"][0])
+        assert ann.press("n") == audit["id"][1]
+        ann.press("n")
+        ann.says("#audit", "Count what is left")
+    assert sum(event.event == "drawn" for event in events()) == 1
+
+
 def test_a_tab_of_another_run_on_the_same_port_records_nothing(search, tab):
     shutil.copytree("run", "other")
     with page_of() as address:
@@ -290,7 +419,7 @@ def test_a_small_image_is_enlarged_and_a_moved_one_cannot_be_decided(pubn, tab):
     Review.start("photos", "run")
     with page_of() as address:
         page = tab(address)
-        assert page.until(lambda: page.all("img.small"))[0].size["width"] > 300
+        assert page.until(lambda: page.all("a[target] > img.small"))[0].size["width"] > 300
         Path("photos").rename("moved")
         page.type("p")
         page.says("#error", "is gone")
@@ -302,12 +431,15 @@ def test_a_small_image_is_enlarged_and_a_moved_one_cannot_be_decided(pubn, tab):
 
 def test_the_cells_that_raised_a_row_come_first_in_a_wide_table(pubn, tab):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 20)).round(2)).add_prefix("n")
-    noise.join(table(range(300), 30)).to_csv("wide.csv", index=False)
+    noise.join(table(range(300), 30)).assign(Title=["Mr", "Ms"] * 150).to_csv(
+        "wide.csv", index=False
+    )
     Review.start("wide.csv", "run", label="status", id="id", ignore=["name"])
     with page_of() as address:
         page = tab(address)
         assert page.text("#row dt") in ("x0", "x1", "x2")
         assert page.text("#row dd") == page.text("#row mark")
+        assert "raised this row" in page.text("#legend") and not page.all("#row h1")
 
 
 def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab):
@@ -318,8 +450,13 @@ def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab
 
     def tells_what_status_does(page):
         status = search.status()
-        for part in (words.verdict, words.next_step, words.progress):
-            page.says("aside", part(status))
+        page.refresh()
+        for line in (
+            words.verdict(status),
+            words.next_step(status, "", True),
+            words.progress(status),
+        ):
+            page.says("aside", line)
         assert page.all("#reached")[0].is_displayed() == status["stop"]
         assert (page.all("#distance")[0].get_property("value") == 1) == status["stop"]
 
@@ -343,6 +480,9 @@ def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab
             second = tab(blind)
             assert "second opinion" in second.text("#why") and "Ann" not in second.text("main")
             second.decide()
+            second.until(lambda: len(second.all("#decisions button")) == 2)
+            assert not re.search("Ann|conflict|kappa|Export|Answered", second.text("body"))
+            assert not second.all("#row mark")
         sheet("Bob", "--second")
         status = search.status()
         assert (status["conflicts"], status["decided_twice"], status["agreed"]) == (1, 22, 21)
@@ -351,6 +491,11 @@ def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab
         bob.all("#settle")[0].click()
         bob.says("#why", "positive (Ann), negative (Bob)")
         assert "Ann: nurses, not physicians?" in bob.text("#row")
+        bob.type("rfirst thought" + Keys.ENTER)
+        bob.says("#said", "Saved your note")
+        bob.all("#settle")[0].click()
+        bob.says("#row", "Bob: first thought")
+        bob.type("rthey are nurses" + Keys.ENTER)
         bob.decide()
 
         write_ris("newer.ris", range(230, 270))
@@ -380,4 +525,4 @@ def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab
         assert part in said
     ris = Path("all.ris").read_text("utf-8")
     assert (ris.count("ER  - "), ris.count("ASReview_relevant")) == (270, 45)
-    assert "nurses, not physicians?" in ris
+    assert "nurses, not physicians?" in ris and "first thought they are nurses" in ris

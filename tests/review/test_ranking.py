@@ -12,11 +12,9 @@ from scipy import sparse
 from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
 from keras_pubn.errors import PUbNError
 from keras_pubn.readers.arrays import array_source, schema_of
-from keras_pubn.review import features, queries, ranking
+from keras_pubn.review import features, ranking
 from keras_pubn.review.features import Legend
-from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import Record
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 SIZE = 300
@@ -70,10 +68,9 @@ def test_one_positive_finds_its_words_in_any_case_and_number():
     assert share_on_top(of_texts({"title": titles})[0]) == 1
 
 
-def test_a_description_finds_other_forms_of_its_words_with_no_positive(tmp_path):
+def test_a_description_finds_other_forms_of_its_words_with_no_positive():
     matrices, legend = of_texts(papers())
-    legend.save(tmp_path / "legend.npz")
-    about = Legend.load(tmp_path / "legend.npz").about("How to VACCINATE?")
+    about = Legend.of(legend.as_arrays()).about("How to VACCINATE?")
     assert share_on_top(matrices, [], about) == 1
 
 
@@ -179,7 +176,7 @@ def test_dense_and_sparse_arrays(width):
 
 def test_a_runs_ranking_stands_until_answers_outweigh_it():
     matrices = of_texts(papers())[0]
-    pool = replace(pool_with(FIRST), chances=np.where(TRUTH, 0.01, np.linspace(0.9, 0.1, SIZE)))
+    pool = replace(pool_with(FIRST), scores=np.where(TRUTH, 0.01, np.linspace(0.9, 0.1, SIZE)))
     assert ranking.rank(pool, matrices, pool.roles)[:3].tolist() == [0, 1, 2]
     known = np.where(np.arange(SIZE) < 100, np.where(TRUTH, POSITIVE, NEGATIVE), pool.roles)
     assert TRUTH[ranking.rank(pool, matrices, known)[:10]].all()
@@ -187,13 +184,6 @@ def test_a_runs_ranking_stands_until_answers_outweigh_it():
 
 def test_rows_that_the_run_never_saw_take_their_place_among_its_own():
     is_new = np.arange(SIZE) >= 200
-    chances = np.where(is_new, 0, np.where(TRUTH, 0.9, 0.1))
-    pool = replace(pool_with(np.flatnonzero(TRUTH)[:4]), chances=chances)
+    scores = np.where(is_new, np.nan, np.where(TRUTH, 0.9, 0.1))
+    pool = replace(pool_with(np.flatnonzero(TRUTH)[:4]), scores=scores)
     assert TRUTH[ranking.rank(pool, of_texts(papers())[0], pool.roles)[:16]].all()
-
-
-def test_without_chances_every_row_comes_from_the_top():
-    history, rows = History.of(Record.new(""), pool_with(FIRST)), np.arange(20, SIZE)
-    vectors = np.random.default_rng(0).normal(size=(SIZE, 2))
-    chosen = queries.choose(rows, np.zeros(len(rows)), vectors, history, 6)
-    assert list(chosen.items()) == [(row, "likely") for row in range(20, 26)]

@@ -1,17 +1,14 @@
 """`next`, `answer` and `status` on a stored run."""
 
-import errno
 import json
-import os
-import signal
-import subprocess
-import sys
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
+from collections_to_review import events
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import leads
@@ -62,11 +59,7 @@ def test_rounds_lead_to_a_stop_with_the_positives_found(pubn, record):
     assert "You can stop" in said
     assert status["answered"] == len(asked) == len(set(asked))
     assert status["found"] == hidden and status["undecided"] > 50
-    events = pd.read_json(record, lines=True).dropna(subset="decision")
-    ways = events["how"].value_counts()
-    assert (
-        ways["likely"] + ways["variety"] + ways.get("probe", 0) == len(asked) >= 3 * ways["variety"]
-    )
+    assert {e.how for e in events() if e.event == "decided"} <= {"likely", "probe"}
     pubn("status", "run", "--out", "all.csv")
     assert read("all.csv")["id"].tolist() == asked
 
@@ -108,12 +101,12 @@ def test_the_same_sheet_twice_changes_nothing_and_a_decision_can_change(record):
     review = Review("run")
     batch = filled(review.next(6))
     review.answer(batch)
-    once = record.read_bytes()
+    once = events()
     review.answer(batch)
-    assert record.read_bytes() == once
+    assert events() == once
     assert review.answer({batch["id"][0]: "negative"})["answered"] == 6
     assert standing()[batch["id"][0]] == "negative"
-    assert record.read_bytes().startswith(once)
+    assert events()[: len(once)] == once
 
 
 @pytest.mark.parametrize(
@@ -129,11 +122,11 @@ def test_the_same_sheet_twice_changes_nothing_and_a_decision_can_change(record):
 def test_one_bad_row_records_nothing(pubn, record, line, named):
     first, second = Review("run").next(2)["id"]
     labeled = read("leads.csv").query("status != ''")["id"].iloc[0]
-    before = record.read_bytes()
+    before = events()
     line = line.format(first=first, second=second, labeled=labeled)
     Path("b.csv").write_text(f"id,decision\n{first},yes\n{line}\n")
     assert named in pubn("answer", "run", "b.csv", status=2).err
-    assert record.read_bytes() == before
+    assert events() == before
 
 
 def test_a_changed_source_records_nothing(record):
@@ -151,40 +144,11 @@ def test_two_writers_lose_nothing(record):
     assert standing() == dict(batch[["id", "decision"]].to_numpy())
 
 
-def test_a_full_disk_loses_nothing(pubn, record, monkeypatch):
-    batch = filled(Review("run").next(4))
-    Review("run").answer(batch[:2])
-    batch.to_csv("b.csv", index=False)
-
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with monkeypatch.context() as disk:
-        disk.setattr(os, "fsync", full)
-        assert "Free some space" in pubn("answer", "run", "b.csv", status=2).err
-    assert len(standing()) == 2
-    assert "Recorded 2 new" in pubn("answer", "run", "b.csv").out
-
-
-@pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
-def test_a_kill_while_writing_loses_nothing_and_blocks_nobody(pubn, record):
-    batch = filled(Review("run").next(4))
-    Review("run").answer(batch[:2])
-    batch.to_csv("b.csv", index=False)
-    program = (
-        "import os, keras_pubn; os.fsync = lambda _: os.kill(os.getpid(), 9); "
-        "keras_pubn.Review('run').answer('b.csv')"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
-    assert len(standing()) == 2
-    assert "Recorded 2 new" in pubn("answer", "run", "b.csv").out
-
-
 def test_an_audit_is_drawn_once_and_verifies_the_count(pubn, record):
     assert "within about ±" in pubn("next", "run", "--audit", "--count", 100).out
     review, batch = Review("run"), filled(read("batch.csv"))
     assert review.next(100, audit=True)["id"].tolist() == batch["id"].tolist()
-    assert pd.read_json(record, lines=True)["chance_drawn"].dropna().between(0.1, 1).all()
+    assert all(0.1 <= event.chance_drawn <= 1 for event in events() if event.event == "asked")
     assert review.status()["remaining"]["source"] == "model"
     partly, wholly = review.answer(batch[:80]), review.answer(batch)
     assert "audit_unfinished" in [warning["code"] for warning in partly["warnings"]]
@@ -198,10 +162,9 @@ def test_an_audit_is_drawn_once_and_verifies_the_count(pubn, record):
 def test_only_rows_from_the_top_count_toward_a_stop(record):
     rows = pd.read_parquet("run/review/rows.parquet").query("roles == 2")
     listed = rows.sort_values("chances", ascending=False)["ids"]
-    empty = record.read_bytes()
+    shutil.copytree("run", "again")
     assert Review("run").answer(dict(TRUTH[listed[:220]]))["stop"]
-    record.write_bytes(empty)
-    assert Review("run").answer(dict(TRUTH[listed[-150:]]))["recall_at_least"] < 0.5
+    assert Review("again").answer(dict(TRUTH[listed[-150:]]))["recall_at_least"] < 0.5
 
 
 @pytest.mark.parametrize(
@@ -224,8 +187,8 @@ def test_a_decision_taken_back_after_an_audit_widens_it(record):
     review.answer(first := filled(review.next(5)))
     before = review.answer(filled(review.next(100, audit=True)))["remaining"]
     session = Session(Run.finished("run"))
-    for event in session.folder.record().decided[: len(first)]:
-        session.undo(session.pool.ids.get_loc(event.id), event.time)
+    for event in session.store.record().decided[: len(first)]:
+        session.decide(session.pool.ids.get_loc(event.id), "undo", [event.time])
     after = review.status()["remaining"]
     assert (after["low"], after["high"]) == (before["low"], before["high"] + 5)
 

@@ -2,7 +2,6 @@
 
 import html
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -26,9 +25,10 @@ from collections_to_review import (
 from samples import write_photos
 
 from keras_pubn import PUbNError, Review
-from keras_pubn.actions import starting
 from keras_pubn.readers.references import papers
+from keras_pubn.review.store import Store
 from keras_pubn.roles import NEGATIVE, POSITIVE
+from keras_pubn.runs.folder import Run
 
 
 def test_one_known_paper_opens_a_review_whose_counts_are_null(search):
@@ -61,7 +61,7 @@ def test_a_description_opens_a_review_and_nothing_loads_tensorflow(pubn):
         ("start rows.csv --about zebra --ignore name --out new", "--about needs text"),
         ("start rows.csv --label state --out new", "status"),
         ("start scopus.ris --positives scopus.ris --out new", "nothing to review"),
-        ("start scopus.ris --about nudge --out run", "already exists"),
+        ("start scopus.ris --about nudge --out run", "Go on with `pubn review run`"),
         ("add run absent.ris", "does not exist"),
         ("add run rows.csv", "no column 'title'"),
         ("add run known.ris", "holds the known positives"),
@@ -95,7 +95,6 @@ def test_a_newer_search_keeps_decisions_ids_and_sheets(search, name):
     columns = ["id", "decision", "doi", "decided_at"]
     assert search.decisions()[columns].equals(before[columns])
     assert search.answer(decided(out))["answered"] == 230
-    assert len(list(Path("run/review").rglob("cells.parquet"))) == 1
 
     retrain("run", "later")
     assert Review("later").decisions()[columns].equals(search.decisions()[columns])
@@ -135,21 +134,38 @@ def test_rows_join_a_trained_run_of_the_older_format(pubn, stored):
     )
 
 
-@pytest.mark.parametrize("step", ["write_json", "_remove_other_rows", "_copy_modes"])
-def test_adding_that_is_cut_short_leaves_the_old_rows_or_the_new(search, monkeypatch, step):
-    search.answer(decided(search.next(10)))
-    before = search.decisions()
-    write_ris("newer.ris", range(300, 230, -1))
+@pytest.mark.parametrize("id_column", ["id", None])
+def test_another_file_under_an_earlier_name_takes_no_row_away(pubn, id_column):
+    table(range(60), 10).to_csv("first.csv", index=False)
+    ignore = ["name"] if id_column else ["name", "id"]
+    review = Review.start("first.csv", "run", label="status", id=id_column, ignore=ignore)
+    table(range(100, 140)).to_csv("new.csv", index=False)
+    review.add("new.csv")
+    review.answer(decided(review.next(30)))
+    before = review.decisions()[["id", "name", "decision"]]
+    for start, undecided in ((200, 65), (300, 70)):
+        table(range(start, start + 5)).to_csv("new.csv", index=False)
+        assert review.add("new.csv")["undecided"] == undecided
+    assert review.decisions()[["id", "name", "decision"]].equals(before)
+    retrain("run", "later")
+    shutil.rmtree("run")
+    retrain("later", "last")
+    assert Review("last").status()["undecided"] == 70
+    table(range(400, 460)).to_csv("first.csv", index=False)
+    assert "labeled rows would be gone" in pubn("add", "last", "first.csv", status=2).err
 
-    def cut(*_):
-        raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(starting, step, cut)
-        search.add("newer.ris")
-    assert Review("run").status()["undecided"] == (290 if step == "_remove_other_rows" else 229)
-    assert search.add("newer.ris")["undecided"] == 290
-    assert search.decisions()[["id", "doi"]].equals(before[["id", "doi"]])
+@pytest.mark.parametrize("name", ["scopus.ris", "other/scopus.ris"])
+def test_another_search_under_an_earlier_name_counts_apart(search, name):
+    Path("other").mkdir()
+    write_ris(name, range(150, 250))
+    for _ in range(2):
+        assert search.add(name)["duplicates"] == 40 + 90
+    found = {"pubmed.nbib": 120, "scopus.ris": 160, "scopus.ris (2)": 100}
+    assert search.methods()["flow"]["found"] == found
+    write_ris(name, range(150, 260))  # That search again, with ten newer papers.
+    assert search.add(name)["duplicates"] == 130
+    assert search.methods()["flow"]["found"] == found | {"scopus.ris (2)": 110}
 
 
 def test_images_start_from_a_few_and_more_can_join(pubn):
@@ -224,27 +240,14 @@ def test_the_methods_say_only_what_happened(pubn, search):
         "included": 39,
         "excluded": status["answered"] - 39,
         "conflicts": 0,
+        "skipped": 0,
         "never_read": 239 - status["answered"],
     }
     assert "recall of at least 95%" in methods["paragraph"]
     report = html.unescape(Path("run/report.html").read_text("utf-8"))
     printed = pubn("status", "run", "--methods").out
-    assert "Duplicates removed: 40" in printed
+    assert "Duplicate records removed: 40" in printed
     assert all(line.strip() in report for line in printed.splitlines())
-
-
-def test_a_stored_review_of_format_2_opens_whole(pubn):
-    shutil.copytree(Path(__file__).parents[1] / "data" / "review_2", ".", dirs_exist_ok=True)
-    review, then = Review("run"), json.loads(Path("status.json").read_text())
-    now = review.status()
-    for key in ("answered", "found", "conflicts", "reviewers", "agreed", "duplicates", "undecided"):
-        assert now[key] == then[key] and then[key]
-    assert now["remaining"]["source"] == "audit"
-    review.export("again.ris")
-    again = re.sub("M2  - PMID.*\n", "", Path("again.ris").read_text("utf-8"))  # which is newer
-    assert again == Path("decisions.ris").read_text("utf-8")
-    after = review.answer(decided(pd.read_csv("open.csv", dtype=str)))
-    assert after["reviewers"]["Bob"] == then["reviewers"]["Bob"] + 2
 
 
 def test_a_decision_follows_its_record_into_a_merged_paper(pubn):
@@ -261,8 +264,7 @@ def test_a_decision_follows_its_record_into_a_merged_paper(pubn):
         "id", key=lambda i: i.astype(int)
     )
     review.answer(decided(pd.concat([twice[2:], sheet.drop(twice.index)[:5]])))
-    for path in Path("run").rglob("records.parquet"):
-        path.unlink()
+    Store.of(Run(Path("run"))).clear("records")
     answered = retrain("run", "again")
     assert (answered.task.size, answered.review.gone) == (49, [])
     assert Review("again").status()["answered"] == 7

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import hypergeom
 
-from keras_pubn.review import audit, fairness, queries, status, stop, upgrade
+from keras_pubn.review import audit, fairness, status, stop, upgrade
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
@@ -18,7 +18,7 @@ SIZE = 3000
 ROWS = np.arange(SIZE)
 CHANCES = expit(np.linspace(4, -14, SIZE))
 BLANK = np.full(SIZE, UNLABELED, "int8")
-BEGUN = Record.new("test").with_events([Joined(keys=SIZE)])
+BEGUN = Record().with_events([Joined(keys=SIZE)])
 
 
 def answered(truth, *rows):
@@ -37,7 +37,7 @@ def pool_with(positives=0, expected=50):
 def status_after(pool, words, order=slice(None)):
     said = [pool.decided(row, word) for row, word in list(enumerate(words))[order] if word]
     record = pool.with_round(BEGUN, dict.fromkeys(range(len(words)), "likely"))
-    return status.assess(pool, History.of(record.with_decisions(said), pool), 0.95, None)
+    return status.assess(pool, History.of(record.with_decisions(said), pool), 0.95, "strict", None)
 
 
 @pytest.mark.parametrize("real", [CHANCES, CHANCES[::-1] / 2], ids=["good ranking", "backwards"])
@@ -109,13 +109,21 @@ def test_an_estimate_that_is_used_up_does_not_say_that_none_are_left():
     assert now.remaining["value"] >= 25 and not now.stop
 
 
-def test_variety_reaches_a_kind_that_the_top_lacks():
-    vectors = np.random.default_rng(0).normal(size=(SIZE, 2))
-    vectors[500:520] += 20
-    history = History.of(BEGUN, pool_with(20))
-    chosen = queries.choose(ROWS[:-20], CHANCES[:-20], vectors, history, 9)
-    assert [row for row, how in chosen.items() if how == "likely"] == [0, 1, 2, 3, 4, 5]
-    assert sum(500 <= row < 520 for row in chosen) == 1
+def test_the_early_rule_needs_the_dry_run_that_its_weight_gives():
+    """With none allowed to be left, the unread share to the power of the weight must be 3.2%."""
+    for weight in stop.WEIGHTS.values():
+        rows = stop.Reading.of(np.empty(0, bool), 1000, 1.0, weight).rows_to_show(0)
+        assert rows == pytest.approx(1000 * (1 - stop.level(1) ** (1 / weight)), abs=1)
+
+
+def test_lookalikes_make_no_dry_run_longer_and_each_can_end_it():
+    plain = pool_with(19)
+    words, pool = ["negative"] * 2600, replace(plain, near=np.where(ROWS < 2000, 0, ROWS))
+    assert status_after(plain, words).stop
+    assert not status_after(pool, words).stop
+    pool = replace(plain, near=np.where(ROWS == 2600, 0, ROWS))
+    assert status_after(pool, ["negative"] * 2601).stop
+    assert not status_after(pool, ["negative"] * 2600 + ["positive"]).stop
 
 
 def test_skipping_every_hard_positive_seldom_fakes_a_stop():

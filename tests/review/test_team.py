@@ -1,5 +1,7 @@
 """Several reviewers, second opinions, conflicts and notes."""
 
+from contextlib import ExitStack, closing
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,9 @@ from sklearn.metrics import cohen_kappa_score
 
 from keras_pubn import Review
 from keras_pubn.review import team
+from keras_pubn.review.session import Session
+from keras_pubn.review.web.screening import Screening
+from keras_pubn.runs.folder import Run
 
 
 def read(path):
@@ -128,6 +133,83 @@ def test_a_column_of_the_users_named_note_is_no_note(pubn, record):
     review.answer(batch.drop(columns="review_note"))
     assert review.decisions()["review_note"].tolist() == ["why", "because", ""]
     assert review.decisions()["note"].tolist() == batch["note"].tolist()
+
+
+def test_a_sheet_is_its_owners_however_it_was_trimmed_or_renamed(pubn, rows):
+    pubn("next", "run", "--reviewer", "Bob", "--count", 9)
+    assert "sheet of 'Bob'" in pubn("next", "run", "--reviewer", "Ann", status=2).err
+    half = decided(read("batch.csv"))[["id", "decision"]][:4]
+    for name in ("batch.csv", "ann.csv"):
+        half.to_csv(name, index=False)
+    assert "sheet of 'Bob'" in pubn("answer", "run", "ann.csv", "--reviewer", "Ann", status=2).err
+    assert "Say whose it is" in pubn("answer", "run", "ann.csv", status=2).err
+    assert "by Bob" in pubn("answer", "run", "batch.csv").out
+    pubn("answer", "run", "ann.csv", "--reviewer", "Bob")
+    assert [rows.status()[key] for key in ("reviewers", "decided_twice")] == [{"Bob": 4}, 0]
+
+
+def test_a_settling_sheet_has_both_notes_can_be_changed_and_adds_no_reviewer(pubn, rows, ann, bob):
+    ann.answer(ann.next(1).assign(decision="positive", note="adults"))
+    bob.answer(bob.next(second=True).assign(decision="negative", note="mice"))
+    pubn("next", "run", "--count", 2)
+    sheet = read("batch.csv")
+    assert sheet["note"].tolist() == ["Ann: adults\nBob: mice", ""]
+    for word in ("positive", "negative"):
+        sheet.assign(decision=[word, "negative"]).to_csv("batch.csv", index=False)
+        assert "1 changed" in pubn("answer", "run", "batch.csv").out
+        assert rows.status()["conflicts"] == 0
+    assert sorted(rows.decisions()["note"]) == ["", "Ann: adults\nBob: mice"]
+    assert "A team of 2 reviewers" in rows.methods()["paragraph"]
+
+
+@pytest.fixture
+def page(rows):
+    """Opens a reviewer's page."""
+    with ExitStack() as pages:
+        yield lambda name, second=False: pages.enter_context(
+            closing(Screening(Session(Run.finished("run"), reviewer=name), second))
+        )
+
+
+def decide(page, word):
+    """Returns the row's ID, and the decision's time."""
+    row = page.next_row(False)["row"]
+    return row["id"], page.decide(row["id"], word, row["saw"])["time"]
+
+
+def test_only_the_first_blind_decisions_count_toward_the_agreement(rows, ann, page):
+    ann.answer(batch := ann.next(2).assign(decision="positive"))
+    seen = batch["id"][0]
+    assert page("Bob").search(seen)["rows"][0]["decision"] == "decided"
+    assert page("Bob").row(seen)["stands"] == "positive (Ann)"
+    second = page("Bob", second=True)
+    name, time = decide(second, "negative")
+    assert name != seen and second.next_row(False)["row"] is None
+    second.undo(name, time)
+    assert decide(second, "positive")[0] == name
+    Review("run", reviewer="Bob").answer({seen: "positive"})
+    assert [rows.status()[key] for key in ("decided_twice", "agreed", "conflicts")] == [1, 0, 0]
+
+
+def test_a_row_stays_with_its_reviewer_after_an_undo_and_goes_after_a_break(page, monkeypatch):
+    ann, bob = page("Ann"), page("Bob")
+    name, time = decide(ann, "negative")
+    ann.undo(name, time)
+    assert name not in [decide(bob, "negative")[0] for _ in range(3)]
+    assert ann.next_row(False)["row"]["id"] == name and ann.keep(name)
+    with monkeypatch.context() as later:
+        later.setattr(team, "PAGE_HOLDS", timedelta(0))
+        assert name in Review("run", reviewer="Cy").next(290)["id"].tolist()
+    assert not ann.keep(name) and ann.next_row(False)["row"] is None
+
+
+def test_near_the_stop_two_pages_get_different_rows_and_the_verdict_holds(rows, page):
+    count = rows.answer(decided(rows.next(90)))["rows_to_stop"]
+    rows.answer(rows.next(count - 3).assign(decision="negative"))
+    hers, bob = page("Ann").next_row(False)["row"]["id"], page("Bob")
+    for left in (2, 1, 0, 0):
+        assert decide(bob, "negative")[0] != hers
+        assert rows.status()["rows_to_stop"] == left
 
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=30))

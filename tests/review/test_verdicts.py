@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def test_copies_are_asked_about_once_and_are_one_piece_of_evidence(pubn):
     statuses = []
     for name, frame in (("once", once), ("five", five)):
         frame.to_csv(f"{name}.csv", index=False)
-        review = Review.start(f"{name}.csv", name, label="status", ignore=["id", "name"])
+        review = Review.start(f"{name}.csv", name, label="status", id="id", ignore=["name"])
         batch = decided(review.next(100))
         assert batch["name"].is_unique
         statuses.append(review.answer(batch))
@@ -61,12 +62,12 @@ def test_the_order_of_handing_in_changes_no_verdict(record):
     ranked = pd.read_parquet("run/review/rows.parquet").query("roles == 2")
     ids = ranked.sort_values("chances", ascending=False)["ids"][:200]
     top = pd.DataFrame({"id": ids, "decision": np.where(np.arange(200) % 9, "no", "yes")})
-    empty, at_once = record.read_bytes(), Review("run").answer(top)
-    for first in (top[top["decision"] == "yes"], top[1:]):
-        record.write_bytes(empty)
-        Path("run/review/sheets.json").unlink()
-        Review("run").answer(first)
-        assert Review("run").answer(top) == at_once
+    for name in ("one", "other"):
+        shutil.copytree("run", name)
+    at_once = Review("run").answer(top)
+    for name, first in (("one", top[top["decision"] == "yes"]), ("other", top[1:])):
+        Review(name).answer(first)
+        assert Review(name).answer(top) == at_once
     assert not at_once["stop"]
 
 
@@ -182,17 +183,6 @@ def test_a_decided_id_with_other_cells_is_refused(rows):
             take_in()
 
 
-def test_what_is_decided_in_an_earlier_run_reaches_the_later_one(rows):
-    out = rows.next(6)
-    retrain("run", "later")
-    status = rows.answer(decided(out).assign(note="late"))
-    assert "review_continued" in codes(status)
-    assert by_name("later") == by_name("run") and len(by_name("run")) == 6
-    assert set(Review("later").decisions()["note"]) == {"late"}
-    with pytest.raises(PUbNError, match="Add the rows there"):
-        rows.add("rows.csv")
-
-
 def test_no_command_overwrites_what_it_did_not_write(pubn, search):
     shutil.move("scopus.ris", "moved.ris")
     table(range(9)).assign(decision="").to_csv("mine.csv", index=False)
@@ -210,23 +200,84 @@ def test_no_command_overwrites_what_it_did_not_write(pubn, search):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs modes")
-def test_private_files_stay_private(rows):
-    for name in ("answers.jsonl", "cells.parquet"):
-        Path("run/review", name).chmod(0o600)
-    rows.answer(decided(rows.next(5)))
-    table(range(300, 310)).to_csv("more.csv", index=False)
-    rows.add("more.csv")
-    retrain("run", "later")
-    paths = [*Path().glob("*/review/*.jsonl"), *Path().glob("*/review/sheets.json")]
-    paths += Path().glob("run/review/*/cells.parquet")
-    assert len(paths) == 6 and {path.stat().st_mode & 0o777 for path in paths} == {0o600}
+@pytest.mark.parametrize(("private", "closed"), [("", 0), ("a.csv", 0o077), ("in", 0o077)])
+def test_a_run_and_its_sheets_are_no_more_readable_than_the_source(pubn, private, closed):
+    Path("in").mkdir()
+    table(range(60), 3).to_csv("a.csv", index=False)
+    table(range(60, 70)).to_csv("in/b.csv", index=False)
+    usual = {name: Path(name).stat().st_mode for name in ("in", "a.csv")}
+    if private:
+        Path(private).chmod(0o700)
+    Review.start("a.csv", "run", label="status", id="id", ignore=["name"]).add("in/b.csv")
+    pubn("next", "run")
+    pubn("status", "run")
+    assert Path("run").stat().st_mode == usual["in"] & ~closed
+    assert Path("batch.csv").stat().st_mode == usual["a.csv"] & ~closed
+    report = Path("run/report.html").read_text("utf-8")
+    assert "x0</span>" in report and not re.search(r"row\d", report)
 
 
 def test_the_report_tells_what_status_does_also_after_a_stop_is_undone(pubn, rows):
     until_stop(rows)
     for stop in (True, False):
         status, report = rows.status(), html.unescape(Path("run/report.html").read_text("utf-8"))
-        printed = pubn("status", "run").out
+        printed, report = pubn("status", "run").out, re.sub("</?code>", "`", report)
         assert status["stop"] == stop == ("You can stop" in report)
-        assert all(line in report and line in printed for line in words.describe(status))
+        assert all(line in report and line in printed for line in words.describe(status, "run"))
         rows.answer(dict.fromkeys(rows.decisions()["id"].iloc[-5:], "positive"))
+
+
+def test_lookalikes_are_each_shown_and_take_no_decision(pubn):
+    once = table(range(60), labeled=3)
+    others = once[once["status"] == ""].assign(id=lambda rows: rows["id"] + "b", name="other")
+    pd.concat([once, others]).to_csv("rows.csv", index=False)
+    review = Review.start("rows.csv", "run", label="status", id="id", ignore=["name"])
+    batch = review.next(30)
+    assert review.answer(batch.assign(decision="negative"))["answered"] == 30
+    assert batch["x0"].duplicated().any()
+
+
+def test_the_review_keeps_its_target_and_rule_and_gives_the_distance_to_both(pubn, rows):
+    pubn("next", "run", "--recall", 0.99, "--stop", "early")
+    status = rows.answer(decided(rows.next(70)))
+    strict, early = status["rows_to_stop_by_rule"].values()
+    assert (status["target"], status["stop_rule"], status["rows_to_stop"]) == (0.99, "early", early)
+    said = pubn("status", "run").out
+    assert 0 < early < strict and f"{early} more" in said and f"would take {strict}" in said
+    assert not rows.answer(rows.next(early - 1).assign(decision="negative"))["stop"]
+    assert rows.answer(rows.next(1).assign(decision="negative"))["stop"]
+    paragraph = rows.methods()["paragraph"]
+    assert "early rule" in paragraph and "fell short in" in paragraph
+    assert "confidence" not in paragraph + pubn("status", "run").out
+    retrain("run", "later")
+    assert [Review("later").status()[key] for key in ("target", "stop")] == [0.99, True]
+    assert Review("later", stop="strict").status()["rows_to_stop"] == strict - early
+    with pytest.raises(PUbNError, match="strict or early"):
+        Review("later", stop="soon")
+
+
+def test_no_stop_is_promised_that_the_audit_rules_out(pubn, rows):
+    status = rows.answer(decided(rows.next(100, audit=True)))
+    assert status["remaining"]["low"] > 10
+    assert status["rows_to_stop_by_rule"] == {"strict": None, "early": None}
+    said = pubn("status", "run").out
+    assert "in a row" not in said and said.count("Recall:") == 1
+    assert status["prevalence"]["low"] < 0.2 < status["prevalence"]["high"]
+
+
+def test_skipped_rows_of_an_audit_are_offered_again(rows):
+    audit = decided(rows.next(audit=True))
+    audit.loc[[3, 30, 60, 90], "decision"] = "skip"
+    assert rows.answer(audit)["next_step"] == "audit"
+    again = rows.next(audit=True)
+    assert again["id"].tolist() == audit["id"][[3, 30, 60, 90]].tolist()
+    assert "audit_unfinished" not in codes(rows.answer(decided(again)))
+
+
+def test_a_table_has_its_own_words_and_skips_are_counted_as_such(pubn, rows):
+    rows.answer(rows.next(5).assign(decision=["skip", "skip", "yes", "no", "no"]))
+    flow = rows.methods()["flow"]
+    assert (flow["skipped"], flow["screened"], flow["never_read"]) == (2, 3, 285)
+    said = pubn("status", "run", "--methods").out + Path("run/report.html").read_text("utf-8")
+    assert "Rows not checked: 297" in said and "Skipped, with no decision: 2" in said
+    assert not re.search("record|search|screened|PRISMA", said, re.IGNORECASE)

@@ -129,7 +129,7 @@ def test_pyarrow_21_is_never_installed():
 def test_the_page_is_a_script_whatever_the_registry_says(monkeypatch):
     mimetypes.init()
     monkeypatch.setitem(mimetypes._db.types_map[True], ".js", "text/plain")
-    client = make_app(mock.Mock(), "secret", export=None).test_client()
+    client = make_app(mock.Mock(), "secret").test_client()
     with client.get("/secret/static/page.js") as sent:
         assert sent.mimetype == "text/javascript"
 

@@ -16,8 +16,7 @@ from flask import g, request
 from pydantic import BaseModel, ValidationError
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.review import words
-from keras_pubn.review.session import Session
+from keras_pubn.review import sheet_files
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.windows import listening
 
@@ -36,9 +35,6 @@ _HEADERS = {
 }
 
 
-Export = Callable[[Session, Path], object]  # writes the decisions, as the path's ending says
-
-
 class _Decided(BaseModel):
     id: str
     decision: Literal["positive", "negative", "skip"]
@@ -55,17 +51,17 @@ class _Undone(BaseModel):
     time: str  # of the decision to take back
 
 
-def serve(screening: Screening, port: int, announce: Callable[[str], None], export: Export) -> None:
+def serve(screening: Screening, port: int, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C. `announce` gets the page's address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     secret = secrets.token_hex(24)
     with closing(screening), listening(_HOST, port) as listener:
-        server = waitress.create_server(make_app(screening, secret, export), sockets=[listener])
+        server = waitress.create_server(make_app(screening, secret), sockets=[listener])
         announce(f"http://{_HOST}:{listener.getsockname()[1]}/{secret}/")
         server.run()
 
 
-def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
+def make_app(screening: Screening, secret: str) -> flask.Flask:
     """The `secret` starts every path. A cookie would also go to every other port of the machine."""
     # Windows takes these from its registry, which often calls a script plain text.
     mimetypes.add_type("text/javascript", ".js")
@@ -108,13 +104,13 @@ def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
 
     @routes.get("/image")
     def image() -> flask.Response:
-        found = g.screening.image(request.args["id"])
-        return flask.send_file(found, "image/png" if isinstance(found, BytesIO) else None)
+        return flask.send_file(*g.screening.image(request.args["id"]))
 
     @routes.get("/progress")
     def progress() -> dict[str, Any]:
         only, count = request.args.get("only", ""), request.args.get("count", 10, int)
-        return g.screening.progress(only, count)
+        is_kept = "row" not in request.args or g.screening.keep(request.args["row"])
+        return g.screening.progress(only, count, request.args.getlist("found")) | {"kept": is_kept}
 
     @routes.get("/search")
     def search() -> dict[str, Any]:
@@ -139,13 +135,13 @@ def make_app(screening: Screening, secret: str, export: Export) -> flask.Flask:
     @routes.post("/audits")
     def start_audit() -> dict[str, str]:
         request.get_json()  # No form can send JSON, and no other site's script without leave.
-        asked = g.screening.session.ask(audit=True)
-        return {"note": "" if asked.margin is None else words.audit_outlook(asked.margin)}
+        return {"note": g.screening.audit()}
 
     @routes.get("/decisions.<any(csv, xlsx, ris):ending>")
     def download(ending: str) -> flask.Response:
+        g.screening.refuse_if_blind()
         with tempfile.TemporaryDirectory() as folder:
-            export(g.screening.session, path := Path(folder, f"decisions.{ending}"))
+            sheet_files.export(g.screening.session, path := Path(folder, f"decisions.{ending}"))
             content = BytesIO(path.read_bytes())
         return flask.send_file(content, as_attachment=True, download_name=path.name)
 

@@ -5,7 +5,6 @@ const WHY = {
   likely: "among the likeliest",
   probe: "to narrow the count, as the ways to read your labels disagree on such rows",
   value: "for its chance times its value",
-  variety: "for variety, as it is unlike those decided",
   added: "added after you began",
   again: "passed over before, and needed for the stop",
   second: "for a second opinion",
@@ -15,12 +14,17 @@ const CITATION = [/^authors?$/i, /^(publication.)?year$/i, /^journal$/i, /^doi$/
 const LONG_TEXT = 100;
 const SMALL_IMAGE = 128; // pixels, below which smoothing would only blur
 const GLANCE_MS = 250; // A key that comes sooner after a row appears was meant for the one before.
+const TYPING_MS = 1500; // A key that comes sooner after another letter is part of a word.
 const REFRESH_MS = 3000;
+const DRAFT = "note"; // in sessionStorage, until it is saved
 
-const state = { row: null, shownAt: 0, auditing: true, auditLeft: 0, busy: false, listed: 10 };
+const state = { row: null, shownAt: 0, typedAt: -TYPING_MS, auditing: true, auditLeft: 0, listed: 10 };
 let conflicts = []; // the IDs of all of them
 let toSettle = []; // those that this page is going through
+let found = []; // the IDs that the search lists
 const steps = []; // what Undo takes back: this page's own decisions, and no others
+let actions = 0; // how many have begun
+let busy = false;
 let refreshing = false;
 let stale = false;
 
@@ -39,38 +43,60 @@ async function call(path, body) {
     throw new Error("The server does not answer. Run `pubn review` again: what it confirmed is saved.");
   });
   const value = await response.json().catch(() => ({ error: response.statusText }));
-  if (!response.ok) throw new Error(value.error);
+  if (!response.ok) throw Object.assign(new Error(value.error), { isRefusal: true });
   return value;
 }
 
-function complain(error) {
-  Object.assign($("error"), { textContent: error.message, hidden: false });
+// An action's refusal stays until the next action. Any other error goes when the server answers.
+function complain(error, stays = false) {
+  Object.assign($("error"), { textContent: error.message, hidden: false, stays });
 }
 
 // One thing at a time, so that no key decides a row that has not been shown.
 async function act(action) {
-  if (state.busy) return;
-  state.busy = true;
+  if (busy) return;
+  busy = true;
+  actions += 1;
   try {
     await saveNote();
     await action();
     $("error").hidden = true;
-    refresh();
   } catch (error) {
-    complain(error);
+    complain(error, error.isRefusal);
+    $("said").textContent = "That was not saved.";
   } finally {
-    state.busy = false;
+    busy = false;
     $("undo").disabled = !steps.length;
   }
+  if ($("error").hidden) refresh();
+}
+
+// When settling, the earlier note is shown with the others, and what is typed is added to it.
+function keepDraft() {
+  const { id, note, is_conflict } = state.row;
+  state.row.start ??= is_conflict ? note : "";
+  const draft = { id, note: `${state.row.start} ${$("note").value}`.trim() };
+  sessionStorage.setItem(DRAFT, JSON.stringify(draft));
 }
 
 async function saveNote() {
-  const { row } = state;
-  const note = $("note").value;
-  if (!row || note === row.note) return;
-  await call("notes", { id: row.id, note });
-  row.note = note;
-  $("said").textContent = `Saved your note on ${row.id}.`;
+  const draft = sessionStorage.getItem(DRAFT);
+  if (!draft) return;
+  const done = () => sessionStorage.getItem(DRAFT) === draft && sessionStorage.removeItem(DRAFT);
+  await call("notes", JSON.parse(draft)).catch((error) => {
+    if (error.isRefusal) done();
+    throw error;
+  });
+  done();
+  $("said").textContent = `Saved your note on ${JSON.parse(draft).id}.`;
+}
+
+// A note belongs to the row that was there when it was begun, so the next row waits for its end.
+async function noteEnded() {
+  if (document.activeElement === $("note")) {
+    await new Promise((resolve) => $("note").addEventListener("blur", resolve, { once: true }));
+  }
+  await saveNote();
 }
 
 const withMode = (path) => path + (state.auditing ? "?audit" : "");
@@ -92,7 +118,7 @@ function imageOf(row) {
     const cause = row.missing ?? "This image cannot be shown. Skip it.";
     image.replaceWith(element("p", { role: "alert" }, cause));
   };
-  return image;
+  return element("a", { href: image.src, target: "_blank", title: "Open at full size" }, image);
 }
 
 // The text, with the words that raised the row's score marked.
@@ -119,9 +145,9 @@ function citationOf(cells) {
 
 function contentOf(row) {
   const notes = row.notes.map((note) => element("p", { className: "note" }, note));
-  if (row.is_image) return [...notes, imageOf(row)];
+  if (row.kind === "images") return [...notes, imageOf(row)];
   const named = (pattern) => row.cells.filter(([name]) => pattern.test(name));
-  const [title] = named(/^title$/i);
+  const [title] = row.kind === "papers" ? named(/^title$/i) : [];
   const cited = title ? CITATION.flatMap(named) : [];
   const raised = row.columns.flatMap((column) => row.cells.filter(([name]) => name === column));
   // A paper has many fields that only some databases fill.
@@ -143,33 +169,39 @@ function contentOf(row) {
   ];
 }
 
-function showRow(row, otherwise = "") {
+async function showRow(row, otherwise = "") {
+  await noteEnded();
   state.row = row;
-  allowDeciding(row && !row.is_image);
+  allowDeciding(row && row.kind !== "images");
   $("skip").disabled = $("note").disabled = !row;
-  $("note").value = row?.note ?? "";
+  $("note").value = row && !row.is_conflict ? row.note : "";
   const reason = row?.stands ? `now ${row.stands}: decide again, or press Esc` : WHY[row?.how];
   const left = row?.how === "audit" ? ` (${state.auditLeft} to go)` : "";
-  $("why").textContent = row ? [row.id, reason].filter(Boolean).join(" · ") + left : "";
+  $("why").textContent = row ? [row.id, reason && reason + left, row.stake].filter(Boolean).join(" · ") : "";
   $("row").dataset.id = row?.id ?? "";
   $("row").replaceChildren(...(row ? contentOf(row) : [element("h1", {}, otherwise)]));
-  $("row").focus({ preventScroll: true });
+  $("legend").hidden = !$("row").querySelector("mark");
+  if (document.activeElement !== $("words")) $("row").focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
-function showNext({ row, audit_left, none }) {
+function showAuditButton() {
+  const toggle = state.row?.how === "audit" ? "Leave the audit for later" : `Go on with the audit (${state.auditLeft} to go)`;
+  $("audit").textContent = state.auditLeft ? toggle : "Count what is left with an audit of 200 rows";
+  $("audit").hidden = !state.row && !state.auditLeft;
+}
+
+async function showNext({ row, audit_left, none }) {
   state.auditLeft = audit_left;
-  const toggle = state.auditing ? "Leave the audit for later" : "Go on with the audit";
-  $("audit").textContent = audit_left ? toggle : "Count what is left with an audit";
-  $("audit").hidden = !row || row.how === "second";
-  showRow(row, none);
+  await showRow(row, none);
+  showAuditButton();
 }
 
 const open = async (id) => showRow(await call(withId("row", id)));
 
 async function goOn() {
   toSettle = [];
-  showNext(await call(withMode("next")));
+  await showNext(await call(withMode("next")));
 }
 
 async function settle() {
@@ -183,12 +215,15 @@ async function decide(decision) {
   const result = await call(withMode("decisions"), { id: row.id, saw: row.saw, decision });
   if (result.time) steps.push({ id: row.id, time: result.time });
   if (result.clash) {
-    showRow(result.clash);
-    $("said").textContent = `${row.id} was decided otherwise in the meantime. Both decisions are kept.`;
+    // The same key again must not overrule a colleague.
+    allowDeciding(false);
+    state.row.is_held = false;
+    $("said").textContent = `${row.id} was decided otherwise in the meantime. Both decisions are kept. `
+      + "Press Settle to see them, or Esc to go on.";
     return;
   }
   if (toSettle.length) await open(toSettle.shift());
-  else showNext(result);
+  else await showNext(result);
   $("said").textContent = result.time
     ? `Saved: ${row.id} is ${decision === "skip" ? "skipped" : decision}.`
     : `${row.id} had a decision already, which stays.`;
@@ -199,7 +234,7 @@ async function undo() {
   if (!step) return;
   const result = await call("undo", step);
   steps.pop();
-  showRow(result.undone);
+  await showRow(result.undone);
   $("said").textContent = result.time
     ? `Took back your last decision on ${step.id}.`
     : `${step.id} was decided elsewhere since, so nothing was taken back.`;
@@ -208,14 +243,15 @@ async function undo() {
 async function search() {
   const words = $("words").value.trim();
   const { rows, more } = words ? await call(`search?${new URLSearchParams({ words })}`) : { rows: [] };
-  $("matches").replaceChildren(...rows.map(listEntry));
+  found = rows.map((row) => row.id);
+  showList("matches", rows);
   const none = words && !rows.length ? "No row to review has all these words." : "";
   $("matched").textContent = more ? "There are more. Add a word." : none;
 }
 
 async function toggleAudit() {
-  if (!state.auditLeft) $("said").textContent = (await call("audits", {})).note;
-  state.auditing = !state.auditLeft || !state.auditing;
+  state.auditing = state.row?.how !== "audit";
+  if (state.auditing) $("said").textContent = (await call("audits", {})).note;
   await goOn();
 }
 
@@ -233,8 +269,24 @@ function listEntry({ id, decision, caption }) {
   return element("li", {}, element("button", { onclick: () => act(() => open(id)) }, word, text));
 }
 
+// A list that is built anew loses the keyboard's focus.
+function showList(id, rows) {
+  const listed = JSON.stringify(rows);
+  if (listed !== $(id).listed) $(id).replaceChildren(...rows.map(listEntry));
+  $(id).listed = listed;
+}
+
 function showProgress(now) {
   document.title = `Review of ${now.run}`;
+  $("whose").textContent = now.reviewer ? `Your decisions, as ${now.reviewer}` : "Your decisions";
+  showList("decisions", now.decisions);
+  if (String(found) === String(now.found.map((row) => row.id))) showList("matches", now.found);
+  $("more").hidden = !now.more;
+  $("state").hidden = $("export").hidden = !now.state; // A second opinion is blind.
+  if (now.state) showState(now.state);
+}
+
+function showState(now) {
   $("verdict").textContent = $("reached").textContent = now.verdict;
   $("reached").hidden = !now.stop;
   const { answered, rows_to_stop } = now;
@@ -243,19 +295,33 @@ function showProgress(now) {
   ({ conflicts } = now);
   $("settle").hidden = !conflicts.length;
   $("settle").textContent = `Settle ${conflicts.length} conflict${conflicts.length > 1 ? "s" : ""}`;
-  $("whose").textContent = now.reviewer ? `Your decisions, as ${now.reviewer}` : "Your decisions";
   $("ris").hidden = !now.has_references;
   $("step").textContent = now.next_step;
   $("progress").textContent = now.progress;
-  for (const id of ["figures", "warnings"]) {
+  for (const id of ["distances", "figures", "warnings"]) {
     $(id).replaceChildren(...now[id].map((line) => element("p", {}, line)));
   }
   showCurve(now.curve);
-  // A list that is built anew loses the keyboard's focus.
-  const listed = JSON.stringify(now.decisions);
-  if (listed !== state.decisions) $("decisions").replaceChildren(...now.decisions.map(listEntry));
-  state.decisions = listed;
-  $("more").hidden = !now.more;
+  state.auditLeft = now.audit_left;
+  showAuditButton();
+}
+
+async function refreshOnce() {
+  const [{ row }, before] = [state, busy ? null : actions];
+  const query = new URLSearchParams({ only: $("only").value, count: state.listed });
+  for (const id of found) query.append("found", id);
+  if (row?.is_held && !busy) query.set("row", row.id);
+  const now = await call(`progress?${query}`);
+  showProgress(now);
+  if (!$("error").stays) $("error").hidden = true;
+  if (before !== actions || document.activeElement === $("note")) return;
+  // Rows may have come free or been added, or another may have got this one during a break.
+  const next = row && now.kept ? null : await call(withMode("next"));
+  if (!next || before !== actions || !(row || next.row)) return;
+  act(async () => {
+    await showNext(next);
+    if (row) $("said").textContent = `${row.id} was taken or decided elsewhere in the meantime.`;
+  });
 }
 
 // The figures follow the row, and quick keys share one request.
@@ -265,9 +331,7 @@ async function refresh() {
   refreshing = true;
   while (stale) {
     stale = false;
-    const only = $("only").value;
-    await call(`progress?${new URLSearchParams({ only, count: state.listed })}`)
-      .then(showProgress, complain);
+    await refreshOnce().catch(complain);
   }
   refreshing = false;
 }
@@ -278,6 +342,7 @@ for (const id of ["positive", "negative", "skip"]) {
 $("undo").onclick = () => act(undo);
 $("audit").onclick = () => act(toggleAudit);
 $("settle").onclick = () => act(settle);
+$("note").oninput = keepDraft;
 $("note").onchange = () => saveNote().catch(complain);
 $("search").onsubmit = (event) => {
   event.preventDefault();
@@ -291,14 +356,21 @@ $("more").onclick = () => {
 addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   const key = event.key.toLowerCase();
-  if (event.target.matches("input, select")) {
+  const isInAWord = performance.now() - state.typedAt < TYPING_MS;
+  if (event.target.matches("input, textarea, select")) {
     // There, letters write or choose.
-    if (key === "escape" || (key === "enter" && event.target === $("note"))) $("row").focus();
+    if (key === "escape" || (key === "enter" && event.target === $("note"))) {
+      event.preventDefault();
+      $("row").focus();
+    }
+  } else if (key === "escape") act(goOn);
+  else if (key.length === 1 && (isInAWord || !(key in KEYS || key in FIELDS || key === " "))) {
+    state.typedAt = performance.now();
+    $("said").textContent = "That looks like typing, and decides nothing. Press R first to write a note.";
   } else if (key in FIELDS) {
     event.preventDefault();
     $(FIELDS[key]).focus();
-  } else if (key === "escape") act(goOn);
-  else $(KEYS[key])?.click();
+  } else $(KEYS[key])?.click();
 });
 // Others may be deciding too.
 setInterval(() => document.hidden || refresh(), REFRESH_MS);

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_pubn.actions import papers
 from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.readers.assembly import as_task
 from keras_pubn.readers.collection import Collection
 from keras_pubn.readers.references.papers import found_in_each_source
 from keras_pubn.readers.sources import read_collection
-from keras_pubn.review.folder import holder_of
+from keras_pubn.review import papers
+from keras_pubn.review.handover import holder_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +41,10 @@ def lacks_labels(roles: np.ndarray) -> bool:
 
 def load_task(config: Config) -> Collected:
     """For training. Too few labels will do if there are answers, which can make up for them."""
-    folder = holder_of(Path(config.answers).expanduser()) if config.answers else None
-    known, sources = [], {str(path.absolute()) for path in config.paths()}
-    if folder and folder.about["sources"].keys() == sources and not folder.changed_sources():
-        known = papers.stored(folder)
+    store, known = holder_of(Path(config.answers)) if config.answers else None, []
+    names = {str(path.absolute()) for path in config.paths()}
+    if store and store.sources.checksums.keys() == names and not store.sources.changed():
+        known = papers.stored(store)
     rows = read_collection(config, for_training=True, known=known)
     if known and len(rows.papers) == len(known):  # A file that is read again finds nothing more.
         rows = replace(rows, papers=known, found=found_in_each_source(known))
@@ -61,10 +61,9 @@ def merged_into(rows: Collection) -> dict[str, str]:
     return {one.own_id: one.id for one in searched if one.own_id != one.id}
 
 
-def about_search(rows: Collection) -> dict[str, Any]:
-    """For review.json: how many rows each source has, and which of them were merged."""
-    duplicates = sum(duplicate.searched for duplicate in rows.duplicates)
+def duplicates_in(rows: Collection) -> int:
+    """How many rows of the search were merged into others."""
     if rows.papers:
         distinct = sum(any(record.searched for record in p.records) for p in rows.papers)
-        duplicates = sum(rows.found.values()) - distinct
-    return {"found": rows.found, "duplicates": duplicates, "merged": merged_into(rows)}
+        return sum(rows.found.values()) - distinct
+    return sum(duplicate.searched for duplicate in rows.duplicates)

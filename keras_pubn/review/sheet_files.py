@@ -1,10 +1,10 @@
 """The files that go out to a reviewer and come back."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
-from keras_pubn.actions import papers
 from keras_pubn.config import Reading
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, real_path
@@ -12,9 +12,11 @@ from keras_pubn.readers.log import Log
 from keras_pubn.readers.table.base import Table
 from keras_pubn.readers.table.cells import texts
 from keras_pubn.readers.table.formats import frame_table, open_table
-from keras_pubn.review import answering, cells, listing, notes, sheets
+from keras_pubn.review import answering, cells, listing, notes, papers, sheets
 from keras_pubn.review.answering import Recorded
 from keras_pubn.review.session import Batch, Session
+from keras_pubn.review.sources import checksum
+from keras_pubn.runs.claiming import keep_private
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.tables import check_ending, write_table
 
@@ -46,11 +48,14 @@ def ask_into(session: Session, out: Path, count: int | None, audit: bool, second
     if _is_ris(out):
         raise PUbNError(f"{out}: a sheet to fill in cannot be RIS. End it with .csv or .xlsx.")
     check_ending(out)
+    session.refuse_changes()
     _refuse_overwriting(session, out)
     batch = session.ask(count, audit, second, str(real_path(out)))
-    sheet = _with_pictures_beside(out, batch.sheet)
-    sheet = sheet.assign(**{notes.column_beside(sheet.columns): ""})
+    sheet = _with_pictures_beside(session, out, batch.sheet)
+    if (column := notes.column_beside(session.store.about.columns)) not in sheet:
+        sheet[column] = ""
     write_table(out, [sheet], {"decision": ["positive", "negative", "skip"]})
+    keep_private(out, [session.run.folder])
     return batch
 
 
@@ -66,51 +71,60 @@ def export(session: Session, out: Path) -> int:
         count = papers.export(session, out)
     else:
         count = write_table(out, [listing.decisions(session)])
-    session.folder.note_export(out)
+    keep_private(out, [session.run.folder])
+    with suppress(PUbNError), session.store.writing():  # The run may be read-only.
+        still = {name: was for name, was in _exports(session).items() if Path(name).exists()}
+        session.store.set(exports=still | {str(real_path(out)): checksum(out)})
     return count
+
+
+def _exports(session: Session) -> dict[str, int]:
+    """The checksum of each file as it was written."""
+    return {
+        session.store.located(n): was for n, was in (session.store.get("exports") or {}).items()
+    }
 
 
 def _is_ris(path: Path) -> bool:
     return path.suffix.lower() == ".ris"
 
 
-def _with_pictures_beside(out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
+def _with_pictures_beside(session: Session, out: Path, sheet: pd.DataFrame) -> pd.DataFrame:
     """Write images that have no file to a folder next to `out`, and name them in the sheet."""
     if not cells.has_pictures(sheet):
         return sheet
     folder, named = out.absolute().with_name(f"{out.stem}_images"), cells.with_picture_names(sheet)
     files = [folder / name for name in named["file"]]
+    folder.mkdir(parents=True, exist_ok=True)
+    keep_private(folder, [session.run.folder])
     for file, content in zip(files, sheet["png"], strict=True):
         with atomic(file) as scratch:
             scratch.write_bytes(content)
     return named.assign(file=list(map(str, files)))
 
 
-def _is_unread_opinion(session: Session, lines: pd.DataFrame, out: Path) -> bool:
-    """A second opinion is lost with its sheet even where it agrees with the first."""
-    written = [s for s in session.folder.memory().sheets if s.name == str(real_path(out))][-1:]
-    if not (written and written[0].is_new):
-        return False
-    filled = lines["key"][~lines["word"].isin(["", "skip"])]
-    return bool(filled.isin(session.folder.record().out.keys() & written[0].cells.keys()).any())
-
-
 def _refuse_overwriting(session: Session, out: Path) -> None:
     """Only a sheet of this review is replaced, and only if it holds nothing that the run lacks."""
     refuse_overwriting(out, session.config.paths())
-    if not out.exists() or not out.stat().st_size or session.folder.is_as_exported(out):
+    file, record = str(real_path(out)), session.store.record()
+    if not out.exists() or not out.stat().st_size or _exports(session).get(file) == checksum(out):
         return
+    written = session.store.memory().last_at(file)
+    waiting = {key: e for key, e in record.out.items() if written and key in written.cells}
+    owner = written and written.reviewer
+    if owner not in (None, session.name) and any(e.reviewer == owner for e in waiting.values()):
+        raise PUbNError(f"{out} is the sheet of {owner!r}, and still out. Choose another --out.")
     not_ours = PUbNError(
         f"--out {out} would overwrite a file that is no sheet or export of {session.run.folder}, "
         "or one that has changed. Choose another, or delete it."
     )
     try:
-        lines = answering.understood(session, sheet := read(out), str(out))
+        lines = answering.understood(session, sheet := read(out), str(out), file)
     except PUbNError:
         raise not_ours from None
-    stored, record = answering.as_written(session, lines["row"].to_numpy()), session.folder.record()
+    stored = answering.as_written(session, lines["row"].to_numpy())
     is_whole = {*cells.without_pictures(stored)} - {"file"} <= {*sheet} and len(sheet.columns) > 2
-    if not (is_whole or session.folder.memory().knows(str(real_path(out)))):
+    if not (is_whole or any(seen.name == file for seen in session.store.memory().sheets)):
         raise not_ours
     if (sheet.drop(lines.index) != "").any(axis=None):  # labeled rows, or lines of the user's own
         raise not_ours
@@ -120,11 +134,9 @@ def _refuse_overwriting(session: Session, out: Path) -> None:
     }
     said = zip(copies[lines["row"]], lines["word"], strict=True)
     is_news = any(pair[1] not in ("", "skip") and pair not in ever for pair in said)
-    if (
-        is_news
-        or _is_unread_opinion(session, lines, out)
-        or answering.new_notes(record, lines, None)
-    ):
+    # A second opinion is lost with its sheet even where it agrees with the first.
+    is_news |= lines["key"][~lines["word"].isin(["", "skip"])].isin(waiting).any()
+    if is_news or answering.new_notes(record, lines, None):
         raise PUbNError(
             f"{out} holds decisions or notes that are not recorded. Hand them in with `pubn answer "
             f"{session.run.folder} {out}`, or choose another --out."
