@@ -13,16 +13,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import arguments, markdown, remembered, timed
-from draws import STARTS, read_table
+from common import arguments, markdown, remembered, timed, train
+from draws import STARTS, as_points, first_labels, read_table, write_task
 from reviewers import REVIEWS, TEXTS, Case
 from scipy.stats import beta
 
+from keras_pubn import Review
 from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
+from keras_pubn.data.task import MIN_POSITIVES
 from keras_pubn.review import features, ranking
 from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import as_bytes
+from keras_pubn.review.record import as_text
+from keras_pubn.review.store import Store
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.runs.folder import Run
 
 TABLES = "magic mushroom online_shoppers phoneme spambase splice telco_churn thyroid_sick".split()  # noqa: SIM905
 AUDIT_ROWS = 200
@@ -57,6 +61,30 @@ def theirs(case, python):
     peer = json.loads(remembered(case.folder / "peer.json", run)["output"])
     read = share_read(peer["hits"], truth[is_blank].sum(), is_blank.sum())
     return [{f"ASReview {peer['version']}": read}]
+
+
+def training(case):
+    """The same labels, and sheets of 25, after `pubn start` and after a default `pubn train`."""
+    table, truth = read_table(case.tables_dir, case.name, case.seed)
+    roles = first_labels(as_points(table), truth, case.start, case.seed)
+    lacking = max(MIN_POSITIVES - (roles == POSITIVE).sum(), 0)
+    roles[np.flatnonzero(truth & (roles == UNLABELED))[:lacking]] = POSITIVE
+    case.folder.mkdir(parents=True, exist_ok=True)
+    write_task(file := case.folder / "same.csv", table, roles)
+    Review.start(file, case.folder / "started", label="label", id="id", seed=case.seed)
+    flags = ["--label", "label", "--id", "id", "--seed", case.seed, "--set", "baselines=false"]
+    train(case.folder / "trained", file, *flags)
+    figures = {}
+    for run in ("started", "trained"):
+        pool, hits = Store.of(Run(case.folder / run)).pool, []
+        # `start` merges duplicate papers, and copies are asked about once.
+        blank = truth[pool.ids[pool.once(np.flatnonzero(pool.keys >= 0))].astype(int)]
+        review = Review(case.folder / run)
+        while sum(hits) < 0.95 * blank.sum() and len(ids := review.next(25)["id"]):
+            hits += (words := truth[ids.astype(int)]).tolist()
+            review.answer(dict(zip(ids, np.where(words, "yes", "no"), strict=True)))
+        figures[run] = share_read(hits, blank.sum(), len(blank))
+    return [figures]
 
 
 def stops(case):
@@ -116,7 +144,7 @@ def lessons(case):
     aimless.answer(rows, aimless.record)
     figures = {"no answers": case.average_precision(case.trained())}
     for name, reviewer in (("audit and rounds", guided), ("random", aimless)):
-        (record := case.folder / f"{name}.jsonl").write_bytes(as_bytes(reviewer.record))
+        (record := case.folder / f"{name}.jsonl").write_text(as_text(reviewer.record))
         figures[name] = case.average_precision(case.trained(name, "--set", f"answers={record}"))
     return [figures]
 
@@ -175,7 +203,7 @@ def show(title, frame, by):
 
 def main():
     parser = arguments(__doc__)
-    parts = ["reading", "tables", "stops", "audits", "lessons", "features"]
+    parts = ["reading", "training", "tables", "stops", "audits", "lessons", "features"]
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
     parser.add_argument("--peer", type=Path, help="the Python that has asreview")
@@ -196,6 +224,11 @@ def main():
 
     if "reading" in options.parts:
         compare(cases(REVIEWS, ("one_each", "fair"), draws=3))
+    if "training" in options.parts:
+        names = sorted(path.name.partition(".")[0] for path in options.tables_dir.glob("review_*"))
+        frame = measured(training, cases(names, ["fair"], draws=2))
+        for by in ("data", "start"):
+            show("Share read to find 95% of the hidden positives", frame, by)
     if "tables" in options.parts:
         compare(cases(["phoneme", "thyroid_sick"], ("fair", "some_kinds"), draws=3))
     if "stops" in options.parts:

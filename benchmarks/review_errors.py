@@ -1,18 +1,18 @@
 """How often a stop falls short, how often an audit's interval misses, and how late the stop comes.
 
-Stops and audits run on made-up orders of reading, through the product's own verdict. `lateness`
-ranks real reviews, and needs --tables-dir with NAME.csv.gz.
+Stops and audits run on made-up orders of reading, through the product's own verdict. `rules`
+replays the real reviews in --tables-dir, named review_NAME.csv.gz, with both stop rules.
 """
 
 import functools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import arguments, markdown, remembered
 from scipy.special import expit
-from scipy.stats import hypergeom
 
 from keras_pubn import Review
 from keras_pubn.review import audit, status, stop
@@ -24,7 +24,6 @@ from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 TARGET, SIZE = 0.95, 2000
-REVIEWS = "adhd antipsychotics incontinence nsaids nudging proton_pump software triptans".split()  # noqa: SIM905
 NOTHING = np.empty(0, int)
 
 
@@ -50,9 +49,7 @@ def history_of(pool, truth, read, others=NOTHING, skipped=NOTHING, **more):
     known = np.where(answered, words, pool.roles).astype("int8")
     nobody = np.zeros(len(known), bool)
     fields = {"probes": NOTHING, "later": nobody} | fields
-    return History(
-        known, answered, nobody, is_skipped, NOTHING, read, record=Record.new(""), **fields
-    )
+    return History(known, answered, nobody, is_skipped, NOTHING, read, record=Record(), **fields)
 
 
 def well_ranked(generator, size=SIZE):
@@ -106,6 +103,18 @@ def falls_short_after_adding(generator, added, share):
     return False
 
 
+def falls_short_with_lookalikes(generator, alike):
+    """Rows come in fours, of which each is read. With the chance `alike`, all have one truth."""
+    first, others = with_random_tail(generator, 38, 5, SIZE // 4), np.zeros(SIZE, bool)
+    others[generator.choice(np.arange(152, SIZE), generator.binomial(20, 1 - alike), False)] = True
+    kept = (generator.random(len(first)) < alike) | (np.arange(len(first)) < 38)
+    truth, plain = (first & kept).repeat(4) | others, pool_of(SIZE, 50)
+    pool = replace(plain, near=np.where(plain.keys >= 0, plain.keys // 4, plain.near))
+    found = 50 + np.append(0, np.cumsum(truth))
+    looks = (at for at in np.flatnonzero(truth) if found[at] < TARGET * found[-1])
+    return any(stop.judge(pool, history_of(pool, truth, np.arange(n)), TARGET).stop for n in looks)
+
+
 def falls_short_on_an_endless_list(generator, positives, size=10**7):
     """The worst case: every positive lies at random, and the test is looked at after every row."""
     places = np.sort(generator.choice(size, positives, replace=False))
@@ -130,6 +139,8 @@ STOPS = {
     "each row five times, every row": lambda g: falls_short(
         with_random_tail(g, 100, 12, 600), 33, 1, 5
     ),
+    "lookalikes that agree, every row": lambda g: falls_short_with_lookalikes(g, 1),
+    "lookalikes that may differ, every row": lambda g: falls_short_with_lookalikes(g, 0.5),
     "all 12 hard positives skipped, every row": _tail(50, 150, 12, 1, skips_from=150),
     "all 11 hard positives skipped, every row": _tail(50, 150, 11, 1, skips_from=150),
     "150 rows added, 25% positive": lambda g: falls_short_after_adding(g, 150, 0.25),
@@ -154,7 +165,7 @@ def covers(generator, audits=1, answered=200, rounds=0, nothing_left=False):
         others = np.append(others, drawn[-1].drawn[:answered])
     read = np.setdiff1d(np.append(read, rows[:rounds]), others)
     history = history_of(pool, truth, read, others, audits=tuple(drawn))
-    left = status.assess(pool, history, TARGET, None).remaining
+    left = status.assess(pool, history, TARGET, "strict", None).remaining
     assert left["source"] == "audit" and left["low"] < left["high"]
     return left["low"] <= truth[history.undecided].sum() <= left["high"]
 
@@ -193,53 +204,54 @@ def order_of_reading(table, seed):
         truth = truth[session.pool.ids.astype(int) - 1]
         known, hits = session.pool.roles.copy(), []
         assert truth[known == POSITIVE].all()
-        while len(rows := session.ranked(known)[:25]):
+        while len(rows := session.rank(known)[0][:25]):
             known[rows] = np.where(truth[rows], POSITIVE, NEGATIVE)
             hits += truth[rows].tolist()
     return np.array(hits)
 
 
-def stops_now(hits, unread, allowed):
-    return stop.Reading.of(hits, unread).refutes(allowed + 1)
+def where_it_stops(hits, rule):
+    """The share read and the recall, with a look after every row."""
+    found = 1 + np.append(0, np.cumsum(hits))
+    for at, count in enumerate(found):
+        reading = stop.Reading.of(hits[:at], len(hits) - at, 1.0, stop.WEIGHTS[rule])
+        if reading.refutes(stop.allowed_left(count, TARGET) + 1):
+            break
+    return {f"{rule}: read": at / len(hits), f"{rule}: recall": count / found[-1]}
 
 
-def stops_at_the_best_window(hits, unread, allowed):
-    """The rule of release 0.2.0: the best of 64 windows, each look at the level of 5%."""
-    lengths = np.append(np.flatnonzero(hits[::-1]), len(hits))
-    held = np.unique(np.geomspace(1, len(lengths), 64).round().astype(int)) - 1
-    if allowed >= unread:
-        return True
-    chances = hypergeom.cdf(held, unread + lengths[held], allowed + 1 + held, lengths[held])
-    return bool((chances < 0.05).any())
+def rules(options):
+    """The early rule's weight was chosen on every other review, from the first."""
 
+    def replay(path, seed):
+        def order():
+            return {"hits": order_of_reading(pd.read_csv(path), seed).tolist()}
 
-def lateness(options):
-    def one(name, seed):
-        hits = order_of_reading(pd.read_csv(options.tables_dir / f"review_{name}.csv.gz"), seed)
-        found, figures = 1 + np.append(0, np.cumsum(hits)), {}
-        for rule, stops in (("now", stops_now), ("before", stops_at_the_best_window)):
-            allowed = (stop.allowed_left(count, TARGET) for count in found)
-            at = next(n for n, most in enumerate(allowed) if stops(hits[:n], len(hits) - n, most))
-            figures |= {f"read {rule}": at / len(hits), f"recall {rule}": found[at] / found[-1]}
-        return figures
+        name = path.name.partition(".")[0]
+        hits = np.array(remembered(options.out / f"order-{name}-{seed}.json", order)["hits"])
+        return where_it_stops(hits, "strict") | where_it_stops(hits, "early")
 
-    rows = [
-        {"review": name}
-        | remembered(
-            options.out / f"lateness-{name}-{seed}.json", functools.partial(one, name, seed)
-        )
+    replays = pd.DataFrame(
+        {"reviews": "kept back" if at % 2 else "chosen on"} | replay(path, seed)
+        for at, path in enumerate(sorted(options.tables_dir.glob("review_*")))
         for seed in range(options.seed, options.seed + options.starts)
-        for name in REVIEWS
+    )
+    return [
+        {
+            "reviews": name,
+            "rule": rule,
+            "read": f"{some[f'{rule}: read'].mean():.1%}",
+            "short": f"{(some[f'{rule}: recall'] < TARGET).sum()} of {len(some)}",
+            "least recall": f"{some[f'{rule}: recall'].min():.1%}",
+        }
+        for name, some in [*replays.groupby("reviews"), ("all", replays)]
+        for rule in stop.WEIGHTS
     ]
-    means = pd.DataFrame(rows).groupby("review").mean() * 100
-    means["points later"] = means["read now"] - means["read before"]
-    means.loc["mean"] = means.mean()
-    return means.round(1).reset_index().to_dict("records")
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("parts", nargs="+", choices=["stops", "audits", "lateness"])
+    parser.add_argument("parts", nargs="+", choices=["stops", "audits", "rules"])
     parser.add_argument("--tables-dir", type=Path)
     parser.add_argument("--seed", type=int, default=101, help="the first")
     parser.add_argument("--reviews", type=int, default=300, help="for each scenario")
@@ -250,8 +262,8 @@ def main():
         print(markdown(rates(STOPS, title, options) + rates(WORST, title, options, 10)), flush=True)
     if "audits" in options.parts:
         print(markdown(rates(AUDITS, "90% intervals that cover", options)), flush=True)
-    if "lateness" in options.parts:
-        print(markdown(lateness(options)))
+    if "rules" in options.parts:
+        print(markdown(rules(options)))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from keras_pubn.review import features, ranking, rounds, status
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
+from keras_pubn.review.store import Store
 from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
@@ -86,8 +87,8 @@ class Case:
 
     def reviewer(self):
         """After `pubn train`."""
-        folder = ReviewFolder(Run(self.trained()))
-        return Reviewer(folder.pool, folder.features(), self.rows[1], folder.record())
+        store = Store.of(Run(self.trained()))
+        return Reviewer(store.pool, store.features(), self.rows[1], store.record())
 
     def beginner(self):
         """With no model, as after `pubn start`."""
@@ -105,7 +106,7 @@ class Reviewer:
     def __init__(self, pool, matrices, truth, record=None):
         self.pool, self.features, self.truth = pool, matrices, truth
         self.hits = []
-        self._take(record or Record.new("").with_events([Joined(keys=int(pool.keys.max()) + 1)]))
+        self._take(record or Record().with_events([Joined(keys=int(pool.keys.max()) + 1)]))
 
     def relabeled(self, roles, seed):
         """With other first labels, and no model."""
@@ -128,7 +129,7 @@ class Reviewer:
 
     def read(self, count):
         asking = rounds.Asking(count)
-        asked = rounds.from_the_top(self.pool, self.features, self.history, self.ranked, asking)
+        asked = rounds.from_the_top(self.pool, self.history, self.ranked, asking)
         self.answer(asked.rows, asked.record)
 
     def audit(self, count, seed):
@@ -142,4 +143,4 @@ class Reviewer:
         self._take(record.with_decisions(map(self.pool.decided, rows, words)))
 
     def status(self, likeness=None):
-        return status.assess(self.pool, self.history, 0.95, lambda: likeness)
+        return status.assess(self.pool, self.history, 0.95, "strict", lambda: likeness)
