@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from common import PUBN, timed, train
 from draws import as_points, first_labels, read_table, write_task
-from keras_pubn.review.folder import ReviewFolder
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.config import make_config

@@ -14,9 +14,7 @@ from keras_pubn.review import audit, counting, fairness, stop
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.roles import POSITIVE, UNLABELED
-from keras_pubn.training.counts import is_pinned
-
-_ANSWERS_TO_COUNT = 50  # So many settle a count that the labels leave wide.
+from keras_pubn.training.counts import FIRST_ANSWERS, is_pinned
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ def assess(
         "export": rows_to_stop[rule] == 0,
         "audit": "audit_unfinished" in codes,
         "skipped": "rows_skipped" in codes,
-        "count": is_wide and history.answered.sum() < _ANSWERS_TO_COUNT,
+        "count": is_wide and history.answered.sum() < FIRST_ANSWERS,
         "read": True,
     }
     return Status(

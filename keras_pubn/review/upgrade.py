@@ -11,7 +11,7 @@ import tempfile
 import weakref
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -174,7 +174,8 @@ def _pool(folder: Path, files: Path, about: dict[str, Any]) -> Pool:
     if not pool.remaining:
         return pool
     if (folder / "rates.npz").exists():
-        return replace(pool, rates=Rates(**unpacked(folder / "rates.npz")))
+        saved = unpacked(folder / "rates.npz")
+        return replace(pool, rates=Rates(**{one.name: saved[one.name] for one in fields(Rates)}))
     return replace(pool, rates=rates(pool.chances[pool.places >= 0], pool.remaining))
 
 

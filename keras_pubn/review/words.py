@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from keras_pubn.training.counts import is_pinned
+from keras_pubn.training.counts import FIRST_ANSWERS, is_pinned
 from keras_pubn.windows import quoted
 
 _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
@@ -20,7 +20,7 @@ _STEPS = {
     "export": ("write out your decisions", "Export", "`pubn status {run} --out decisions.xlsx`"),
     "audit": ("decide the rest of the audit", "its button", "`pubn next {run} --audit`"),
     "skipped": ("decide the rows that were passed over, which come next", "", _SHEET),
-    "count": ("settle the count by answering about 50 rows in all", "", _SHEET),
+    "count": (f"settle the count by answering about {FIRST_ANSWERS} rows in all", "", _SHEET),
     "read": ("check more rows", "", _SHEET),
 }
 
@@ -155,8 +155,8 @@ def why_no_row(status: Mapping[str, Any], second: bool) -> str:
 
 def about_probes(count: int) -> str:
     return (
-        f"The last {count:,} row(s) come from further down the list. The ways to read your labels "
-        "disagree there, so those answers narrow the count most."
+        f"The last {count:,} row(s) were drawn at random from further down the list, to settle "
+        "the count."
     )
 
 

@@ -3,7 +3,7 @@ const KEYS = { p: "positive", n: "negative", s: "skip", u: "undo" };
 const FIELDS = { r: "note", "/": "words" };
 const WHY = {
   likely: "among the likeliest",
-  probe: "to narrow the count, as the ways to read your labels disagree on such rows",
+  probe: "drawn at random, to settle the count",
   value: "for its chance times its value",
   added: "added after you began",
   again: "passed over before, and needed for the stop",
