@@ -362,10 +362,11 @@ def test_the_page_follows_the_review_to_its_end_and_beyond(search, tab):
         page.type("n")
         page.says("#row", "Every row has a decision")
 
-        page.script("const f = fetch; window.fetch = () => (window.fetch = f, Promise.reject());")
+        page.script("window.working = fetch; window.fetch = () => Promise.reject();")
         page.refresh()
         page.says("#error", "does not answer")
         write_ris("scopus.ris", [*range(160), 300])
+        page.script("window.fetch = working")
         page.refresh()
         page.says("#warnings", "has changed since")
         assert not page.all("#error")[0].is_displayed()
