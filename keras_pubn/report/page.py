@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from keras_pubn.methods import METHODS
 from keras_pubn.report import plots, words
 from keras_pubn.report.exhibits import Exhibits
 from keras_pubn.report.templates import templates
@@ -27,7 +26,6 @@ def render_report(result: dict[str, Any], exhibits: Exhibits, run: str = "RUN") 
         e=exhibits,
         pinned=is_pinned(result["remaining"]),
         run=quoted(run),
-        method=METHODS[result["method"]].title,
         found_plot=plots.found_against_checked(exhibits.found),
         threshold_plot=plots.against_threshold(holdout, prior, threshold),
         prior_plot=plots.against_prior(holdout, prior, threshold),

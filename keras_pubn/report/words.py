@@ -158,6 +158,10 @@ def is_unchecked(result: dict[str, Any]) -> bool:
     return result["prior"]["source"] != "audit" and "test" not in result
 
 
+def needs_answers(result: dict[str, Any]) -> bool:
+    return is_unchecked(result) and result["answers"] < FIRST_ANSWERS
+
+
 def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
     pinned = is_pinned(result["remaining"])
     span = partial(figure, pinned=pinned)
@@ -220,7 +224,7 @@ def next_step(result: dict[str, Any], folder: Path) -> list[str]:
     run = quoted(str(folder))
     if not is_unchecked(result):
         return []
-    if result["answers"] < FIRST_ANSWERS:
+    if needs_answers(result):
         return [
             f"Next, answer about {FIRST_ANSWERS} rows, which settles the count and finds "
             f"positives: pubn review {run} (or, on a sheet: pubn next {run} --out batch.xlsx)"

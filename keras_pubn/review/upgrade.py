@@ -11,7 +11,7 @@ import tempfile
 import weakref
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -169,13 +169,18 @@ def _pool(folder: Path, files: Path, about: dict[str, Any]) -> Pool:
     copies = rows.groupby(["copies", "digests", alone]).ngroup()
     columns = {n: v.to_numpy() for n, v in rows.assign(near=rows["copies"], copies=copies).items()}
     figures = {name: about[name] for name in ("remaining", "seed", "duplicates") if name in about}
-    pooled = _json(folder.parent / "result.json").get("sampling") != "separate"
+    result = _json(folder.parent / "result.json")
+    pooled = result.get("sampling") != "separate"
     pool = Pool(ids, **columns, **figures, pooled=pooled)
     if not pool.remaining:
         return pool
     if (folder / "rates.npz").exists():
         saved = unpacked(folder / "rates.npz")
-        return replace(pool, rates=Rates(**{one.name: saved[one.name] for one in fields(Rates)}))
+        weights = saved["weights"]
+        if (result.get("prior") or {}).get("source") == "estimated":
+            # Those draws were too sure, so the ones that follow no mechanism get as much weight.
+            weights = np.where(saved["ways"] == "anything", 1.0, weights)
+        return replace(pool, rates=Rates(saved["logits"], weights, float(saved["worth"])))
     return replace(pool, rates=rates(pool.chances[pool.places >= 0], pool.remaining))
 
 

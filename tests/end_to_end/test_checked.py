@@ -120,7 +120,8 @@ def test_predict_sorts_by_value(pubn, worked):
 
 def test_rows_by_value_are_no_evidence_for_the_stop(pubn, worked):
     review, ranked = Review("run"), pd.read_csv("run/ranked.csv", dtype=str)
-    assert set(review.next(4)["id"]) == set(ranked.id[:4]) and set(asked_how()) == {"value"}
+    assert set(review.next(4)["id"]) >= set(ranked.id[:2])
+    assert asked_how()[:2] == ["value"] * 2 and set(asked_how()) <= {"value", "probe"}
     with closing(Screening(Session(Run(Path("run"))))) as page:
         stake = page.row(ranked.id[0])["stake"]
     assert stake == f"chance {float(ranked.chance[0]):.0%} at training · amount {ranked.amount[0]}"
