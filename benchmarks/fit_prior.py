@@ -23,9 +23,9 @@ _MEMBERS, _HIDDEN, _STEPS, _BATCH = 6, 48, 1500, 256
 _NOISE = 0.2  # on the standardised inputs
 _DECAY, _SKIP_DECAY, _MECHANISM_DECAY = 0.008, 0.2, 0.003
 _GAIN_UNIT, _GAIN_LOSS = 5, 0.3  # points of average precision, and the weight of that error
-# Two beliefs beyond the draws. A table whose positives are nearly all found counts for more, so
-# that the count covers there too. Labeled rows that look like a random sample usually are one.
-_FOUND_WEIGHT, _RANDOM_ODDS = 1.5, 12
+# Three beliefs beyond the draws, which docs/estimates.md states.
+_FOUND_WEIGHT, _CLEAN_WEIGHT, _RANDOM_ODDS = 1.5, 3, 12
+_CLEAN = 88  # the list's average precision
 # A network is surer on the tables that it learned from than it should be on others.
 _WIDENINGS = np.linspace(1, 1.5, 11)
 _QUARTERS = 4
@@ -61,7 +61,9 @@ def fit(examples: list[dict], seed: int = 0) -> dict[str, np.ndarray]:
 def _weight(example):
     positives, _, unlabeled = example["evidence"].sizes
     found = positives / (positives + unlabeled * expit(example["curve"][0]))
-    return 1 + _FOUND_WEIGHT * found**2 * example["evidence"].pooled
+    is_clean = example["precision"] > _CLEAN and example["mechanism"] != "uneven"
+    weight = 1 + _FOUND_WEIGHT * found**2 * example["evidence"].pooled
+    return weight * (_CLEAN_WEIGHT if is_clean else 1)
 
 
 def _loss(mixture, batch):
@@ -159,7 +161,7 @@ def main() -> None:
     }
     for widening in _WIDENINGS:
         wider = {path: adjusted(fitted, widening) for path, fitted in without.items()}
-        pairs = zip(files, examples, strict=True)
+        pairs = [p for p in zip(files, examples, strict=True) if p[1]["name"] not in MADE_UP]
         if (covered := np.mean([coverage(wider[path], one) for path, one in pairs])) >= 0.9:
             break
     for path, fitted in (wider | {prior.FILE: adjusted(fit(examples), widening)}).items():

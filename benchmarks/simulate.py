@@ -69,13 +69,15 @@ def examples_of(folder: Path, name: str, seed: int):
         truth = people.truth[drawn.rows][unlabeled]
         scores = evidence.blend(_USUAL_WEIGHTS[drawn.mechanism]).unlabeled
         curve, variances = true_curve(scores, truth)
+        precisions = _precisions(look, unlabeled, truth)
         yield {
             "name": name,
             "mechanism": drawn.mechanism,
             "evidence": evidence,
             "curve": curve,
             "variances": variances / evidence.worth.unlabeled,
-            "gains": _gains(look, unlabeled, truth),
+            "gains": (precisions - precisions[0]).clip(-_MOST_GAIN, _MOST_GAIN),
+            "precision": precisions.max(),
         }
 
 
@@ -104,8 +106,8 @@ def true_curve(scores, truth):
     return np.append(logit(share), best.x / kept), np.append(of_level, of_slopes / kept)
 
 
-def _gains(look, rows, truth):
-    """In the list's average precision, at each weight of the classifiers of P against N."""
+def _precisions(look, rows, truth):
+    """The list's average precision in percent, at each weight of the classifiers of P against N."""
 
     def standardised(scores):
         return (scores - scores.mean()) / (scores.std() + 1e-6)
@@ -114,8 +116,8 @@ def _gains(look, rows, truth):
         columns = [standardised(model.joint_logits(rows)) for model in one.fitted.values()]
         return standardised(one.says @ columns)
 
-    if look.between is None or not truth.any():
+    if not truth.any():
         return np.zeros(len(BLEND_WEIGHTS))
-    own, between = joint(look.at_positives), joint(look.between)
+    own, between = joint(look.at_positives), joint(look.between or look.at_positives)
     found = [average_precision_score(truth, own + w * (between - own)) for w in BLEND_WEIGHTS]
-    return (100 * np.subtract(found, found[0])).clip(-_MOST_GAIN, _MOST_GAIN)
+    return 100 * np.array(found)

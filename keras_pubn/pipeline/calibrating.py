@@ -11,7 +11,7 @@ from keras_pubn.findings import Findings
 from keras_pubn.pipeline.blend import Models, choosing_rows
 from keras_pubn.pipeline.plan import Plan
 from keras_pubn.pipeline.shares import FAIR
-from keras_pubn.roles import POSITIVE, Groups
+from keras_pubn.roles import Groups
 from keras_pubn.training.calibration import (
     Calibration,
     choose_threshold,
@@ -37,7 +37,8 @@ def calibrate(
 ) -> Calibrated:
     """`unseen` has each row's out-of-fold logit. In `listed`, they follow the list's order."""
     task, config = plan.task, plan.config
-    chances = 1.0 * (task.answered(task.roles) == POSITIVE)
+    chances = np.zeros(task.size)
+    chances[task.groups.positive] = chances[task.found] = 1
     chances[task.blank] = left.chances
     is_fair = plan.shares.chances["fair"] > 0.5 and task.answers is None
 

@@ -19,7 +19,7 @@ FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
 _BIN_ERROR = 0.4  # on the logit scale: how far a bin may stray from a draw that is right overall
-_PICKING = 0.5  # the sd of how much likelier, in logits, the asked rows are than their bin's rest
+_PICKING = 0.5  # how much likelier on the mean, in logits, the asked rows are than their bin
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
@@ -169,7 +169,7 @@ def count_left(
     # A review learns as it goes, so what it asks about is likelier than the rest of its bin.
     picked, sizes = asked & ~at_random, by_bin(undecided)
     taken = by_bin(picked) / by_bin(picked | ~asked).clip(1)
-    lead = np.abs(generator.normal(0, _PICKING, (len(rates.logits), 1))).astype("float32")
+    lead = generator.exponential(_PICKING, (len(rates.logits), 1)).astype("float32")
     logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
     for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
         seen = (rates.worth * by_bin(rows & side) for side in (is_positive, ~is_positive))

@@ -42,7 +42,7 @@ def curves(scores: np.ndarray, size: int, shares: np.ndarray, slopes: np.ndarray
 def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Each row of logits, shifted so that its probabilities times `sizes` add up to its total."""
     low, high = -logits.max(axis=1) - 25, -logits.min(axis=1) + 25
-    for _ in range(22):
+    for _ in range(27):
         middle = (low + high) / 2
         too_few = expit(logits + middle[:, None]) @ sizes < totals
         low, high = np.where(too_few, middle, low), np.where(too_few, high, middle)

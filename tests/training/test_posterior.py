@@ -38,6 +38,8 @@ def labeled(way, seed, found=0.2, base=-2.5):
         return rows.pick(scores / scores.std())
 
     between = (chance, 1 - chance) if way in checks else (as_positive, as_negative)
+    if way == "top":  # The checked rows hardly differ in what the rule knows, so it is not learned.
+        between = expit(2.5 * rest), expit(-2.5 * rest)
     looks = look(as_positive, 1), look(as_negative, 1), look(*between)
     return Evidence(*looks, tuple(map(len, rows)), pooled=True), truth[rows.unlabeled]
 
