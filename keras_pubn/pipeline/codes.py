@@ -23,7 +23,9 @@ def repeated_code(columns: Mapping[str, np.ndarray], is_positive: np.ndarray) ->
             continue
         rows, positives = np.bincount(codes), np.bincount(codes, is_positive)
         surplus = positives - rows * is_positive.mean()
-        own = (surplus[codes] - is_positive + is_positive.mean()) / rows[codes]
+        # In whole numbers first, or a row's own label would show in the rounding.
+        others, their_positives = rows[codes] - 1, positives[codes] - is_positive
+        own = (their_positives - others * is_positive.mean()) / rows[codes]
         beside = (surplus / (rows + 1))[codes - 1]
         by_own, by_next = (area(s[is_positive], s[~is_positive]) for s in (own, beside))
         if (gain := by_own - max(by_next, 0.5)) > least:

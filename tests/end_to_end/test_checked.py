@@ -132,7 +132,7 @@ def test_rows_by_value_are_no_evidence_for_the_stop(pubn, worked):
 
 def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     TOP.to_csv("top.csv", index=False)
-    said = pubn("train", "top.csv", "--out", "run", *FLAGS).out
+    said = pubn("train", "top.csv", "--out", "run", "--seed", 1, *FLAGS).out
     first, hidden = result_of("run")["remaining"], TRUTH[TOP.label == ""].sum()
     assert "cannot pin down" in said and covers(first, hidden)
     report = Path("run/report.html").read_text("utf-8")

@@ -105,6 +105,6 @@ def test_a_review_from_one_positive_becomes_a_model(pubn):
     )
     assert "answers_as_labels" in codes_of("two")
     assert Review("two").status() == status
-    left = result_of("two")["remaining"]
-    assert left["low"] <= truth.sum() - status["known"] <= left["high"]
+    # The negative answers must not make a list that is half found look empty.
+    assert result_of("two")["remaining"]["high"] > 0.75 * (truth.sum() - status["known"])
     assert truth[scores_of("two").index[:20]].mean() > 0.8

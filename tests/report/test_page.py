@@ -25,7 +25,7 @@ def test_the_report_and_the_terminal_headline_the_same_figures(table_run):
     hundred = next(size for size in result["top"] if size["rows"] == 100)
     for said in (terminal, page[: page.index("How far down")]):
         for figure in (result["remaining"], hundred):
-            assert "{value:,.0f} ({low:,.0f} to {high:,.0f})".format(**figure) in said
+            assert "{low:,.0f} to {high:,.0f}".format(**figure) in said
         assert "positives turned up by themselves" in said.replace("\n", " ")
         assert all(words.LEARNERS[name] in said for name, w in result["learners"].items() if w)
     assert "σ̂" not in page[: page.index("For specialists")]

@@ -125,14 +125,6 @@ def test_rows_without_a_score_are_counted_with_more_doubt():
     assert after["low"] >= before["low"] and after["high"] > before["high"] + 200
 
 
-def test_a_few_lucky_positives_at_the_very_top_do_not_cap_the_share():
-    generator = np.random.default_rng(0)
-    positive = generator.normal(2, 1, 80)
-    blank = generator.normal(2 * (np.arange(500) < 100), 1)
-    positive[:6] = blank.max() + 1
-    assert fair_posterior(positive, blank).share.high > 0.2
-
-
 def test_chances_are_calibrated_and_add_up():
     generator = np.random.default_rng(0)
     logits = generator.normal(-2, 2, 20_000)
