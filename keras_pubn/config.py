@@ -41,7 +41,10 @@ def _as_share_or_range(value: Any) -> Any:
         ends = []
     is_share = len(ends) == 1 and 0 < ends[0] < 1
     if not is_share and not (len(ends) == 2 and 0 <= ends[0] < ends[1] <= 1):
-        raise ValueError("give a share between 0 and 1, such as 0.2, or a range, such as 0.1..0.3")
+        raise ValueError(
+            "give a share above 0 and below 1, such as 0.2, or a range, such as 0.1..0.3, with its "
+            "lower end first"
+        )
     return ends[0] if is_share else ends
 
 

@@ -192,7 +192,7 @@ def describe_result(result: dict[str, Any], folder: Path) -> list[str]:
         *(f"  {name:<32}{text}" for name, text in figures.items()),
     ]
     if may_be_nearly_done(result):
-        lines.append("Nearly all positives may be found already.")
+        lines.append("Nearly all positives may be found already: the low end allows that.")
     lines.append(describe_priors(result))
     if is_unchecked(result):
         lines.append(describe_reading(result["labeled_by"]))

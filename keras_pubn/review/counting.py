@@ -49,7 +49,9 @@ def probes(pool: Pool, history: History, ranked: np.ndarray, count: int) -> list
     turns = min(after - before, len(ranked) - count)
     if turns <= 0 or history.audits or not (left := left_of(pool, history)):
         return []
-    if left.remaining["high"] <= 1.5 * left.remaining["low"] + _FEW:
+    # The first answers also test a narrow count, which may rest on a wrong --prior.
+    low = left.remaining["low"] if so_far >= FIRST_ANSWERS else 0
+    if left.remaining["high"] <= 1.5 * low + _FEW:
         return []
     chances = np.zeros(len(pool.ids))
     chances[history.undecided] = left.chances

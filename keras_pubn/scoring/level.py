@@ -19,6 +19,6 @@ def about_level(result: dict[str, Any]) -> Findings:
     message = (
         f"The level of the probabilities is a guess: the true share of positives may be {low:.2g} "
         f"to {high:.2g} times their mean. Their order does not depend on it. To settle it, answer "
-        f"{rows} rows of the run's review and train again with --from, or give the prior."
+        f"{rows} rows of the run's review and train again with --from."
     )
     return (notice("level_guessed", message),)

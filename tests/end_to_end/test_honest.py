@@ -86,6 +86,15 @@ def test_rough_knowledge_narrows_the_count_and_settles_the_level(pubn):
     assert "is a guess" not in pubn("predict", "known", "rows.csv", "--out", "again.csv").out
 
 
+def test_the_first_answers_overrule_a_range_that_is_far_too_high(pubn):
+    table, truth = customers(1500)
+    table.to_csv("rows.csv", index=False)
+    pubn("train", "rows.csv", "--prior", "0.8..0.9", "--out", "run", *FAST)
+    sheet = (review := Review("run")).next(50)
+    status = review.answer(sheet.assign(decision=truth[sheet["id"].astype(int) - 1].astype(int)))
+    assert covers(status["remaining"], (truth & (table.label == "")).sum() - status["found"])
+
+
 def test_rows_that_were_looked_up_only_come_off_the_count(pubn):
     table, truth = customers(1500)
     table.to_csv("rows.csv", index=False)
