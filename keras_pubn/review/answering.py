@@ -176,7 +176,7 @@ def _owner(session: Session, known: Memory, seen: Seen, name: str) -> str:
         back = known.origins(seen, is_new=False)
         # Two may fill in copies of a sheet that is nobody's. They hardly write the very same file.
         is_same = [s for s in back if s.name == seen.name and seen.cells.items() <= s.cells.items()]
-        origins = is_same if session.name else [s for s in back if _is_surely(s, seen)][:1]
+        origins = is_same if session.name else [s for s in back if seen.is_surely(s)][:1]
     owners = sorted({origin.reviewer for origin in origins if origin.reviewer})
     if not owners or session.name in owners or (session.name and not is_file):
         return session.reviewer
@@ -185,16 +185,12 @@ def _owner(session: Session, known: Memory, seen: Seen, name: str) -> str:
             f"{name} is the sheet of {listing(owners)}, so hand it in under that name. To give a "
             f"second opinion, take a sheet with `pubn next --second`. {decisions.UNRECORDED}"
         )
-    if len(owners) > 1 or not _is_surely(origins[0], seen):
+    if len(owners) > 1 or not seen.is_surely(origins[0]):
         raise PUbNError(
             f"{name} has rows that went to {listing(owners)}. Say whose it is with --reviewer. "
             f"{decisions.UNRECORDED}"
         )
     return owners[0]
-
-
-def _is_surely(origin: Seen, seen: Seen) -> bool:
-    return origin.name == seen.name or origin.rows == seen.rows
 
 
 def _seen_now(record: Record, seen: Seen, is_named: bool) -> Saw:

@@ -4,8 +4,8 @@ A sheet carries no mark of its own, so it is known by its name and the rows that
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -21,6 +21,9 @@ class Seen:
     is_new: bool = False
     reviewer: str | None = None  # who handed it in, or was named when it was written
     ids: dict[str, int] = field(default_factory=dict)  # as they were written, with their keys
+
+    def is_surely(self, origin: "Seen") -> bool:
+        return origin.name == self.name or origin.rows == self.rows
 
 
 _SHEETS = TypeAdapter(tuple[Seen, ...])
@@ -51,6 +54,21 @@ class Memory:
             return seen.rows == sheet.rows and sheet.reviewer in (None, seen.reviewer) and outdated
 
         return Memory((*(seen for seen in self.sheets if not is_replaced(seen)), sheet))
+
+    def with_keys(self, keys: Sequence[int]) -> "Memory":
+        """For another copy, which has these `keys`. A sheet with a row that it lacks is left out."""
+        rows = {s.rows: checksum(keys[key] for key in s.cells) for s in self.sheets if s.is_new}
+        sheets = (
+            replace(
+                seen,
+                rows=rows.get(seen.rows, seen.rows),
+                cells={keys[key]: cell for key, cell in seen.cells.items()},
+                ids={name: keys[key] for name, key in seen.ids.items()},
+            )
+            for seen in self.sheets
+            if all(keys[key] >= 0 for key in seen.cells)
+        )
+        return Memory(tuple(sheets))
 
     def last_at(self, name: str) -> Seen | None:
         """The last sheet that was written to that file."""

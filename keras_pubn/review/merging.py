@@ -1,11 +1,13 @@
 """Taking in what was decided in a copy of a review, such as one on another computer."""
 
 from dataclasses import replace
+from functools import reduce
 from itertools import count, takewhile
 
 import numpy as np
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.review.memory import Memory, Seen
 from keras_pubn.review.record import FROM_THE_TOP, Asked, Decided, Drawn, Event, Joined, Record
 from keras_pubn.review.store import Store
 
@@ -23,9 +25,45 @@ def take_in(store: Store, copy: Store) -> tuple[int, list[str]]:
         keys = _keys_here(store, ours, copy, theirs)
         has_all_rows = np.isin(store.pool.keys, np.append(keys, -1)).all()
         events = _news(ours, theirs, keys, bool(has_all_rows))
-        store.save(ours.with_events(events))
+        undone, redone = _take_in_sheets(store, copy.memory().with_keys(keys.tolist()))
+        merged = ours.with_events([*undone, *events])
+        store.save(merged.with_decisions(filter(merged.standing.is_news, redone)))
     lacking = [e.id for key, e in theirs.standing.decisions.items() if keys[key] < 0]
     return sum(isinstance(event, Decided) for event in events), lacking
+
+
+def _take_in_sheets(store: Store, theirs: Memory) -> tuple[list[Decided], list[Decided]]:
+    """A sheet of the copy's stays its reviewer's, also if it came here first and under no name.
+
+    Returns the events that take those decisions back, and those that give them to that reviewer.
+    """
+    record, pool = store.record(), store.pool
+    own = Memory(tuple(s for s in store.memory().sheets if s not in theirs.sheets))
+    sheets, undone, redone = [], [], []
+    for sheet in own.sheets:
+        owner = _owner_there(sheet, own, theirs)
+        said = [
+            (row, e)
+            for e in (record.decided[::-1] if owner else ())
+            if e.unnamed and e.key in sheet.cells and store.located(e.via or "") == sheet.name
+            for row in pool.present([e.key]).tolist()
+        ]
+        for row, e in said:
+            undone.append(pool.decided(row, "undo", saw=(e.time,), reviewer=e.reviewer))
+            if e in record.standing.live[e.key]:
+                redone.append(pool.decided(row, e.decision, reviewer=owner, via=e.via))
+        sheets.append(replace(sheet, reviewer=owner) if said else sheet)
+    store.save_memory(reduce(Memory.with_sheet, sheets, theirs))
+    return undone, redone
+
+
+def _owner_there(sheet: Seen, own: Memory, theirs: Memory) -> str | None:
+    """Who else the copy takes a sheet to be from, unless it was written here."""
+    if any(map(sheet.is_surely, own.origins(sheet))):
+        return None
+    origins = filter(sheet.is_surely, theirs.origins(sheet) + theirs.origins(sheet, is_new=False))
+    owner = next((origin.reviewer for origin in origins if origin.reviewer), None)
+    return None if owner == sheet.reviewer else owner
 
 
 def _keys_here(store: Store, ours: Record, copy: Store, theirs: Record) -> np.ndarray:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from keras_pubn.review.record import Asked, Record
+from keras_pubn.review.record import Asked, Decided, Record
 
 PAGE_HOLDS = timedelta(minutes=10)  # A sheet holds its rows until they are decided.
 
@@ -63,7 +63,7 @@ class Team:
         pairs = [
             [e.decision == "positive" for e in sorted(own[:2], key=lambda e: e.reviewer or "")]
             for key, own in standing.votes.items()
-            if len(own) > 1
+            if len(own) > 1 and _are_by_two(own[:2])
             if all(record.shown.get((key, e.reviewer), e.time) >= e.time for e in own[:2])
         ]
         one, other = np.array(pairs, bool).reshape(-1, 2).T
@@ -75,6 +75,12 @@ class Team:
             agreed=int((one == other).sum()),
             kappa=kappa(one, other),
         )
+
+
+def _are_by_two(votes: tuple[Decided, ...]) -> bool:
+    """What nobody was asked for and no name came with may be the other's sheet once more."""
+    is_doubtful = any(e.unnamed and e.how == "unasked" for e in votes)
+    return not is_doubtful or any(e.how == "second" for e in votes)
 
 
 def kappa(one: np.ndarray, other: np.ndarray) -> float | None:

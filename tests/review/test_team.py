@@ -1,5 +1,6 @@
 """Several reviewers, second opinions, conflicts and notes."""
 
+import shutil
 from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
@@ -219,3 +220,31 @@ def test_kappa_is_cohens(pairs):
         assert team.kappa(one, other) is None
     else:
         assert team.kappa(one, other) == pytest.approx(cohen_kappa_score(one, other))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "copy c.csv, run copy, run c.csv",
+        "copy c.csv, run c.csv, run copy",
+        "run c.csv, run copy, copy c.csv, run copy",
+    ],
+)
+def test_a_copys_sheet_stays_its_reviewers(pubn, rows, steps):
+    shutil.copytree("run", "copy")
+    pubn("next", "copy", "--reviewer", "Cy", "--count", 5, "--out", "c.csv")
+    read("c.csv").assign(decision="no").to_csv("c.csv", index=False)
+    for step in steps.split(", "):
+        pubn("answer", *step.split())
+    assert [rows.status()[key] for key in ("reviewers", "decided_twice")] == [{"Cy": 5}, 0]
+    read("c.csv").assign(decision="yes").to_csv("c.csv", index=False)
+    assert "5 changed ones and 0 skips by Cy" in pubn("answer", "run", "c.csv").out
+
+
+def test_a_part_of_a_copys_sheet_under_no_name_is_no_second_opinion(rows):
+    shutil.copytree("run", "copy")
+    cy = Review("copy", reviewer="Cy")
+    cy.answer(batch := decided(cy.next(5)))
+    batch[:3].to_csv("part.csv", index=False)
+    rows.answer("part.csv")
+    assert [rows.answer("copy")[key] for key in ("team_size", "decided_twice")] == [1, 0]
