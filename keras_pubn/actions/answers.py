@@ -119,7 +119,16 @@ def _about(review: Carried, history: History) -> Findings:
         message += f" {added:,} new row(s) join the review."
     if review.live_in:
         message += f" When this is done, {review.live_in.run.folder} hands the review over to it."
-    return (notice("answers_used", message),)
+    return (notice("answers_used", message), *_about_unread(review.unread))
+
+
+def _about_unread(ids: list[str]) -> Findings:
+    message = (
+        f"{len(ids):,} unread row(s) are no longer in your data, and leave the review: "
+        f"{listing(ids, 3)}. No count or recall covers them, and a sheet that has one is refused. "
+        "To keep them, put them back in the data and train again."
+    )
+    return (warning("rows_dropped", message),) if ids else ()
 
 
 def _prior(task: Task, history: History) -> Share | None:

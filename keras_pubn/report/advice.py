@@ -152,6 +152,9 @@ _ABOUT_REVIEWS = {
         "Use the ranking, and do not quote the estimates. Count with an audit.",
     ),
     "rows_added": Advice("Added rows keep you from stopping", "Decide them. They are asked next."),
+    "rows_dropped": Advice(
+        "Unread rows left the review", "To keep them, put them back in the data and train again."
+    ),
     "decisions_clash": Advice(
         "Rows were decided both ways", "Decide them again, on the page or with pubn next RUN."
     ),
@@ -159,7 +162,9 @@ _ABOUT_REVIEWS = {
         "A copy of the review has other rows", "Add their file, and hand the copy in again."
     ),
     "review_continued": Advice("The review goes on in a later run", "Go on there."),
-    "source_changed": Advice("The data has changed", "Take the change in with pubn add RUN FILE."),
+    "source_changed": Advice(
+        "The data has changed", "Put it back. If it has only gained rows, use pubn add RUN FILE."
+    ),
 }
 
 SECTIONS = {

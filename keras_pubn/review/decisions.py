@@ -109,7 +109,10 @@ def _unmatched(cell: pd.Series, name: str, options: list[str]) -> PUbNError:
     elif cell.str.fullmatch(_ROUNDED).all():
         cause = f"is a long number that a spreadsheet has rounded. {as_text}"
     else:
-        cause = "is not in this run. Mend it, or check that the sheet is this run's."
+        cause = (
+            "is not in this run. Mend it, or check that the sheet is this run's. If the row has "
+            "left your data, take it off the sheet."
+        )
     return PUbNError(
         f"{name}, row {cell.index[0]}: the ID {cell.iloc[0][:60]!r} {cause} {UNRECORDED}"
     )

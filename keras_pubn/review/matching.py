@@ -30,6 +30,7 @@ class Carried:
     edited: int  # decided rows in which a cell has changed
     gone: list[str]  # the IDs of decided rows that the data no longer has
     lost: np.ndarray  # all such rows of the old pool, decided or not
+    unread: list[str]  # the IDs of those that nobody had decided, and that are part of no other
 
 
 def carry_over(
@@ -77,7 +78,10 @@ def carry_over(
     keys[added] = given_out + np.arange(len(added))
     joined = [Joined(keys=n) for n in [given_out + len(added)] if n > record.keys]
     pool = Pool.unscored(ids, keys, task.roles, digests=digests, near=pd.factorize(groups)[0])
-    decided = old["is_decided"].to_numpy()
+    decided, is_lost = old["is_decided"].to_numpy(), ~found & (old["row"] >= 0)
+    is_read = old["copies"].isin(old["copies"][decided])
+    unread = old["id"][is_lost & ~is_read & ~old["id"].isin([*merged])].tolist()
+    pool = replace(pool, dropped=was.dropped + (len(unread) if record.decided else 0))
     return Carried(
         record=record.with_events(joined),
         pool=pool if task.answers is None else replace(pool, given=task.answers.astype("int8")),
@@ -86,7 +90,8 @@ def carry_over(
         renamed=int((old["id"].to_numpy() != ids[rows].to_numpy())[decided & found].sum()),
         edited=int((pairs.edited & decided).sum()),
         gone=old["id"][decided & ~found].tolist(),
-        lost=old["row"][~found & (old["row"] >= 0)].to_numpy(),
+        lost=old["row"][is_lost].to_numpy(),
+        unread=unread,
     )
 
 

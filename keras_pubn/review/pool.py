@@ -38,6 +38,7 @@ class Pool:
     seed: int = 0
     pooled: bool = True  # whether the labeled rows came out of the same population
     duplicates: int = 0  # records of the search that were merged into others
+    dropped: int = 0  # rows that left the data unread, after the reading had begun
 
     @classmethod
     def unscored(cls, ids: pd.Index, keys: np.ndarray, roles: np.ndarray, **known: Any) -> "Pool":

@@ -166,10 +166,12 @@ class Session:
             folder = str(self.run.folder)
             raise PUbNError(
                 f"{changed[0]} has changed since {folder} read it, so its rows may no longer be "
-                "those that were ranked. Nothing was recorded. Put it back as it was, or take it "
-                f"in with `pubn add {quoted(folder, changed[0])}` or with `pubn train --from "
-                f"{quoted(folder)} --out NEW_RUN`. If you pasted decisions into it, train "
-                "with those rows marked by --asked COL, or they break the estimates."
+                "those that were ranked. Nothing was recorded. Put it back as it was. If it has "
+                f"only gained rows, take it in with `pubn add {quoted(folder, changed[0])}`. If it "
+                f"still has the decided rows, `pubn train --from {quoted(folder)} --out NEW_RUN` "
+                "follows it, but rows that it lacks leave the review, so put it back and hand in "
+                "your sheets first. If you pasted decisions into it, train with those rows marked "
+                "by --asked COL, or they break the estimates."
             )
 
     def about_the_run(self) -> Findings:

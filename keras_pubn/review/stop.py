@@ -10,7 +10,7 @@ come next as a negative, which is its *weight*.
 
 import bisect
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Reading:
     unread: int
     highest_level: float = 1.0
     weight: float = 1.0
+    dropped: int = 0  # unread rows that the pool held too. Their leaving must not help.
 
     @classmethod
     def of(cls, hits: np.ndarray, unread: int, *level_and_weight: float) -> "Reading":
@@ -68,7 +69,8 @@ class Reading:
         if left > self.unread - more:
             return True
         held = np.minimum(windows(left), len(self.dry) - 1)
-        share_read = 1 - ((self.unread - more) / (self.dry[held] + self.unread)) ** self.weight
+        rest = self.unread + self.dropped
+        share_read = 1 - ((rest - more) / (self.dry[held] + rest)) ** self.weight
         # The binomial chance is a little above the hypergeometric one.
         chances = bdtr(held, left + held, share_read)
         return bool((chances < min(level(left), self.highest_level)).any())
@@ -128,12 +130,13 @@ def judge(pool: Pool, history: History, target: float, rule: str = "strict") -> 
         read = read[(positive | is_open)[read] | np.isin(read, pool.once(read, near=True))]
         later = unread[first_key[unread] >= keys]
         wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest, weight)
+        wary = replace(wary, dropped=pool.dropped)
         bounds.append(len(opened) + len(later) + wary.most_left())
         if len(opened) <= allowed:
             ways.append(_way(wary, allowed - len(opened), later, opened[:0]))
         if len(opened):
             plain = Reading.of(positive[read], wary.unread, 1.0, weight)
-            ways.append(_way(plain, allowed, later, opened))
+            ways.append(_way(replace(plain, dropped=pool.dropped), allowed, later, opened))
     most, way = min(bounds), min(ways, key=lambda way: way.rows)
     stop = most <= allowed
     return Verdict(

@@ -15,7 +15,11 @@ _SHEET = "`pubn review {run}`, or on a sheet of `pubn next {run}`"
 # By `next_step`: what to do, and how on the page and elsewhere.
 _STEPS = {
     "go_on": ("go on in the run that has this review now", "", ""),
-    "add": ("take the changed file in", "`pubn add {run} FILE`", "`pubn add {run} FILE`"),
+    "add": (
+        "put the changed file back, or take it in if it has only gained rows",
+        "`pubn add {run} FILE`",
+        "`pubn add {run} FILE`",
+    ),
     "settle": ("settle the {conflicts:,} row(s) that were decided both ways", "Settle", _SHEET),
     "export": ("write out your decisions", "Export", "`pubn status {run} --out decisions.xlsx`"),
     "audit": ("decide the rest of the audit", "its button", "`pubn next {run} --audit`"),

@@ -281,3 +281,17 @@ def test_a_table_has_its_own_words_and_skips_are_counted_as_such(pubn, rows):
     said = pubn("status", "run", "--methods").out + Path("run/report.html").read_text("utf-8")
     assert "Rows not checked: 297" in said and "Skipped, with no decision: 2" in said
     assert not re.search("record|search|screened|PRISMA", said, re.IGNORECASE)
+
+
+def test_unread_rows_that_leave_the_data_are_named_and_bring_no_stop(rows):
+    rows.answer(decided(rows.next(90)))
+    before = rows.answer(decided(rows.next(40)))
+    data = table(range(300), labeled=10)
+    unread = data[(data["status"] == "") & ~data["id"].isin(rows.decisions()["id"])]
+    data.drop(unread.index[20:]).to_csv("rows.csv", index=False)
+    found = {finding.code: finding.message for finding in retrain("run", "later").task.findings}
+    assert found["rows_dropped"].startswith("140 unread row(s)")
+    assert "rows_dropped" not in [f.code for f in retrain("later", "last").task.findings]
+    last = Review("last")
+    assert before["rows_to_stop"] > 20 and last.status()["rows_to_stop"] >= 17
+    assert last.answer(decided(last.next(20)))["stop"]
