@@ -41,7 +41,8 @@ def read_collection(
 ) -> Collection:
     """Every row once. References are matched against those that are `known`, which come first.
 
-    Training needs a table's label column, and takes the rows of a lone table as they are.
+    Training needs a table's label column, and takes the rows of a lone table as they are. Papers
+    that are known to it came from these very files, under whatever names, and so are all there is.
     """
     parts, log = _parts(config), Log()
     kinds = {kind_of(part.path) for part in parts}
@@ -114,7 +115,7 @@ def _read_tables(
     are_references = any(t.has_references for t in tables) and all(map(_names_papers, tables))
     if known or len(tables) < len(files) or (merges and are_references):
         exports = [loading.Export(p.name, f, p.role) for p, f in zip(parts, files, strict=True)]
-        return _read_references(exports, config, log, known)
+        return _read_references(exports, config, log, for_training, known)
 
     labeled, ids = [], []
     for part, table in zip(parts, tables, strict=True):
@@ -152,7 +153,11 @@ def _names_papers(table: Table) -> bool:
 
 
 def _read_references(
-    exports: list[loading.Export], config: Data, log: Log, known: Sequence[Paper]
+    exports: list[loading.Export],
+    config: Data,
+    log: Log,
+    for_training: bool,
+    known: Sequence[Paper],
 ) -> Collection:
     for _, content, _ in exports:
         if isinstance(content, Table) and not _names_papers(content):
@@ -161,6 +166,7 @@ def _read_references(
                 f"matched with references. {content.hint('title')}"
             )
     papers = loading.read_papers(exports, config, log, known)
+    papers = list(known) if known and for_training else papers  # Reading gave the files' warnings.
     table = loading.papers_table(papers, exports, config)
     if not config.label and not table.prose:
         # Decisions are read from notes without being asked for, so no model may read those.

@@ -1,6 +1,6 @@
 """The rows of a review, read with where they came from, and with any number of labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +10,6 @@ from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.readers.assembly import as_task
 from keras_pubn.readers.collection import Collection
-from keras_pubn.readers.references.papers import found_in_each_source
 from keras_pubn.readers.sources import read_collection
 from keras_pubn.review import papers
 from keras_pubn.review.handover import holder_of
@@ -46,8 +45,6 @@ def load_task(config: Config) -> Collected:
     if store and store.sources.checksums.keys() == names and not store.sources.changed():
         known = papers.stored(store)
     rows = read_collection(config, for_training=True, known=known)
-    if known and len(rows.papers) == len(known):  # A file that is read again finds nothing more.
-        rows = replace(rows, papers=known, found=found_in_each_source(known))
     if config.answers and lacks_labels(rows.roles):
         return Collected.unchecked(rows, has_known_papers=bool(known))
     return Collected.of(rows, config, has_known_papers=bool(known))

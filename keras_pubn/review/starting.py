@@ -161,9 +161,10 @@ def _with_papers(config: Config, files: Sequence[str], known: list[Paper]) -> Co
             raise
         # The new export may lack the column of IDs, or use the same IDs for other papers.
         rows = read_collection(new.replace(id=None, ignore=[*new.ignore, config.id]), known=hidden)
-    return replace(
-        rows, papers=(every := _named(rows.papers, known)), found=found_in_each_source(every)
-    )
+    every = _named(rows.papers, known)
+    # That note is about the files of known papers, which were not read, and lacks the hidden names.
+    findings = tuple(f for f in rows.findings if f.code != "rows_in_two_files")
+    return replace(rows, papers=every, found=found_in_each_source(every), findings=findings)
 
 
 def _named(read: Sequence[Paper], known: list[Paper]) -> list[Paper]:

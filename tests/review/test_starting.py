@@ -304,3 +304,14 @@ def test_one_sheet_is_not_two_opinions(pubn, written_for):
     assert "sheet of 'Bob'" in pubn("answer", "run", "b.csv", "--reviewer", "Ann", status=2).err
     pubn("answer", "run", "b.csv")
     assert review.status()["reviewers"] == {"Bob": 3}
+
+
+def test_two_searches_of_one_name_are_named_and_counted_once_in_training(pubn, search):
+    Path("n").mkdir()
+    write_ris("n/scopus.ris", range(150, 250))
+    said = pubn("add", "run", "n/scopus.ris")
+    assert "also in  or" not in said.out + said.err
+    search.answer(decided(search.next(60)))
+    found = {finding.code: finding.message for finding in retrain("run", "later").task.findings}
+    assert found["duplicates_merged"].startswith("130 duplicate(s)")
+    assert "in pubmed.nbib or scopus.ris or scopus.ris (2). " in found["rows_in_two_files"]
