@@ -53,7 +53,10 @@ class Team:
     def of(cls, record: Record) -> "Team":
         """Each pair is in the order of the names, so with two reviewers the kappa is Cohen's."""
         standing = record.standing
-        votes = [*itertools.chain(*standing.votes.values())]
+        by_key = {
+            k: own for k, own in standing.votes.items() if standing.word(k) not in (None, "skip")
+        }
+        votes = [*itertools.chain(*by_key.values())]
         screened = {e.reviewer for e in votes}  # Settling conflicts makes nobody a reviewer.
         rows = {
             (e.key, e.reviewer or "")
@@ -62,7 +65,7 @@ class Team:
         }
         pairs = [
             [e.decision == "positive" for e in sorted(own[:2], key=lambda e: e.reviewer or "")]
-            for key, own in standing.votes.items()
+            for key, own in by_key.items()
             if len(own) > 1 and _are_by_two(own[:2])
             if all(record.shown.get((key, e.reviewer), e.time) >= e.time for e in own[:2])
         ]

@@ -228,7 +228,7 @@ class AnyOrder(RuleBasedStateMachine):
         rows = self.size + self.monthly
         assert (flow["records"], sum(flow["found"].values())) == (rows, rows)
         assert (flow["screened"], flow["never_read"]) == (len(words), rows - 10 - len(words))
-        pairs = list(self.pairs.values())
+        pairs = [pair for name, pair in self.pairs.items() if self.said[name]]
         assert status["decided_twice"] == len(pairs)
         if len({word for pair in pairs for word in pair}) > 1:
             assert status["agreement"] == pytest.approx(

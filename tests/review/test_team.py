@@ -248,3 +248,15 @@ def test_a_part_of_a_copys_sheet_under_no_name_is_no_second_opinion(rows):
     batch[:3].to_csv("part.csv", index=False)
     rows.answer("part.csv")
     assert [rows.answer("copy")[key] for key in ("team_size", "decided_twice")] == [1, 0]
+
+
+def test_a_row_counts_toward_the_agreement_only_while_a_decision_stands(rows, page):
+    ann, bob = page("Ann"), page("Bob", second=True)
+    hers = decide(ann, "positive")
+    bob.undo(*decide(bob, "negative"))
+    assert [rows.status()[key] for key in ("decided_twice", "agreed")] == [1, 0]
+    ann.undo(*hers)
+    assert [rows.status()[key] for key in ("decided_twice", "reviewers")] == [0, {}]
+    for name in ("Ann", "Bob"):
+        status = Review("run", reviewer=name).answer({hers[0]: "positive"})
+    assert [status[key] for key in ("decided_twice", "agreed")] == [1, 0]
