@@ -103,8 +103,11 @@ def _with_enough_labels(
 
 def _about(review: Carried, history: History) -> Findings:
     found = (history.answers == POSITIVE).sum()
-    message = f"{history.answered.sum():,} answers, {found:,} of them positive, train the ranking."
-    if history.positives - found >= MIN_POSITIVES:
+    count = history.answered.sum()
+    message = f"{count:,} answers, {found:,} of them positive, train the ranking."
+    if not count:
+        message = "The review has no answers yet."
+    elif history.positives - found >= MIN_POSITIVES:
         message += " They are no fair sample, and so do not count as labels for the estimates."
     if review.renamed:
         message += f" {review.renamed:,} of their rows have a new ID, and were found by content."

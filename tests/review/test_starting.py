@@ -315,3 +315,14 @@ def test_two_searches_of_one_name_are_named_and_counted_once_in_training(pubn, s
     found = {finding.code: finding.message for finding in retrain("run", "later").task.findings}
     assert found["duplicates_merged"].startswith("130 duplicate(s)")
     assert "in pubmed.nbib or scopus.ris or scopus.ris (2). " in found["rows_in_two_files"]
+
+
+def test_the_notes_name_only_fields_that_are_read(pubn):
+    write_ris("a.ris", range(30))
+    said = pubn("start", "a.ris", "--about", paper(0)["title"], "--out", "run")
+    assert "reads 'title', 'abstract', and not" in said.out + said.err
+
+
+def test_training_without_answers_says_so(rows):
+    found = {finding.code: finding.message for finding in retrain("run", "later").task.findings}
+    assert found["answers_used"].startswith("The review has no answers yet. When")

@@ -60,7 +60,7 @@ def understand(
         main.require(name, purpose)
     aside = [config.label, config.id, *config.ignore, *config.side_columns().values()]
     types = {main.require(name, "--type"): kind for name, kind in config.types.items()}
-    names = _feature_names(main, [name for name in aside if name], types, log)
+    names, rest = _feature_names(main, [name for name in aside if name], types)
     samples = [
         scan.sample[[table.require(name, "a feature") for name in names]].set_axis(names, axis=1)
         for table, scan in zip(tables, scans, strict=True)
@@ -77,6 +77,12 @@ def understand(
         delimiter=main.delimiter,
         encoding=main.encoding,
     )
+    if rest:
+        message = (
+            f"{main.name}: the model reads {listing(n for n in names if n in schema.headings)}, "
+            f"and not {listing(rest)}. To add one: {flag('--type', f'{rest[0]}=text')}"
+        )
+        log.note("other_fields", message, main.name)
 
     def source_of(table: Table, sample: pd.DataFrame | None = None) -> TableSource:
         id_column = table.find(config.id) if config.id and table.ids is None else None
@@ -99,14 +105,11 @@ def understand_one(table: Table, scan: Scan, config: Data, log: Log) -> tuple[Sc
     return safe_schema, safe
 
 
-def _feature_names(table: Table, aside: list[str], typed: Collection[str], log: Log) -> list[str]:
+def _feature_names(
+    table: Table, aside: list[str], typed: Collection[str]
+) -> tuple[list[str], list[str]]:
+    """And the other fields of references, which are read only on request."""
     skipped = set(map(table.find, aside))
     names = [name for name in table.columns if name not in skipped]
-    if table.prose and (rest := [n for n in names if n not in table.prose and n not in typed]):
-        message = (
-            f"{table.name}: the model reads {listing(n for n in names if n not in rest)}, and not "
-            f"{listing(rest)}. To add one: {flag('--type', f'{rest[0]}=text')}"
-        )
-        log.note("other_fields", message, table.name)
-        return [name for name in names if name not in rest]
-    return names
+    rest = [n for n in names if table.prose and n not in table.prose and n not in typed]
+    return [name for name in names if name not in rest], rest
