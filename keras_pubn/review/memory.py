@@ -56,7 +56,7 @@ class Memory:
         return Memory((*(seen for seen in self.sheets if not is_replaced(seen)), sheet))
 
     def with_keys(self, keys: Sequence[int]) -> "Memory":
-        """For another copy, which has these `keys`. A sheet with a row that it lacks is left out."""
+        """For another copy, with these `keys`. A sheet with a row that it lacks is left out."""
         rows = {s.rows: checksum(keys[key] for key in s.cells) for s in self.sheets if s.is_new}
         sheets = (
             replace(
