@@ -27,7 +27,7 @@ def take_in(store: Store, copy: Store) -> tuple[int, list[str]]:
         events = _news(ours, theirs, keys, bool(has_all_rows))
         undone, redone = _take_in_sheets(store, copy.memory().with_keys(keys.tolist()))
         merged = ours.with_events([*undone, *events])
-        store.save(merged.with_decisions(filter(merged.standing.is_news, redone)))
+        store.save(merged.with_decisions(e for e in redone if merged.standing.is_news(e)))
     lacking = [e.id for key, e in theirs.standing.decisions.items() if keys[key] < 0]
     return sum(isinstance(event, Decided) for event in events), lacking
 

@@ -10,8 +10,8 @@ come next as a negative, which is its *weight*.
 
 import bisect
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
@@ -60,9 +60,9 @@ class Reading:
     dropped: int = 0  # unread rows that the pool held too. Their leaving must not help.
 
     @classmethod
-    def of(cls, hits: np.ndarray, unread: int, *level_and_weight: float) -> "Reading":
+    def of(cls, hits: np.ndarray, unread: int, *others: Any) -> "Reading":
         """`hits` says of each row that was read, in order, whether it was positive."""
-        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, *level_and_weight)
+        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, *others)
 
     def refutes(self, left: int, more: int = 0) -> bool:
         """Whether fewer than `left` positives are unread, after `more` negatives in a row."""
@@ -129,14 +129,14 @@ def judge(pool: Pool, history: History, target: float, rule: str = "strict") -> 
         # A lookalike of a row that was read can end a dry run, and never makes one longer.
         read = read[(positive | is_open)[read] | np.isin(read, pool.once(read, near=True))]
         later = unread[first_key[unread] >= keys]
-        wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest, weight)
-        wary = replace(wary, dropped=pool.dropped)
+        hits = (positive | is_open)[read]
+        wary = Reading.of(hits, len(unread) - len(later), highest, weight, pool.dropped)
         bounds.append(len(opened) + len(later) + wary.most_left())
         if len(opened) <= allowed:
             ways.append(_way(wary, allowed - len(opened), later, opened[:0]))
         if len(opened):
-            plain = Reading.of(positive[read], wary.unread, 1.0, weight)
-            ways.append(_way(replace(plain, dropped=pool.dropped), allowed, later, opened))
+            plain = Reading.of(positive[read], wary.unread, 1.0, weight, pool.dropped)
+            ways.append(_way(plain, allowed, later, opened))
     most, way = min(bounds), min(ways, key=lambda way: way.rows)
     stop = most <= allowed
     return Verdict(
