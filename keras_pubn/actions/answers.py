@@ -103,8 +103,11 @@ def _with_enough_labels(
 
 def _about(review: Carried, history: History) -> Findings:
     found = (history.answers == POSITIVE).sum()
-    message = f"{history.answered.sum():,} answers, {found:,} of them positive, train the ranking."
-    if history.positives - found >= MIN_POSITIVES:
+    count = history.answered.sum()
+    message = f"{count:,} answers, {found:,} of them positive, train the ranking."
+    if not count:
+        message = "The review has no answers yet."
+    elif history.positives - found >= MIN_POSITIVES:
         message += " They are no fair sample, and so do not count as labels for the estimates."
     if review.renamed:
         message += f" {review.renamed:,} of their rows have a new ID, and were found by content."
@@ -119,7 +122,16 @@ def _about(review: Carried, history: History) -> Findings:
         message += f" {added:,} new row(s) join the review."
     if review.live_in:
         message += f" When this is done, {review.live_in.run.folder} hands the review over to it."
-    return (notice("answers_used", message),)
+    return (notice("answers_used", message), *_about_unread(review.unread))
+
+
+def _about_unread(ids: list[str]) -> Findings:
+    message = (
+        f"{len(ids):,} unread row(s) are no longer in your data, and leave the review: "
+        f"{listing(ids, 3)}. No count or recall covers them, and a sheet that has one is refused. "
+        "To keep them, put them back in the data and train again."
+    )
+    return (warning("rows_dropped", message),) if ids else ()
 
 
 def _prior(task: Task, history: History) -> Share | None:

@@ -11,7 +11,7 @@ come next as a negative, which is its *weight*.
 import bisect
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
@@ -57,18 +57,20 @@ class Reading:
     unread: int
     highest_level: float = 1.0
     weight: float = 1.0
+    dropped: int = 0  # unread rows that the pool held too. Their leaving must not help.
 
     @classmethod
-    def of(cls, hits: np.ndarray, unread: int, *level_and_weight: float) -> "Reading":
+    def of(cls, hits: np.ndarray, unread: int, *others: Any) -> "Reading":
         """`hits` says of each row that was read, in order, whether it was positive."""
-        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, *level_and_weight)
+        return cls(np.append(np.flatnonzero(hits[::-1]), len(hits)), unread, *others)
 
     def refutes(self, left: int, more: int = 0) -> bool:
         """Whether fewer than `left` positives are unread, after `more` negatives in a row."""
         if left > self.unread - more:
             return True
         held = np.minimum(windows(left), len(self.dry) - 1)
-        share_read = 1 - ((self.unread - more) / (self.dry[held] + self.unread)) ** self.weight
+        rest = self.unread + self.dropped
+        share_read = 1 - ((rest - more) / (self.dry[held] + rest)) ** self.weight
         # The binomial chance is a little above the hypergeometric one.
         chances = bdtr(held, left + held, share_read)
         return bool((chances < min(level(left), self.highest_level)).any())
@@ -127,12 +129,13 @@ def judge(pool: Pool, history: History, target: float, rule: str = "strict") -> 
         # A lookalike of a row that was read can end a dry run, and never makes one longer.
         read = read[(positive | is_open)[read] | np.isin(read, pool.once(read, near=True))]
         later = unread[first_key[unread] >= keys]
-        wary = Reading.of((positive | is_open)[read], len(unread) - len(later), highest, weight)
+        hits = (positive | is_open)[read]
+        wary = Reading.of(hits, len(unread) - len(later), highest, weight, pool.dropped)
         bounds.append(len(opened) + len(later) + wary.most_left())
         if len(opened) <= allowed:
             ways.append(_way(wary, allowed - len(opened), later, opened[:0]))
         if len(opened):
-            plain = Reading.of(positive[read], wary.unread, 1.0, weight)
+            plain = Reading.of(positive[read], wary.unread, 1.0, weight, pool.dropped)
             ways.append(_way(plain, allowed, later, opened))
     most, way = min(bounds), min(ways, key=lambda way: way.rows)
     stop = most <= allowed

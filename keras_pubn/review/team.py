@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from keras_pubn.review.record import Asked, Record
+from keras_pubn.review.record import Asked, Decided, Record
 
 PAGE_HOLDS = timedelta(minutes=10)  # A sheet holds its rows until they are decided.
 
@@ -53,7 +53,10 @@ class Team:
     def of(cls, record: Record) -> "Team":
         """Each pair is in the order of the names, so with two reviewers the kappa is Cohen's."""
         standing = record.standing
-        votes = [*itertools.chain(*standing.votes.values())]
+        by_key = {
+            k: own for k, own in standing.votes.items() if standing.word(k) not in (None, "skip")
+        }
+        votes = [*itertools.chain(*by_key.values())]
         screened = {e.reviewer for e in votes}  # Settling conflicts makes nobody a reviewer.
         rows = {
             (e.key, e.reviewer or "")
@@ -62,8 +65,8 @@ class Team:
         }
         pairs = [
             [e.decision == "positive" for e in sorted(own[:2], key=lambda e: e.reviewer or "")]
-            for key, own in standing.votes.items()
-            if len(own) > 1
+            for key, own in by_key.items()
+            if len(own) > 1 and _are_by_two(own[:2])
             if all(record.shown.get((key, e.reviewer), e.time) >= e.time for e in own[:2])
         ]
         one, other = np.array(pairs, bool).reshape(-1, 2).T
@@ -75,6 +78,12 @@ class Team:
             agreed=int((one == other).sum()),
             kappa=kappa(one, other),
         )
+
+
+def _are_by_two(votes: tuple[Decided, ...]) -> bool:
+    """What nobody was asked for and no name came with may be the other's sheet once more."""
+    is_doubtful = any(e.unnamed and e.how == "unasked" for e in votes)
+    return not is_doubtful or any(e.how == "second" for e in votes)
 
 
 def kappa(one: np.ndarray, other: np.ndarray) -> float | None:
