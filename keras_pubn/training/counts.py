@@ -18,7 +18,6 @@ from keras_pubn.training.shares import Share
 FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
-_BIN_ERROR = 0.4  # on the logit scale: how far a bin may stray from a draw that is right overall
 _PICKING = 0.5  # how much likelier on the mean, in logits, the asked rows are than their bin
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
@@ -190,12 +189,11 @@ def count_left(
 
 
 def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    """Quasi-binomial: a bin may stray from the curve, so many answers in it count for less."""
-    answers = positives + negatives
-    used, dispersion = answers > 0, 1 + _BIN_ERROR**2 * positives * negatives / answers.clip(1)
-    own = logits[:, used]
+    """Binomial, up to a constant."""
+    used = positives + negatives > 0
     return (
-        own @ (positives / dispersion)[used] - np.log1p(np.exp(own)) @ (answers / dispersion)[used]
+        logits[:, used] @ positives[used]
+        - np.log1p(np.exp(logits[:, used])) @ (positives + negatives)[used]
     )
 
 

@@ -21,7 +21,13 @@ def bins_of(scores: np.ndarray) -> np.ndarray:
     return np.searchsorted(bin_edges(len(scores)), places) - 1
 
 
-def curves(scores: np.ndarray, size: int, shares: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def curves(
+    scores: np.ndarray,
+    size: int,
+    shares: np.ndarray,
+    slopes: np.ndarray,
+    bends: np.ndarray | float = 0.0,
+) -> np.ndarray:
     """The log-odds of being positive, as [curve, bin].
 
     Args:
@@ -30,13 +36,14 @@ def curves(scores: np.ndarray, size: int, shares: np.ndarray, slopes: np.ndarray
         shares: each curve's share of positives in the whole list.
         slopes: [curve, 3]. The log of the slope in the middle of the list, and the logs of the
             top's and the tail's slopes as multiples of that.
+        bends: [curve, bin], to add to those straight pieces.
     """
     edges = bin_edges(size) / size
     middles = np.quantile(scores, 1 - (edges[:-1] + edges[1:]) / 2)
     top, tail = np.quantile(scores, np.subtract(1, _KNOTS))
     pieces = [middles.clip(tail, top), middles.clip(top), middles.clip(None, tail)]
     steepness = np.exp(slopes + slopes[:, :1] * [0, 1, 1])
-    return with_totals(steepness @ np.array(pieces), np.diff(edges), shares)
+    return with_totals(steepness @ np.array(pieces) + bends, np.diff(edges), shares)
 
 
 def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from keras_pubn.training import prior
 from keras_pubn.training.counts import Rates
-from keras_pubn.training.curves import curves
+from keras_pubn.training.curves import BINS, curves
 from keras_pubn.training.prior import BLEND_WEIGHTS, MECHANISMS, Mixture
 from keras_pubn.training.shares import Share
 from keras_pubn.training.summaries import Evidence
@@ -24,6 +24,9 @@ LABELED_BY = {
 _LEVELS = 1000  # at which the posterior of the share is worked out
 _DRAWS, _VAGUE_DRAWS = 5000, 1000
 _VAGUE = 0.005  # the chance that the prior is wrong, so that answers can overrule it
+# No true curve is three straight pieces. How far it strays in log-odds, and how alike in two
+# neighbouring bins. Without that, many answers would make the count too sure.
+_BEND, _SMOOTHNESS = 0.7, 0.85
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,11 @@ def _with_vague_draws(
     generator = np.random.default_rng(1)
     slopes = np.vstack([slopes, generator.normal(generator.choice(slopes, _VAGUE_DRAWS), 0.5)])
     weights = np.append(weights / weights.sum(), np.full(_VAGUE_DRAWS, _VAGUE / _VAGUE_DRAWS))
-    return Rates.of(curves(scores, size, expit(levels), slopes.clip(-5, 4)), weights, worth)
+    steps = np.abs(np.subtract.outer(np.arange(BINS), np.arange(BINS)))
+    bends = generator.multivariate_normal(
+        np.zeros(BINS), _BEND**2 * _SMOOTHNESS**steps, len(levels), method="cholesky"
+    )
+    return Rates.of(curves(scores, size, expit(levels), slopes.clip(-5, 4), bends), weights, worth)
 
 
 def _levels(bounds: tuple[float, float], size: int, count: int) -> np.ndarray:
