@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, logsumexp, softmax
 
 from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.training.curves import BINS, bins_of, with_totals
@@ -22,6 +22,7 @@ _PICKING = 0.5  # how much likelier on the mean, in logits, the asked rows are t
 _UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
 _SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
+_MOST_SPENT = 0.4  # of the draws, so that their median is one that has some left
 _LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too close together
 
 
@@ -178,7 +179,12 @@ def count_left(
         whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
         left += (whole - left) * by_bin(undecided & later) / sizes.clip(1)
     totals = left @ by_bin(~asked) - (by_hand & is_positive).sum()
-    drawn = _resample(np.log(rates.weights) + fit + np.where(totals > 0, 0, -30))
+    log_weights = np.log(rates.weights) + fit
+    if (spent := totals < 0).any() and not spent.all():
+        # Finds by hand use up the lower draws, but must never make it sure that none is left.
+        odds = logsumexp(log_weights[spent]) - logsumexp(log_weights[~spent])
+        log_weights[spent] -= max(odds - logit(_MOST_SPENT), 0)
+    drawn = _resample(log_weights)
     left, totals = left[drawn], totals[drawn].clip(0)
     if audited:
         ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)

@@ -102,6 +102,18 @@ def test_rows_that_a_person_picked_are_found_and_say_nothing_of_the_rest(kind):
     assert after["value"] == pytest.approx(before["value"] - 100 * kind, abs=3)
 
 
+@pytest.mark.parametrize(("bounds", "found"), [((0, 1), 20), ((0.01, 0.02), 300)])
+def test_finds_by_hand_neither_raise_the_count_nor_leave_a_sure_zero(bounds, found):
+    positive, blank, truth = a_list(1)
+    rates, by_hand = fair_rates(positive, blank, bounds), truth & (truth.cumsum() <= found)
+    answers = np.where(by_hand, POSITIVE, UNLABELED)
+    after = count_left(rates, blank, answers, np.zeros(4000, bool), by_hand=by_hand).remaining
+    before = left_after(rates, blank).remaining
+    assert covers(after, 600 - found) and (
+        found > before["high"] or after["value"] < before["value"]
+    )
+
+
 def test_finding_more_than_was_expected_never_leaves_a_sure_zero():
     positive, blank, truth = a_list(2)
     read = np.argsort(-blank)[:400]
