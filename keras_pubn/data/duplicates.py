@@ -55,7 +55,7 @@ def labeled_one_by_one(clusters: np.ndarray, roles: np.ndarray) -> bool:
     _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
     labeled = np.bincount(cluster, roles != UNLABELED)
     mates, labeled_mates = labeled @ (sizes - 1), labeled @ (labeled - 1)
-    return bool(labeled_mates + 2 * np.sqrt(mates) < 0.85 * mates)
+    return bool(labeled_mates + 2 * np.sqrt(mates) < 0.6 * mates)
 
 
 def _largest_cluster(rows: int) -> int:

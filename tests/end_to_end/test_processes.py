@@ -64,7 +64,7 @@ def cluster(start, *arguments):
 def test_two_workers_survive_a_death_and_match_one_process(pubn, start):
     # Two workers add up in another order, and long steps would magnify that rounding.
     run = [*RUN, "epochs=20", "steps_per_epoch=10", "learner=network", "network=mlp", "width=64"]
-    run += ["learning_rate=0.0005", "sigma_learning_rate=0.0005"]
+    run += ["learning_rate=0.001", "sigma_learning_rate=0.001"]
     chief, worker = cluster(start, *run, "--out", "two")
     wait_for(chief, "two/checkpoint/pubn-*.npz")
     worker.kill()
