@@ -126,7 +126,7 @@ class Store:
             if not self.path.is_file():  # SQLite would make an empty one.
                 raise PUbNError(f"{self.path} is gone. If the run has moved, open it there.")
             try:
-                with closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as db, db:
+                with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS)) as db, db:
                     self._db = db
                     db.executescript(f"PRAGMA query_only = {self.read_only}; {begin}")
                     yield db
