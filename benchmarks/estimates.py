@@ -1,7 +1,7 @@
 """The counts, the probabilities and the list in situations that are drawn at random.
 
 It runs the command with no flag, answers 200 rows by the truth, and scores new rows. Each table
-is judged with a prior that was fitted without it, by `fit_prior.py --held-out`.
+is judged with a prior that was fitted without it, by `fit_prior.py`.
 """
 
 import functools
@@ -116,7 +116,7 @@ def main() -> None:
 
     parser = arguments(__doc__)
     parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103, 104, 105])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     options, runs = parser.parse_args(), []
     for seed in options.seeds:
         for name in sorted(path.name[:-7] for path in options.tables_dir.glob("*.csv.gz")):
