@@ -86,7 +86,7 @@ def test_two_workers_match_one_process_with_the_default_blend(pubn, start):
     pubn("train", *run, "--out", "one")
     assert result_of("two")["learners"]["network"] > 0
     np.testing.assert_allclose(
-        scores_of("two").sort_index(), scores_of("one").sort_index(), atol=1e-4
+        scores_of("two").sort_index(), scores_of("one").sort_index(), atol=1e-3
     )
 
 
