@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from keras_pubn.data.task import MIN_NEGATIVES
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
 STARTS = ("fair", "obvious", "some_kinds")
 FOUND, CHECKED = (*STARTS, "near_misses"), ("random", "worked", "segment", "top")
@@ -43,7 +43,7 @@ def as_points(table):
 
 def first_labels(points, truth, way, seed):
     """A role for each row, in one of the `WAYS`."""
-    generator, roles = np.random.default_rng(seed), np.full(len(truth), UNLABELED, "int8")
+    generator, labels = np.random.default_rng(seed), np.full(len(truth), UNLABELED, "int8")
 
     def of_some_kinds(rows, share):
         kinds = KMeans(_KINDS, n_init=1, random_state=seed).fit_predict(points[rows])
@@ -64,16 +64,16 @@ def first_labels(points, truth, way, seed):
             urgency = by_old_rule() ** 6 + 0.01
         turns = -by_old_rule() if way == "top" else generator.exponential(1 / urgency)
         checked = _worked_through(np.argsort(turns), truth)
-        roles[checked] = np.where(truth[checked], POSITIVE, NEGATIVE)
-        too_few = (roles == NEGATIVE).sum() < MIN_NEGATIVES
-        return np.where(too_few & (roles == NEGATIVE), UNLABELED, roles).astype("int8")
+        labels[checked] = np.where(truth[checked], POSITIVE, NEGATIVE)
+        too_few = (labels == NEGATIVE).sum() < MIN_NEGATIVES
+        return np.where(too_few & (labels == NEGATIVE), UNLABELED, labels).astype("int8")
 
     others = np.flatnonzero(truth == 0)
     if way == "near_misses":
         easy = others[np.argsort(by_old_rule()[others])[-len(others) // 5 :]]
     else:
         easy = others if way == "random_negatives" else of_some_kinds(others, 0.25)
-    roles[generator.permutation(easy)[: min(_MOST_LABELS, len(easy) // 2)]] = NEGATIVE
+    labels[generator.permutation(easy)[: min(_MOST_LABELS, len(easy) // 2)]] = NEGATIVE
     rows, weights = np.flatnonzero(truth), None
     count = min(_MOST_LABELS, int(0.35 * len(rows)))
     if way == "some_kinds":
@@ -85,8 +85,8 @@ def first_labels(points, truth, way, seed):
         plain = forest.set_params(random_state=seed).fit(points, truth).oob_prediction_[rows]
         weights = pd.Series(plain).rank() ** 2
         weights /= weights.sum()
-    roles[generator.choice(rows, count, replace=False, p=weights)] = POSITIVE
-    return roles
+    labels[generator.choice(rows, count, replace=False, p=weights)] = POSITIVE
+    return labels
 
 
 def _worked_through(order, truth):
@@ -121,12 +121,12 @@ def with_stakes(table, seed: int):
     return table.assign(amount=amount, region=[f"r{number}" for number in region])
 
 
-def with_flips(roles, seed: int):
+def with_flips(labels, seed: int):
     """One label in twenty is the other one."""
-    flipped = (np.random.default_rng(seed).random(len(roles)) < 0.05) & (roles != UNLABELED)
-    return np.where(flipped & (NEGATIVE in roles), POSITIVE + NEGATIVE - roles, roles)
+    flipped = (np.random.default_rng(seed).random(len(labels)) < 0.05) & (labels != UNLABELED)
+    return np.where(flipped & (NEGATIVE in labels), POSITIVE + NEGATIVE - labels, labels)
 
 
-def write_task(path: Path, table, roles) -> None:
-    labels = np.array(["positive", "negative", ""])[roles]
-    table.assign(label=labels).rename_axis("id").to_csv(path)
+def write_task(path: Path, table, labels) -> None:
+    words = np.array(["positive", "negative", ""])[labels]
+    table.assign(label=words).rename_axis("id").to_csv(path)

@@ -45,7 +45,7 @@ def main() -> None:
     load_tensorflow()
     import tensorflow as tf
 
-    from keras_pubn.features.encoders import ImageEncoder, TextEncoder
+    from keras_pubn.models.features.encoders import ImageEncoder, TextEncoder
 
     cases = [(ImageEncoder, "dinov2-small", pixels), (TextEncoder, "all-MiniLM-L6-v2", TEXTS)]
     for (kind, name, rows), theirs in zip(cases, originals, strict=True):

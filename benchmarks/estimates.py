@@ -20,20 +20,20 @@ from draws import read_table, write_task
 from sklearn.metrics import average_precision_score
 from tables import answer, pubn, read
 
-from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.groups import POSITIVE, UNLABELED
 
 STAGES = ("labels", "50 answers", "200 answers")
 
 
-def measure(table, roles, truth, new, new_truth, *flags):
-    blank = roles == UNLABELED
+def measure(table, labels, truth, new, new_truth, *flags):
+    blank = labels == UNLABELED
     found = {
         "is_text": peers.is_text(table),
-        "found": float((roles[truth == 1] == POSITIVE).mean()),
+        "found": float((labels[truth == 1] == POSITIVE).mean()),
         "prevalence": float(truth.mean()),
     }
     with tempfile.TemporaryDirectory() as folder:
-        write_task(path := Path(folder, "task.csv"), table, roles)
+        write_task(path := Path(folder, "task.csv"), table, labels)
         run, started = Path(folder, "run"), time.process_time()
         pubn("train", path, "--label", "label", "--id", "id", "--out", run, *flags)
         found["cpu_seconds"] = time.process_time() - started
@@ -52,7 +52,7 @@ def measure(table, roles, truth, new, new_truth, *flags):
             if (stage := f"{50 * (sheet + 1)} answers") in STAGES:
                 status = json.loads(pubn("status", run, "--json"))
                 found[stage] = status["remaining"] | {"truth": hidden - status["found"]}
-    scores = peers.both(table, roles, 0).values()
+    scores = peers.both(table, labels, 0).values()
     return found | {
         "peer": max(100 * average_precision_score(truth[blank], s[blank]) for s in scores)
     }
@@ -62,14 +62,14 @@ def measure_drawn(folder, name, seed):
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     people = situations.population(*read_table(folder, name, seed), rng)
     drawn = situations.situation(people, rng, most=0.8)
-    if drawn is None or not people.truth[drawn.rows][drawn.roles == UNLABELED].any():
+    if drawn is None or not people.truth[drawn.rows][drawn.labels == UNLABELED].any():
         return {}
     rows, new = (people.table.iloc[own].reset_index(drop=True) for own in (drawn.rows, drawn.new))
     flags = [] if drawn.pooled else ["--sampling", "separate"]
     # In separate samples, new rows would be those of another population.
     truths = people.truth[drawn.rows], people.truth[drawn.new] * drawn.pooled
     story = drawn.mechanism if drawn.pooled else "separate"
-    return measure(rows, drawn.roles, truths[0], new, truths[1], *flags) | {"story": story}
+    return measure(rows, drawn.labels, truths[0], new, truths[1], *flags) | {"story": story}
 
 
 def summary(runs: pd.DataFrame) -> dict:
@@ -112,7 +112,7 @@ def report(runs: pd.DataFrame) -> str:
 def main() -> None:
     from fit_prior import held_out_file
 
-    from keras_pubn.training import prior
+    from keras_pubn.estimates import prior
 
     parser = arguments(__doc__)
     parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")

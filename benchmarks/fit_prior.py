@@ -1,4 +1,4 @@
-"""Simulates half-labeled tables, and fits every number of keras_pubn/training/prior.npz to them.
+"""Simulates half-labeled tables, and fits every number of keras_pubn/estimates/prior.npz to them.
 
 It also fits priors that each lack a quarter of the tables. They show how much too sure the
 networks are, and `estimates.py` measures with them.
@@ -15,9 +15,9 @@ from common import arguments
 from scipy.special import expit, ndtr, softmax
 from simulate import MADE_UP, examples_of
 
+from keras_pubn.estimates import prior
+from keras_pubn.estimates.prior import COMPONENTS, MECHANISMS, OUTPUTS
 from keras_pubn.runtime import load_tensorflow
-from keras_pubn.training import prior
-from keras_pubn.training.prior import COMPONENTS, MECHANISMS, OUTPUTS
 
 _MEMBERS, _HIDDEN, _STEPS, _BATCH = 6, 48, 1500, 256
 _NOISE = 0.2  # on the standardised inputs

@@ -11,8 +11,8 @@ from common import arguments, markdown, remembered, timed
 from PIL import Image
 
 from keras_pubn.config import make_config, read_config
-from keras_pubn.readers.paper_sampling import draw_task
-from keras_pubn.roles import GROUP_NAMES, Groups
+from keras_pubn.data.readers.paper_sampling import draw_task
+from keras_pubn.groups import GROUP_NAMES, Groups
 from keras_pubn.runtime import load_tensorflow
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/images/own_network.py"

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
 NAMES = ("P against the rest", "P against N")
 
@@ -18,15 +18,15 @@ def is_text(table) -> bool:
     return bool(table.apply(lambda cells: cells.astype("str").str.len().mean()).max() > 40)
 
 
-def both(table, roles, seed):
+def both(table, labels, seed):
     """Scores of all rows, the first out of fold. Without negatives, that stands for both."""
     x, models = _on_text(table) if is_text(table) else _on_table(table, seed)
-    labeled, folds = roles != UNLABELED, StratifiedKFold(5, shuffle=True, random_state=seed)
-    y = roles == POSITIVE
+    labeled, folds = labels != UNLABELED, StratifiedKFold(5, shuffle=True, random_state=seed)
+    y = labels == POSITIVE
     rest = _mean(
         cross_val_predict(model, x, y, cv=folds, method="predict_proba") for model in models
     )
-    if NEGATIVE not in roles:
+    if NEGATIVE not in labels:
         return dict.fromkeys(NAMES, rest)
     between = _mean(model.fit(x[labeled], y[labeled]).predict_proba(x) for model in models)
     return dict(zip(NAMES, (rest, between), strict=True))

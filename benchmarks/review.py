@@ -21,11 +21,11 @@ from scipy.stats import beta
 from keras_pubn import Review
 from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
 from keras_pubn.data.task import MIN_POSITIVES
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import features, ranking
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import as_text
 from keras_pubn.review.store import Store
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 TABLES = "magic mushroom online_shoppers phoneme spambase splice telco_churn thyroid_sick".split()  # noqa: SIM905
@@ -66,11 +66,11 @@ def theirs(case, python):
 def training(case):
     """The same labels, and sheets of 25, after `pubn start` and after a default `pubn train`."""
     table, truth = read_table(case.tables_dir, case.name, case.seed)
-    roles = first_labels(as_points(table), truth, case.start, case.seed)
-    lacking = max(MIN_POSITIVES - (roles == POSITIVE).sum(), 0)
-    roles[np.flatnonzero(truth & (roles == UNLABELED))[:lacking]] = POSITIVE
+    labels = first_labels(as_points(table), truth, case.start, case.seed)
+    lacking = max(MIN_POSITIVES - (labels == POSITIVE).sum(), 0)
+    labels[np.flatnonzero(truth & (labels == UNLABELED))[:lacking]] = POSITIVE
     case.folder.mkdir(parents=True, exist_ok=True)
-    write_task(file := case.folder / "same.csv", table, roles)
+    write_task(file := case.folder / "same.csv", table, labels)
     Review.start(file, case.folder / "started", label="label", id="id", seed=case.seed)
     flags = ["--label", "label", "--id", "id", "--seed", case.seed, "--set", "baselines=false"]
     train(case.folder / "trained", file, *flags)
@@ -168,15 +168,15 @@ def cost_of_features(tables_dir, size):
         figures[name] = round(time.process_time() - started, 3)
         return result
 
-    figures, roles = {"rows": size}, np.full(size, UNLABELED, "int8")
-    roles[:100], roles[100:3000] = POSITIVE, NEGATIVE
-    pool = Pool.unscored(pd.RangeIndex(size), np.arange(size), roles)
+    figures, labels = {"rows": size}, np.full(size, UNLABELED, "int8")
+    labels[:100], labels[100:3000] = POSITIVE, NEGATIVE
+    pool = Pool.unscored(pd.RangeIndex(size), np.arange(size), labels)
     schema = Schema(
         kind="table", columns=[Column(name=n, type="text") for n in ("title", "abstract")]
     )
     matrices, legend = spent("features", lambda: features.make(schema, source, size))
-    ranker = spent("fit", lambda: ranking.fit(pool, matrices, roles))
-    top = spent("rank", lambda: ranking.rank(pool, matrices, roles, ranker))[:1]
+    ranker = spent("fit", lambda: ranking.fit(pool, matrices, labels))
+    top = spent("rank", lambda: ranking.rank(pool, matrices, labels, ranker))[:1]
     cells = {name: values[0] for name, values in next(source(top)).inputs.items()}
     for name in ("first reasons", "reasons"):
         spent(name, lambda: ranker.reasons(top[0], cells, legend))

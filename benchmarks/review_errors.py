@@ -15,12 +15,12 @@ from common import arguments, markdown, remembered
 from scipy.special import expit
 
 from keras_pubn import Review
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import audit, status, stop
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Record
 from keras_pubn.review.session import Session
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 TARGET, SIZE = 0.95, 2000
@@ -32,10 +32,10 @@ def pool_of(size, labeled, copies=1):
     """Blank rows, each `copies` times, and then the labeled positives."""
     rows = np.arange(size * copies + labeled)
     is_blank = rows < size * copies
-    roles = np.where(is_blank, UNLABELED, POSITIVE).astype("int8")
+    labels = np.where(is_blank, UNLABELED, POSITIVE).astype("int8")
     same = np.where(is_blank, rows % size, rows)
     return Pool.unscored(
-        pd.Index(rows.astype(str)), np.where(is_blank, rows, -1), roles, copies=same
+        pd.Index(rows.astype(str)), np.where(is_blank, rows, -1), labels, copies=same
     )
 
 
@@ -46,7 +46,7 @@ def history_of(pool, truth, read, others=NOTHING, skipped=NOTHING, **more):
     words = np.where(np.resize(truth, len(pool.ids)), POSITIVE, NEGATIVE)
     keys = int(pool.keys.max()) + 1
     fields = {"keys_then": np.full(len(read), keys), "joined": (keys,), "audits": ()} | more
-    known = np.where(answered, words, pool.roles).astype("int8")
+    known = np.where(answered, words, pool.labels).astype("int8")
     nobody = np.zeros(len(known), bool)
     fields = {"probes": NOTHING, "later": nobody} | fields
     return History(known, answered, nobody, is_skipped, NOTHING, read, record=Record(), **fields)
@@ -202,7 +202,7 @@ def order_of_reading(table, seed):
         Review.start(file, Path(folder, "run"), label="y", seed=seed)
         session = Session(Run.finished(Path(folder, "run")))
         truth = truth[session.pool.ids.astype(int) - 1]
-        known, hits = session.pool.roles.copy(), []
+        known, hits = session.pool.labels.copy(), []
         assert truth[known == POSITIVE].all()
         while len(rows := session.rank(known)[0][:25]):
             known[rows] = np.where(truth[rows], POSITIVE, NEGATIVE)

@@ -16,9 +16,9 @@ from draws import write_task
 from sklearn.datasets import make_classification
 
 from keras_pubn import Review
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 DECIDED = 2000  # before the page is timed on references
@@ -30,10 +30,13 @@ def speed(out, rows):
 
 def _measure(folder, rows):
     x, truth = make_classification(rows, n_informative=8, weights=[0.9], random_state=0)
-    roles = np.full(rows, UNLABELED)
-    roles[np.flatnonzero(truth)[:300]], roles[np.flatnonzero(truth == 0)[:300]] = POSITIVE, NEGATIVE
+    labels = np.full(rows, UNLABELED)
+    labels[np.flatnonzero(truth)[:300]], labels[np.flatnonzero(truth == 0)[:300]] = (
+        POSITIVE,
+        NEGATIVE,
+    )
     folder.mkdir(parents=True, exist_ok=True)
-    write_task(folder / "train.csv", pd.DataFrame(x.round(4)).add_prefix("x"), roles)
+    write_task(folder / "train.csv", pd.DataFrame(x.round(4)).add_prefix("x"), labels)
     run, sheet = folder / "run", folder / "batch.csv"
     train(run, folder / "train.csv", "--label", "label", "--id", "id", "--learner", "linear")
     words = np.where(truth, "positive", "negative")

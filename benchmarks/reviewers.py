@@ -11,13 +11,13 @@ from draws import as_points, first_labels, read_table, write_task
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.config import make_config
-from keras_pubn.readers.sources import read_collection
+from keras_pubn.data.readers.sources import read_collection
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import features, ranking, rounds, status
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
 from keras_pubn.review.store import Store
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
 
 # The ranking's settings were chosen on the first four.
@@ -59,9 +59,9 @@ class Case:
         truth = self.rows[1]
         if self.start != "one_each":
             return first_labels(self.points, truth, self.start, seed)
-        roles = np.full(len(truth), UNLABELED, "int8")
-        roles[truth.argmax()], roles[truth.argmin()] = POSITIVE, NEGATIVE  # The order is random.
-        return roles
+        labels = np.full(len(truth), UNLABELED, "int8")
+        labels[truth.argmax()], labels[truth.argmin()] = POSITIVE, NEGATIVE  # The order is random.
+        return labels
 
     @property
     def file(self):
@@ -93,8 +93,8 @@ class Case:
         """With no model, as after `pubn start`."""
         rows = read_collection(make_config({"input": str(self.file), "label": "label", "id": "id"}))
         ids = pd.Index(np.concatenate([batch.ids for batch in rows.source(None)]))
-        is_blank = rows.roles == UNLABELED
-        pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), rows.roles)
+        is_blank = rows.labels == UNLABELED
+        pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), rows.labels)
         matrices, _ = features.make(rows.schema, rows.source, len(ids))
         return Reviewer(pool, matrices, self.rows[1][ids.astype(int)])
 
@@ -107,10 +107,10 @@ class Reviewer:
         self.hits = []
         self._take(record or Record().with_events([Joined(keys=int(pool.keys.max()) + 1)]))
 
-    def relabeled(self, roles, seed):
+    def relabeled(self, labels, seed):
         """With other first labels, and no model."""
-        keys = np.where(roles == UNLABELED, np.arange(len(roles)), -1)
-        pool = Pool.unscored(self.pool.ids, keys, roles, seed=seed)
+        keys = np.where(labels == UNLABELED, np.arange(len(labels)), -1)
+        pool = Pool.unscored(self.pool.ids, keys, labels, seed=seed)
         return Reviewer(pool, self.features, self.truth)
 
     def _take(self, record):

@@ -13,15 +13,15 @@ from scipy.special import expit, logit, xlogy
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.config import make_config
+from keras_pubn.data.readers.open import load_task
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
+from keras_pubn.estimates import curves
+from keras_pubn.estimates.prior import BLEND_WEIGHTS
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.progress import Progress
-from keras_pubn.readers.open import load_task
-from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.runtime import load_tensorflow
-from keras_pubn.training import curves
-from keras_pubn.training.prior import BLEND_WEIGHTS
 
 # Real tables seldom have what papers have: separate samples of a common class that stands apart.
 MADE_UP = [f"{kind}_{number}" for kind in ("made_up", "as_in_papers") for number in range(4)]
@@ -35,7 +35,7 @@ _MOST_GAIN = 25  # points. A list of a few positives swings wildly.
 def examples_of(folder: Path, name: str, seed: int):
     """Situations of one table, each as the evidence and what the prior should make of it."""
     load_tensorflow()
-    from keras_pubn.pipeline.plan import encode, first_look_at
+    from keras_pubn.training.plan import encode, first_look_at
 
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     story = "separate" if name.startswith("as_in_papers") else ""
@@ -57,7 +57,7 @@ def examples_of(folder: Path, name: str, seed: int):
             continue
         store = FeatureStore(encoded.store.layout, len(drawn.rows), config.memory_mb)
         store.append(encoded.store.take(drawn.rows))
-        task = Task.from_roles(whole.schema, whole.source, drawn.roles, drawn.pooled, ())
+        task = Task.from_labels(whole.schema, whole.source, drawn.labels, drawn.pooled, ())
         if people.groups is not None:
             task = replace(task, clusters=people.groups[drawn.rows])
         try:

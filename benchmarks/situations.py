@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
 
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
 _LEAST_POSITIVES = 30  # in a table, labeled or not
 
@@ -28,7 +28,7 @@ class Population(NamedTuple):
 class Situation(NamedTuple):
     rows: np.ndarray  # of the population
     new: np.ndarray  # other rows of it, with the same share of positives
-    roles: np.ndarray
+    labels: np.ndarray
     pooled: bool
     mechanism: str
 
@@ -89,21 +89,21 @@ def situation(people: Population, rng, most: float = 1.0, story: str = "") -> Si
     labeler = _Labeler(people.points[rows], people.truth[rows], rng)
     story = story or choose(rng, found=5, checked=3.2, both=0.9, separate=1.1)
     mechanism = getattr(labeler, story)()
-    roles = labeler.roles
+    labels = labeler.labels
     if people.groups is not None and rng.random() < 0.6:  # Whole groups get their label at once.
         _, first, group = np.unique(people.groups[rows], return_index=True, return_inverse=True)
-        roles = roles[first][group]
+        labels = labels[first][group]
     if story != "separate" and rng.random() < 0.06:  # The latest rows have no labels yet.
         time = labeler.by_a_column() + rng.random(len(rows)) * log_uniform(rng, 1, 10)
-        roles[time > np.quantile(time, rng.uniform(0.6, 0.95))] = UNLABELED
+        labels[time > np.quantile(time, rng.uniform(0.6, 0.95))] = UNLABELED
     if rng.random() < 0.1:
         wrong = rng.random(len(rows)) < log_uniform(rng, 0.01, 0.08)
-        roles = np.where(wrong & (roles != UNLABELED), POSITIVE + NEGATIVE - roles, roles)
-    if (roles == NEGATIVE).sum() < MIN_NEGATIVES:
-        roles[roles == NEGATIVE] = UNLABELED
-    if (roles == POSITIVE).sum() < MIN_POSITIVES or (roles == UNLABELED).sum() < 50:
+        labels = np.where(wrong & (labels != UNLABELED), POSITIVE + NEGATIVE - labels, labels)
+    if (labels == NEGATIVE).sum() < MIN_NEGATIVES:
+        labels[labels == NEGATIVE] = UNLABELED
+    if (labels == POSITIVE).sum() < MIN_POSITIVES or (labels == UNLABELED).sum() < 50:
         return None
-    return Situation(rows, new, roles.astype("int8"), story != "separate", mechanism)
+    return Situation(rows, new, labels.astype("int8"), story != "separate", mechanism)
 
 
 def _some_rows(people, rng, most):
@@ -124,7 +124,7 @@ class _Labeler:
 
     def __init__(self, points, truth, rng):
         self.points, self.truth, self.rng = points, truth, rng
-        self.roles = np.full(len(truth), UNLABELED, "int8")
+        self.labels = np.full(len(truth), UNLABELED, "int8")
 
     def found(self):
         mechanism = self._find_positives(expit(self.rng.uniform(logit(0.02), logit(0.98))))
@@ -142,7 +142,7 @@ class _Labeler:
         order = self._in_turn(np.arange(len(self.truth)), how)
         enough = np.searchsorted(self.truth[order].cumsum(), MIN_POSITIVES + 2) + 1
         rows = order[: max(enough, int(log_uniform(self.rng, 0.015, 0.7) * len(order)))]
-        self.roles[rows] = np.where(self.truth[rows], POSITIVE, NEGATIVE)
+        self.labels[rows] = np.where(self.truth[rows], POSITIVE, NEGATIVE)
         return {"top": "ruled", "random": "random"}.get(how, "checked")
 
     def both(self):
@@ -155,7 +155,7 @@ class _Labeler:
         if self.rng.random() < unevenly:
             how = choose(self.rng, rule=4, clusters=2.5, column=2.5, top=0.5)
         order = self._in_turn(np.flatnonzero(self.truth), how)
-        self.roles[order[: max(MIN_POSITIVES + 2, int(share * len(order)))]] = POSITIVE
+        self.labels[order[: max(MIN_POSITIVES + 2, int(share * len(order)))]] = POSITIVE
         return "fair" if how == "random" else "uneven"
 
     def _find_negatives(self):
@@ -163,7 +163,7 @@ class _Labeler:
         if how != "none":
             order = self._in_turn(np.flatnonzero(self.truth == 0), how)
             count = log_uniform(self.rng, 12, min(3000, len(order) / 2.5))
-            self.roles[order[: int(count)]] = NEGATIVE
+            self.labels[order[: int(count)]] = NEGATIVE
 
     def _in_turn(self, rows, how):
         """`rows` in the order in which they get a label."""

@@ -21,7 +21,7 @@ from sklearn.metrics import average_precision_score
 
 from keras_pubn.cli import main as command
 from keras_pubn.data.task import MIN_POSITIVES
-from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.groups import POSITIVE, UNLABELED
 
 
 def pubn(*words) -> str:
@@ -52,27 +52,27 @@ def read(run, truth):
 
 
 def measure(options, name, way, seed):
-    table, roles, truth = half_labeled(options.tables_dir, name, seed, way)
+    table, labels, truth = half_labeled(options.tables_dir, name, seed, way)
     if options.variant == "copies":
         table, origin = with_near_copies(table, seed)
-        roles, truth = roles[origin], truth[origin]
+        labels, truth = labels[origin], truth[origin]
     if options.variant == "flips":
-        roles = with_flips(roles, seed)
+        labels = with_flips(labels, seed)
     flags = ["--label", "label", "--id", "id", "--seed", seed]
     if options.variant == "stakes":
         table = with_stakes(table, seed)
         flags += ["--value", "amount", "--by", "region", "--ignore", "amount", "region"]
-    if (roles == POSITIVE).sum() < MIN_POSITIVES:
+    if (labels == POSITIVE).sum() < MIN_POSITIVES:
         return {}
-    blank = roles == UNLABELED
+    blank = labels == UNLABELED
     with tempfile.TemporaryDirectory() as folder:
-        write_task(path := Path(folder, "task.csv"), table, roles)
+        write_task(path := Path(folder, "task.csv"), table, labels)
         run, started = Path(folder, "run"), time.process_time()
         pubn("train", path, *flags, "--out", run)
         seconds = time.process_time() - started
         result, ranked, top = read(run, truth)
         found = {
-            "positives": int((roles == POSITIVE).sum()),
+            "positives": int((labels == POSITIVE).sum()),
             "is_text": peers.is_text(table),
             "cpu_seconds": seconds,
             "ours": 100 * average_precision_score(truth[ranked], -np.arange(len(ranked))),
@@ -82,11 +82,11 @@ def measure(options, name, way, seed):
         }
         if options.variant == "flips":
             doubted = pd.read_csv(run / "doubted.csv")["id"] if result["doubted"] else []
-            flipped = ~blank & (truth != (roles == POSITIVE))
+            flipped = ~blank & (truth != (labels == POSITIVE))
             found["doubted"] = [len(doubted), int(flipped[doubted].sum())]
         if options.variant == "stakes":
             found |= _stakes(run, result, table, truth)
-    for peer, scores in ({} if options.no_peers else peers.both(table, roles, seed)).items():
+    for peer, scores in ({} if options.no_peers else peers.both(table, labels, seed)).items():
         found[peer] = 100 * average_precision_score(truth[blank], scores[blank])
     return found
 

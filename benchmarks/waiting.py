@@ -44,8 +44,8 @@ def main() -> None:
         write_table(path, int(path.stem))
     checkouts = {"this": Path(__file__).resolve().parents[1], "other": options.other.resolve()}
     for seed, name in enumerate(options.tables, 111):
-        table, roles, truth = half_labeled(options.tables_dir, name, seed)
-        write_task(task := out / f"{name}.csv", table, roles)
+        table, labels, truth = half_labeled(options.tables_dir, name, seed)
+        write_task(task := out / f"{name}.csv", table, labels)
         for which, checkout in checkouts.items():
             os.environ["PYTHONPATH"] = str(checkout)
             with tempfile.TemporaryDirectory() as folder, chdir(folder):

@@ -4,20 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_pubn.actions.comparing import compare
-    from keras_pubn.actions.serving import serve
-    from keras_pubn.bound import error_bound, linear_rademacher
+    from keras_pubn.cli.compare_runs import compare
     from keras_pubn.errors import PUbNError
     from keras_pubn.estimator import PUbNClassifier
     from keras_pubn.hypermodel import PUbNHyperModel
-    from keras_pubn.learners.neural.interleaving import interleave
-    from keras_pubn.learners.neural.metrics import EstimatedAUC, EstimatedPrecision, EstimatedRecall
-    from keras_pubn.learners.neural.model import PUbNModel
-    from keras_pubn.learners.neural.risk_batch import RiskBatch
-    from keras_pubn.learners.neural.risks import VPU, DistPU, TEDn
-    from keras_pubn.methods import Risk, choose_eta
+    from keras_pubn.method.bound import error_bound, linear_rademacher
+    from keras_pubn.method.interleaving import interleave
+    from keras_pubn.method.metrics import EstimatedAUC, EstimatedPrecision, EstimatedRecall
+    from keras_pubn.method.model import PUbNModel
+    from keras_pubn.method.newer import VPU, DistPU, TEDn
+    from keras_pubn.method.risk_batch import RiskBatch
+    from keras_pubn.method.risks import Risk, choose_eta
     from keras_pubn.own_network import FittedNetwork, fit_network
     from keras_pubn.review.api import Review
+    from keras_pubn.runs.server import serve
 
 __version__ = "0.3.0"
 
@@ -47,27 +47,27 @@ __all__ = [
 
 # Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
 _MODULES = {
-    "DistPU": "learners.neural.risks",
-    "EstimatedAUC": "learners.neural.metrics",
-    "EstimatedPrecision": "learners.neural.metrics",
-    "EstimatedRecall": "learners.neural.metrics",
+    "DistPU": "method.newer",
+    "EstimatedAUC": "method.metrics",
+    "EstimatedPrecision": "method.metrics",
+    "EstimatedRecall": "method.metrics",
     "FittedNetwork": "own_network",
     "PUbNClassifier": "estimator",
     "PUbNError": "errors",
     "PUbNHyperModel": "hypermodel",
-    "PUbNModel": "learners.neural.model",
+    "PUbNModel": "method.model",
     "Review": "review.api",
-    "Risk": "methods",
-    "RiskBatch": "learners.neural.risk_batch",
-    "TEDn": "learners.neural.risks",
-    "VPU": "learners.neural.risks",
-    "choose_eta": "methods",
-    "compare": "actions.comparing",
-    "error_bound": "bound",
+    "Risk": "method.risks",
+    "RiskBatch": "method.risk_batch",
+    "TEDn": "method.newer",
+    "VPU": "method.newer",
+    "choose_eta": "method.risks",
+    "compare": "cli.compare_runs",
+    "error_bound": "method.bound",
     "fit_network": "own_network",
-    "interleave": "learners.neural.interleaving",
-    "linear_rademacher": "bound",
-    "serve": "actions.serving",
+    "interleave": "method.interleaving",
+    "linear_rademacher": "method.bound",
+    "serve": "runs.server",
 }
 
 

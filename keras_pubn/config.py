@@ -20,12 +20,12 @@ from keras_pubn import upgrade
 from keras_pubn.errors import PUbNError, did_you_mean, listing
 from keras_pubn.files import read_json
 from keras_pubn.importing import IMPORT_PATH
-from keras_pubn.methods import ETA_FLOOR, METHODS, LossName, Risk
+from keras_pubn.method.risks import ETA_FLOOR, METHODS, LossName, Risk
 from keras_pubn.upgrade import FORMAT_VERSION
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(gt=0, lt=1)]
+Proportion = Annotated[float, Field(gt=0, lt=1)]
 Rate = Annotated[float, Field(gt=0)]
 ImportPath = Annotated[str, Field(pattern=f"^{IMPORT_PATH}$")]
 # In JSON, a class or a label such as 3 is as likely to be typed without quotes as with them.
@@ -198,7 +198,7 @@ class Training(Strict):
     warm_start: bool = False
     guided: bool = False
     refine_rounds: Annotated[int, Field(ge=0)] = 0
-    refine_share: Share = 0.8
+    refine_share: Proportion = 0.8
     refine_growth: Annotated[float, Field(ge=1)] = 2.0
     mixup: Annotated[float, Field(ge=0)] = 0.0
 
@@ -252,7 +252,7 @@ class Config(Data, Encoding, Training, Quick, Machine):
     folds: Annotated[int, Field(ge=1, le=10)] | None = None
     common_holdout: bool = False
     calibrate: bool = True
-    threshold: Share | str = 0.5
+    threshold: Proportion | str = 0.5
     baselines: bool = True
 
     paper: dict[str, dict[str, Any]] = {}

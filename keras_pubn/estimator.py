@@ -21,20 +21,20 @@ from sklearn.utils.validation import (
 )
 
 from keras_pubn import upgrade
-from keras_pubn.actions import answers, handover, scoring
 from keras_pubn.config import Config, Reading, make_config
 from keras_pubn.console import Console
-from keras_pubn.data.labels import roles_from_python
+from keras_pubn.data.labels import labels_from_python
+from keras_pubn.data.readers.open import python_rows, python_task
+from keras_pubn.data.tables.formats import as_frame
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import read_json, write_text
 from keras_pubn.findings import Findings
-from keras_pubn.learners.neural.checkpoints import Checkpoints
-from keras_pubn.readers.open import python_rows, python_task
-from keras_pubn.readers.table.formats import as_frame
-from keras_pubn.report import words
-from keras_pubn.roles import POSITIVE, UNLABELED, Groups
-from keras_pubn.runs import claiming, saving, scores
+from keras_pubn.groups import POSITIVE, UNLABELED, Groups
+from keras_pubn.models.neural.checkpoints import Checkpoints
+from keras_pubn.review import retraining
+from keras_pubn.runs import claiming, evaluating, handover, saving, scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
+from keras_pubn.runs.report import words
 from keras_pubn.runtime import TURN, load_tensorflow
 from keras_pubn.scoring.drift import Watch
 from keras_pubn.scoring.level import about_level
@@ -43,7 +43,7 @@ from keras_pubn.scoring.reasons import reason_columns, reasons_for
 from keras_pubn.scoring.rows import Scored, score
 
 if TYPE_CHECKING:
-    from keras_pubn.pipeline.fit import Outcome
+    from keras_pubn.training.fit import Outcome
 
 _ARGUMENTS = ("method", "learner", "prior", "found", "rho", "sampling", "threshold")
 _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset", "out", "search"}
@@ -120,14 +120,14 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         rows = self._checked(X, reset=True)
         labels = column_or_1d(np.asarray(y, dtype=object), warn=True)
         check_consistent_length(rows, labels)
-        task = python_task(rows, _roles(labels), config, self.network is not None, groups)
+        task = python_task(rows, _labels(labels), config, self.network is not None, groups)
         console = Console(quiet=not self.verbose)
         for line in words.describe_task(task):
             console.say(line)
         with TURN:
             load_tensorflow()
-            from keras_pubn.pipeline.fit import fit
-            from keras_pubn.pipeline.plan import make_plan
+            from keras_pubn.training.fit import fit
+            from keras_pubn.training.plan import make_plan
 
             outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
             self._outcome, self._profile = outcome, handover.profile_of(outcome)
@@ -146,7 +146,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         model = cls(**own | {"sampling": result["sampling"]}, random_state=config.seed)
         model._profile = scores.open_profile(saved)
         with TURN:
-            model._adopt(scoring.open_scorer(saved), config, result)
+            model._adopt(evaluating.open_scorer(saved), config, result)
         return model
 
     def save(self, run: str | Path) -> None:
@@ -156,7 +156,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             raise PUbNError("The IDs repeat. Fit again with an id column that is unique, or none.")
         with TURN, claiming.claim(str(run), "", resume=False) as new:
             if self._outcome:
-                answers.prepare_review(new, self._outcome, None)
+                retraining.prepare_review(new, self._outcome, None)
                 handover.write_run(new, self._outcome, self.result_)
             else:
                 config = self._trained_with or self._config()
@@ -167,7 +167,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         """Write a SavedModel as `pubn export` does, and return its folder."""
         check_is_fitted(self)
         with TURN:
-            return scoring.export(self._scorer, Path(out), about_level(self.result_))
+            return evaluating.export(self._scorer, Path(out), about_level(self.result_))
 
     def report(self, path: str | Path) -> None:
         """Write the report, one self-contained HTML page."""
@@ -210,13 +210,13 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
 
         The estimate depends on `prior_`, so it cannot choose between priors.
         """
-        flags, roles = self.predict(X), roles_from_python(y, need_unlabeled=False)
-        check_consistent_length(flags, roles)
-        if not (roles == UNLABELED).any():
-            return float((flags == (roles == POSITIVE)).mean())
-        if not (roles == POSITIVE).any():
+        flags, labels = self.predict(X), labels_from_python(y, need_unlabeled=False)
+        check_consistent_length(flags, labels)
+        if not (labels == UNLABELED).any():
+            return float((flags == (labels == POSITIVE)).mean())
+        if not (labels == POSITIVE).any():
             raise PUbNError("Scoring needs positive rows. Split with StratifiedKFold.")
-        groups = Groups.of(np.arange(len(roles)), roles, self.sampling == "pooled").pick(flags)
+        groups = Groups.of(np.arange(len(labels)), labels, self.sampling == "pooled").pick(flags)
         return float(1 - self.prior_ * (1 - 2 * groups.positive.mean()) - groups.unlabeled.mean())
 
     @property
@@ -305,7 +305,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             self._trained_with = make_config(config) if config else None
             with TURN, tempfile.TemporaryDirectory() as folder:
                 (run := Run(Path(folder))).model.write_bytes(state["_scorer"])
-                self._scorer = scoring.open_scorer(run)
+                self._scorer = evaluating.open_scorer(run)
 
 
 def _as_pandas(X: Any) -> Any:
@@ -313,9 +313,9 @@ def _as_pandas(X: Any) -> Any:
     return X.to_pandas() if is_series else as_frame(X)
 
 
-def _roles(labels: np.ndarray) -> np.ndarray:
+def _labels(labels: np.ndarray) -> np.ndarray:
     try:
-        return roles_from_python(labels)
+        return labels_from_python(labels)
     except PUbNError as error:
         if set(pd.unique(labels)) not in ({0, 1}, {0, 1, 2}):
             raise

@@ -11,16 +11,16 @@ import keras_tuner
 from keras_pubn.config import Training, check_searchable
 from keras_pubn.data.splits import Fold
 from keras_pubn.errors import PUbNError
-from keras_pubn.learners.neural.jobs import Job
-from keras_pubn.learners.neural.model import PUbNModel
-from keras_pubn.learners.neural.own_rows import OwnRows
-from keras_pubn.learners.neural.stock_fit import StockFit
-from keras_pubn.methods import METHODS, Risk
-from keras_pubn.pipeline.spaces import DEFAULTS, SIGMA_RATE, full_space
-from keras_pubn.pipeline.steps import Course, train_steps
-from keras_pubn.pipeline.tuners import declare
+from keras_pubn.groups import GROUP_NAMES, Groups
+from keras_pubn.method.model import PUbNModel
+from keras_pubn.method.risks import METHODS, Risk
+from keras_pubn.models.neural.jobs import Job
+from keras_pubn.models.neural.own_rows import OwnRows
+from keras_pubn.models.neural.stock_fit import StockFit
 from keras_pubn.progress import Progress
-from keras_pubn.roles import GROUP_NAMES, Groups
+from keras_pubn.training.spaces import DEFAULTS, SIGMA_RATE, full_space
+from keras_pubn.training.steps import Course, train_steps
+from keras_pubn.training.tuners import declare
 
 
 class PUbNHyperModel(keras_tuner.HyperModel):

@@ -17,25 +17,25 @@ from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.estimator import warn_of
 from keras_pubn.files import write_text
 from keras_pubn.findings import Finding, merged, notice
-from keras_pubn.learners.neural import devices
-from keras_pubn.learners.neural.own_rows import OwnRows
-from keras_pubn.learners.neural.own_training import OwnTraining
-from keras_pubn.learners.neural.stock_fit import StockFit
-from keras_pubn.methods import Risk
-from keras_pubn.pipeline import checks
-from keras_pubn.pipeline.assess import Outcome, assess
-from keras_pubn.pipeline.blend import Models
-from keras_pubn.pipeline.network_look import NetworkLook
-from keras_pubn.pipeline.plan import Encoded, Plan
-from keras_pubn.pipeline.self_training import self_train
-from keras_pubn.pipeline.steps import train_steps
+from keras_pubn.groups import GROUP_NAMES
+from keras_pubn.method.risks import Risk
+from keras_pubn.models.neural import devices
+from keras_pubn.models.neural.own_rows import OwnRows
+from keras_pubn.models.neural.own_training import OwnTraining
+from keras_pubn.models.neural.stock_fit import StockFit
 from keras_pubn.progress import Progress
-from keras_pubn.report import words
-from keras_pubn.report.network_page import render_network_report
-from keras_pubn.roles import GROUP_NAMES
 from keras_pubn.runs.folder import refuse_overwriting
+from keras_pubn.runs.report import words
+from keras_pubn.runs.report.network_page import render_network_report
 from keras_pubn.runtime import TURN
 from keras_pubn.scoring.level import about_level
+from keras_pubn.training import checks
+from keras_pubn.training.assess import Outcome, assess
+from keras_pubn.training.blend import Models
+from keras_pubn.training.network_look import NetworkLook
+from keras_pubn.training.plan import Encoded, Plan
+from keras_pubn.training.self_training import self_train
+from keras_pubn.training.steps import train_steps
 
 _SETTINGS = (
     *("tau", "eta", "gamma", "loss", "beta", "reversal_rate", "warm_start"),
@@ -160,9 +160,9 @@ def _config(named: dict[str, Any], settings: Mapping[str, Any], strategy: str) -
 
 
 def _task(rows: OwnRows, config: Config, strategy: Any) -> Task:
-    roles = np.repeat(np.arange(3, dtype="int8"), [len(numbers) for numbers in rows.numbers])
+    labels = np.repeat(np.arange(3, dtype="int8"), [len(numbers) for numbers in rows.numbers])
     pooled, findings = config.sampling == "pooled", tuple(_check_augmentation(rows))
-    task = Task.from_roles(Schema(kind="array"), _NOTHING, roles, pooled, findings)
+    task = Task.from_labels(Schema(kind="array"), _NOTHING, labels, pooled, findings)
     checks.check_method(task.counts, config.method, config.rho)
     digests = np.concatenate([part.digests for part in rows.parts])
     devices.require_agreement(

@@ -12,8 +12,8 @@ import pytest
 
 from keras_pubn.cli import build_parser
 from keras_pubn.config import RECIPE_KEYS, Config, make_config, read_config
-from keras_pubn.pipeline.result import Result
-from keras_pubn.pipeline.spaces import with_full_space
+from keras_pubn.training.result import Result
+from keras_pubn.training.spaces import with_full_space
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]

@@ -26,7 +26,7 @@ def add_commands(command: AddCommand, typed: list[str]) -> None:
 
 
 def _compare(flags: Flags) -> int:
-    from keras_pubn.actions.comparing import SEEDS, run_all
+    from keras_pubn.cli.compare_runs import SEEDS, run_all
 
     resume, typed, test = flags.pop("resume"), flags.pop("typed"), flags.pop("test", None)
     methods, seeds = flags.pop("methods", ()), flags.pop("seeds", SEEDS)

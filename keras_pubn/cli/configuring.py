@@ -15,7 +15,7 @@ _SOURCES = ("input", "unlabeled_data", "positives", "dataset")
 _DEMO = "digits.json"
 # These change how a named data set is drawn, and so they may be meant for the demo.
 _DRAW_KEYS = {"positive_classes", "negative_weights", "cut", "test_on"} | {
-    f"{role}_count" for role in ("positive", "negative", "unlabeled")
+    f"{label}_count" for label in ("positive", "negative", "unlabeled")
 }
 # A config's π and ρ hold only for its own classes.
 _SHARES_FOLLOW = {

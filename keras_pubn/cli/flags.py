@@ -30,15 +30,15 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     add("--sheet", metavar="NAME", help="of a workbook")
 
 
-def add_labels(parser: argparse.ArgumentParser, roles: Sequence[str]) -> None:
+def add_labels(parser: argparse.ArgumentParser, labels: Sequence[str]) -> None:
     add = parser.add_argument_group("labels").add_argument
     add("--label", metavar="COL", help="the column with the labels")
-    for role in roles:
+    for label in labels:
         add(
-            f"--{role}-label",
+            f"--{label}-label",
             metavar="V",
             action="append",
-            help=f"how {role} is written (repeatable)",
+            help=f"how {label} is written (repeatable)",
         )
 
 

@@ -49,7 +49,7 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _predict(flags: Flags) -> None:
-    from keras_pubn.actions.predicting import Wishes, predict
+    from keras_pubn.runs.predicting import Wishes, predict
 
     run, path, out = Run.finished(flags.pop("run")), flags.pop("input"), Path(flags.pop("out"))
     console = Console()
@@ -60,7 +60,7 @@ def _predict(flags: Flags) -> None:
 
 
 def _evaluate(flags: Flags) -> None:
-    from keras_pubn.actions.scoring import evaluate
+    from keras_pubn.runs.evaluating import evaluate
 
     run, path, console = Run.finished(flags.pop("run")), flags.pop("input"), Console(stderr=True)
     figures, findings = evaluate(run, path, flags.pop("threshold", None), flags, console)
@@ -69,7 +69,7 @@ def _evaluate(flags: Flags) -> None:
 
 
 def _export(flags: Flags) -> None:
-    from keras_pubn.actions.scoring import export, open_scorer
+    from keras_pubn.runs.evaluating import export, open_scorer
     from keras_pubn.scoring.level import about_level
 
     scorer = open_scorer(run := Run.finished(flags["run"]), flags.get("threshold"))
@@ -79,7 +79,7 @@ def _export(flags: Flags) -> None:
 
 
 def _serve(flags: Flags) -> None:
-    from keras_pubn.actions.serving import serve
+    from keras_pubn.runs.server import serve
 
     def announce(address: str) -> None:
         # Services are stopped by SIGTERM, which then ends the server as Ctrl-C does.

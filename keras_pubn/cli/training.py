@@ -8,9 +8,9 @@ from keras_pubn.cli.configuring import configure
 from keras_pubn.cli.flags import AddCommand, Flags, add_data, add_goal, json_or_text
 from keras_pubn.config import Config
 from keras_pubn.console import Console
-from keras_pubn.learners.neural.devices import is_chief
-from keras_pubn.methods import METHODS
-from keras_pubn.pipeline.spaces import with_full_space
+from keras_pubn.method.risks import METHODS
+from keras_pubn.models.neural.devices import is_chief
+from keras_pubn.training.spaces import with_full_space
 from keras_pubn.windows import quoted
 
 
@@ -75,19 +75,19 @@ def add_training(parser: argparse.ArgumentParser, typed: list[str]) -> None:
 
 
 def _train(flags: Flags, searches: bool = False) -> int:
-    from keras_pubn.actions import training
-    from keras_pubn.report import words
+    from keras_pubn.cli import train_run
+    from keras_pubn.runs.report import words
 
     resume, typed = flags.pop("resume"), flags.pop("typed")
     configured = configure(flags, searches)
     config = configured.config
     if config.search:
         config = with_full_space(config, config.search)
-    with training.open_for_training(config, configured.name, resume) as run:
+    with train_run.open_for_training(config, configured.name, resume) as run:
         console = Console(quiet=not is_chief(), logs=run.folder / "logs" if is_chief() else None)
         console.show(configured.findings)
         try:
-            trained = training.train(config, run, console)
+            trained = train_run.train(config, run, console)
         except KeyboardInterrupt:
             again = [*typed, *([] if "out" in flags else ["--out", str(run.folder)])]
             again += [] if resume else ["--resume"]
@@ -106,7 +106,7 @@ def _train(flags: Flags, searches: bool = False) -> int:
 
 
 def _inspect(flags: Flags) -> None:
-    from keras_pubn.actions.inspecting import inspect
+    from keras_pubn.cli.inspecting import inspect
 
     duplicates = flags.pop("duplicates", None)
     inspection, console = inspect(configure(flags).config, duplicates), Console()

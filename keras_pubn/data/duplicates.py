@@ -10,7 +10,7 @@ from keras_pubn.data.neighbours import Neighbours
 from keras_pubn.data.sketch import Likeness, sketch_of
 from keras_pubn.data.store import FeatureStore, Origin
 from keras_pubn.findings import Findings, notice, warning
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
 _MOST_NEAR_COPIES = 20
 # A row's near-copies end where the next neighbour is this much farther, and chance is this small.
@@ -21,7 +21,7 @@ _MOSTLY_DISTINCT = 0.7
 
 
 def find_copies(
-    store: FeatureStore, origins: list[Origin], roles: np.ndarray, seed: int
+    store: FeatureStore, origins: list[Origin], labels: np.ndarray, seed: int
 ) -> np.ndarray | None:
     """A cluster number for every row, or None if no rows are more alike than chance explains."""
     likeness = Likeness(store, origins, seed)
@@ -34,26 +34,26 @@ def find_copies(
     del equal
     roots = _near_copies(likeness, sketch.points, np.sort(firsts), eligible, seed)
     distinct = np.unique(clusters)
-    if roots is not None and not _are_only_neighbours(roots[distinct], roles[distinct]):
+    if roots is not None and not _are_only_neighbours(roots[distinct], labels[distinct]):
         clusters = roots[clusters]
     numbers, clusters = np.unique_inverse(clusters)
     return clusters if len(numbers) < store.rows else None
 
 
-def _are_only_neighbours(clusters: np.ndarray, roles: np.ndarray) -> bool:
+def _are_only_neighbours(clusters: np.ndarray, labels: np.ndarray) -> bool:
     """Whether near-copies are the exception, and clearly got their labels one by one.
 
     A held-out positive then has labeled likes as often as a hidden one has, so they flatter no
     estimate of the list, and keeping them together would only make that list worse.
     """
     are_rare = len(np.unique(clusters)) > _MOSTLY_DISTINCT * len(clusters)
-    return are_rare and labeled_one_by_one(clusters, roles)
+    return are_rare and labeled_one_by_one(clusters, labels)
 
 
-def labeled_one_by_one(clusters: np.ndarray, roles: np.ndarray) -> bool:
+def labeled_one_by_one(clusters: np.ndarray, labels: np.ndarray) -> bool:
     """Whether a labeled row's cluster clearly holds unlabeled rows too, as a rule."""
     _, cluster, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    labeled = np.bincount(cluster, roles != UNLABELED)
+    labeled = np.bincount(cluster, labels != UNLABELED)
     mates, labeled_mates = labeled @ (sizes - 1), labeled @ (labeled - 1)
     return bool(labeled_mates + 2 * np.sqrt(mates) < 0.6 * mates)
 
@@ -178,7 +178,7 @@ def joined(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
     return _components(a, len(a) + b, 2 * len(a))[a]
 
 
-def copy_findings(clusters: np.ndarray | None, roles: np.ndarray, ids: Any) -> Findings:
+def copy_findings(clusters: np.ndarray | None, labels: np.ndarray, ids: Any) -> Findings:
     """What to say of `find_copies`' clusters. `ids` is any sequence with one ID for each row."""
     if clusters is None:
         return ()
@@ -197,7 +197,7 @@ def copy_findings(clusters: np.ndarray | None, roles: np.ndarray, ids: Any) -> F
         found = [warning("repeated_rows", f"{message} {mend}")]
     else:
         found = [notice("repeated_rows", message)]
-    positive, negative = (np.flatnonzero(roles == role) for role in (POSITIVE, NEGATIVE))
+    positive, negative = (np.flatnonzero(labels == label) for label in (POSITIVE, NEGATIVE))
     both, yes, no = np.intersect1d(cluster[positive], cluster[negative], return_indices=True)
     if len(both):
         pairs = zip(positive[yes[:5]].tolist(), negative[no[:5]].tolist(), strict=True)

@@ -21,7 +21,7 @@ def in_words(key: str) -> str:
 
 
 def of_counts(counts: Mapping[str, int]) -> Fingerprint:
-    return {f"rows.{role}": count for role, count in counts.items()}
+    return {f"rows.{label}": count for label, count in counts.items()}
 
 
 def of_labels(task: Task) -> Fingerprint:

@@ -10,7 +10,7 @@ import pandas as pd
 from keras_pubn.config import Spellings
 from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
 _WORDS = {
     POSITIVE: {"positive", "pos", "p", "yes", "y", "true", "include", "included", "relevant"},
@@ -33,13 +33,13 @@ def known_labels(spellings: Spellings) -> dict[str, int]:
     """The role of each label that the flags or an everyday word settle."""
     named = [spellings.positive_label, spellings.negative_label, spellings.unlabeled_label]
     known = dict.fromkeys(_WORDS[UNLABELED], UNLABELED)
-    for role in (POSITIVE, NEGATIVE):
-        known |= {} if named[role] else dict.fromkeys(_WORDS[role], role)
+    for label in (POSITIVE, NEGATIVE):
+        known |= {} if named[label] else dict.fromkeys(_WORDS[label], label)
     claimed: dict[str, int] = {}
-    for role, values in enumerate(named):
-        for label in map(spelling, values):
-            if claimed.setdefault(label, role) != role:
-                raise PUbNError(f"The label {label!r} is given two meanings. Check {_FLAGS}.")
+    for label, values in enumerate(named):
+        for word in map(spelling, values):
+            if claimed.setdefault(word, label) != label:
+                raise PUbNError(f"The label {word!r} is given two meanings. Check {_FLAGS}.")
     return known | claimed
 
 
@@ -57,7 +57,7 @@ def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Sp
         meanings[lows.pop()] = NEGATIVE
 
 
-def read_roles(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
+def read_labels(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
     """The role of each label in a file. `found` says where each was first seen."""
     meanings = _meanings(found, spellings)
     if UNLABELED in meanings.values():
@@ -99,7 +99,7 @@ def read_truth(found: dict[str, str], spellings: Spellings, where: str) -> dict[
     )
 
 
-def roles_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
+def labels_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
     """Roles by scikit-learn's convention: 1 positive, 0 negative, −1 or None unlabeled."""
     codes, values = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
     found = [spelling(value) for value in values]
@@ -112,14 +112,14 @@ def roles_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
             f"y holds both -1 and missing values. {convention}: if -1 means negative, pass "
             "np.where(y == -1, 0, y)."
         )
-    roles = np.array([meanings[label] for label in found], "int8")[codes]
-    if need_unlabeled and not (roles == UNLABELED).any():
+    labels = np.array([meanings[label] for label in found], "int8")[codes]
+    if need_unlabeled and not (labels == UNLABELED).any():
         raise PUbNError(
             f"y has no unlabeled rows. {convention}: if 0 means unlabeled, pass "
             "np.where(y == 0, -1, y)."
         )
-    return roles
+    return labels
 
 
-def count_roles(roles: np.ndarray) -> dict[str, int]:
-    return dict(zip(GROUP_NAMES, np.bincount(roles, minlength=3).tolist(), strict=True))
+def count_labels(labels: np.ndarray) -> dict[str, int]:
+    return dict(zip(GROUP_NAMES, np.bincount(labels, minlength=3).tolist(), strict=True))

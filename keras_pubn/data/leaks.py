@@ -20,7 +20,7 @@ from keras_pubn.data.notation import MISSING_WORDS, flag, name_key
 from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.errors import listing
 from keras_pubn.findings import Finding, Findings, notice, warning
-from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.groups import POSITIVE, UNLABELED
 
 _LEAST_ROWS, _LEAST_SHARE = 8, 0.1  # of the positives, for a mark to matter
 # Honest data may have this much of its positives labeled, and this few among its blank rows.
@@ -50,7 +50,7 @@ def without_leaks(
     schema: Schema,
     source: Source,
     inputs: Mapping[str, np.ndarray],
-    roles: np.ndarray,
+    labels: np.ndarray,
     typed: Collection[str],
 ) -> tuple[Schema, Source, Findings]:
     """Less each column that alone tells labeled rows from blank ones, in a sample of `inputs`.
@@ -58,12 +58,12 @@ def without_leaks(
     A text is more than its mark, so it loses only the telling words. A column that the user has
     `typed` stays whole, with a warning.
     """
-    totals, kept = np.bincount(roles, minlength=3), set(map(name_key, typed))
-    leaks = _find_marks(inputs, schema.columns, roles)
+    totals, kept = np.bincount(labels, minlength=3), set(map(name_key, typed))
+    leaks = _find_marks(inputs, schema.columns, labels)
     marks = {name: max(own, key=_clarity) for name, own in leaks.items()}
     unwanted = {name: mark for name, mark in marks.items() if name_key(name) not in kept}
     words = {
-        mark.column.name: _telling_words(leaks[name], inputs[mark.column.name], roles)
+        mark.column.name: _telling_words(leaks[name], inputs[mark.column.name], labels)
         for name, mark in unwanted.items()
         if mark.word and mark.column.type == "text"
     }
@@ -81,13 +81,13 @@ def without_leaks(
     return schema.model_copy(update={"columns": columns}), read, tuple(found)
 
 
-def _telling_words(leaks: list[Mark], texts: np.ndarray, roles: np.ndarray) -> list[str]:
+def _telling_words(leaks: list[Mark], texts: np.ndarray, labels: np.ndarray) -> list[str]:
     """The words of these leaks, and those that show as leaks once they are gone."""
     words: list[str] = []
     column = leaks[0].column
     while more := [mark.word for mark in leaks if mark.word and mark.word not in words]:
         words, texts = words + more, _without(more, texts)
-        leaks = _find_marks({column.name: texts}, [column], roles).get(column.heading, [])
+        leaks = _find_marks({column.name: texts}, [column], labels).get(column.heading, [])
     return words
 
 
@@ -100,16 +100,16 @@ def _without(words: list[str] | None, texts: np.ndarray) -> np.ndarray:
 
 
 def _find_marks(
-    inputs: Mapping[str, np.ndarray], columns: list[Column], roles: np.ndarray
+    inputs: Mapping[str, np.ndarray], columns: list[Column], labels: np.ndarray
 ) -> dict[str, list[Mark]]:
     """The leaks under each heading."""
-    totals = np.bincount(roles, minlength=3)
+    totals = np.bincount(labels, minlength=3)
     if totals[POSITIVE] < _LEAST_ROWS or totals[UNLABELED] < 10:
         return {}
     marks = []
     for column in columns:
-        for kind, phrase, rows in _candidates(inputs[column.name], column, roles):
-            mark = Mark(column, kind, phrase, *np.bincount(roles[rows], minlength=3).tolist())
+        for kind, phrase, rows in _candidates(inputs[column.name], column, labels):
+            mark = Mark(column, kind, phrase, *np.bincount(labels[rows], minlength=3).tolist())
             if mark.positive >= max(_LEAST_ROWS, _LEAST_SHARE * totals[POSITIVE]):
                 marks.append(mark)
     # Several signs with a few blank rows each show that most positives have been labeled.
@@ -187,7 +187,7 @@ def _finding(mark: Mark, totals: np.ndarray, is_left_out: bool, words: list[str]
 Candidates = Iterator[tuple[str, str, np.ndarray]]  # a mark's kind, phrase and rows
 
 
-def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candidates:
+def _candidates(values: np.ndarray, column: Column, labels: np.ndarray) -> Candidates:
     codes, levels = pd.factorize(values, use_na_sentinel=False)
     if values.dtype == object:
         tidy = pd.Series(levels, dtype="str").fillna("").str.strip().str.lower()
@@ -195,7 +195,7 @@ def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candid
         codes, empty = merged[codes], levels.isin(MISSING_WORDS)
     else:
         empty = np.isnan(levels)
-    filled, positive = ~empty[codes], roles == POSITIVE
+    filled, positive = ~empty[codes], labels == POSITIVE
 
     def shown(code: int) -> str:
         value = values[np.argmax(codes == code)]
@@ -208,8 +208,8 @@ def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candid
     for code in np.flatnonzero(counts >= max(_LEAST_ROWS, _LEAST_SHARE * positive.sum())).tolist():
         yield "value", f"is {shown(code)}", codes == code
     if column.type in ("text", "category") and len(levels) > 20:
-        yield from _words(np.asarray(levels, object), codes, roles)
-    usual = int(np.bincount(codes[roles == UNLABELED]).argmax())
+        yield from _words(np.asarray(levels, object), codes, labels)
+    usual = int(np.bincount(codes[labels == UNLABELED]).argmax())
     if not empty[usual]:
         yield "value", f"is other than {shown(usual)}", codes != usual
     if column.type in ("number", "date") and (positive & filled).any():
@@ -221,11 +221,11 @@ def _candidates(values: np.ndarray, column: Column, roles: np.ndarray) -> Candid
             yield "span", phrase, filled & (ranks >= low) & (ranks <= high)
 
 
-def _words(texts: np.ndarray, codes: np.ndarray, roles: np.ndarray) -> Candidates:
+def _words(texts: np.ndarray, codes: np.ndarray, labels: np.ndarray) -> Candidates:
     """The words that some of the rows show to lean most to the positives, sought in all rows."""
 
-    def shares(role: int) -> dict[str, float]:
-        own = codes[roles == role]
+    def shares(label: int) -> dict[str, float]:
+        own = codes[labels == label]
         some = texts[own[:: len(own) // _WORD_ROWS + 1]]
         counts = Counter(word for text in some for word in dict.fromkeys(_WORD.findall(text)))
         return {word: count / len(some) for word, count in counts.items()}

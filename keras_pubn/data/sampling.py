@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_pubn.roles import Groups
+from keras_pubn.groups import Groups
 
 MOST_ROWS = (5_000, 5_000, 20_000)  # of P, bN and U. More hardly change a ranking or an estimate.
 

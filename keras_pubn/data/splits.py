@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.roles import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED, Groups
+from keras_pubn.groups import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED, Groups
 
 _VALIDATION_SHARE = 0.15
 _HOLDOUT_SHARE = 0.2
@@ -27,7 +27,7 @@ class Fold:
 
 
 def make_folds(
-    roles: np.ndarray,
+    labels: np.ndarray,
     pooled: bool,
     count: int,
     seed: int,
@@ -42,14 +42,14 @@ def make_folds(
     """
     generator = np.random.default_rng(seed)
     if clusters is None:
-        place = _spread(roles, np.ones(len(roles)), generator)
+        place = _spread(labels, np.ones(len(labels)), generator)
     else:
-        place = _place_clusters(roles, clusters, pooled, count, common_holdout, generator)
-    return [_fold(masks, roles, pooled) for masks in _arcs(place, count, common_holdout)]
+        place = _place_clusters(labels, clusters, pooled, count, common_holdout, generator)
+    return [_fold(masks, labels, pooled) for masks in _arcs(place, count, common_holdout)]
 
 
 def make_timed_fold(
-    roles: np.ndarray, pooled: bool, times: np.ndarray, seed: int, clusters: np.ndarray | None
+    labels: np.ndarray, pooled: bool, times: np.ndarray, seed: int, clusters: np.ndarray | None
 ) -> Fold | None:
     """The latest rows as the holdout of earlier ones, or None if the labels allow no such cut.
 
@@ -57,33 +57,33 @@ def make_timed_fold(
     side are left out, since they would either cross the cut or divide the cluster.
     """
     generator = np.random.default_rng(seed)
-    cluster = np.arange(len(roles)) if clusters is None else _numbered(clusters)
+    cluster = np.arange(len(labels)) if clusters is None else _numbered(clusters)
     drawn_late = (generator.random(cluster.max() + 1) < 0.5)[cluster]
     for cut in np.quantile(times, 1 - np.array(_LATEST_SHARES), method="higher"):
         # Many rows may share the time of the cut, so they go where the share comes out nearer.
         late = min(times >= cut, times > cut, key=lambda m: abs(m.mean() - _HOLDOUT_SHARE))
         divided = np.isin(cluster, cluster[late]) & np.isin(cluster, cluster[~late])
         holdout, early = late & (~divided | drawn_late), ~late & (~divided | ~drawn_late)
-        if (roles[early] == POSITIVE).sum() < _EARLY_POSITIVES:
+        if (labels[early] == POSITIVE).sum() < _EARLY_POSITIVES:
             continue
         own = _numbered(cluster[early])
-        kinds, weights = _kinds(_tally(roles[early], own))
-        validation = np.zeros(len(roles), bool)
+        kinds, weights = _kinds(_tally(labels[early], own))
+        validation = np.zeros(len(labels), bool)
         share = _VALIDATION_SHARE / (1 - _HOLDOUT_SHARE)
         validation[early] = _spread(kinds, weights, generator)[own] < share
         masks = (early & ~validation, validation, holdout)
-        counts = np.array([[np.bincount(roles[mask], minlength=3) for mask in masks]])
+        counts = np.array([[np.bincount(labels[mask], minlength=3) for mask in masks]])
         if counts[0, 2, POSITIVE] >= _LATE_POSITIVES and _lacking(counts, pooled) is None:
-            return _fold(masks, roles, pooled)
+            return _fold(masks, labels, pooled)
     return None
 
 
 def make_parts(
-    roles: np.ndarray, clusters: np.ndarray | None, count: int, generator: np.random.Generator
+    labels: np.ndarray, clusters: np.ndarray | None, count: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Each row's part of `count`. The parts are alike in their roles, and keep clusters whole."""
-    cluster = np.arange(len(roles)) if clusters is None else _numbered(clusters)
-    kinds, _ = _kinds(_tally(roles, cluster))
+    cluster = np.arange(len(labels)) if clusters is None else _numbered(clusters)
+    kinds, _ = _kinds(_tally(labels, cluster))
     return (_spread(kinds, np.ones(len(kinds)), generator)[cluster] * count).astype(int)
 
 
@@ -99,8 +99,8 @@ def worth_of(rows: np.ndarray, clusters: np.ndarray | None) -> float:
     return len(rows) / float((np.unique_counts(clusters[rows]).counts ** 2).sum())
 
 
-def _fold(masks: Masks, roles: np.ndarray, pooled: bool) -> Fold:
-    return Fold(*(Groups.of(np.flatnonzero(m).astype("int32"), roles, pooled) for m in masks))
+def _fold(masks: Masks, labels: np.ndarray, pooled: bool) -> Fold:
+    return Fold(*(Groups.of(np.flatnonzero(m).astype("int32"), labels, pooled) for m in masks))
 
 
 def _spread(kinds: np.ndarray, weights: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -131,9 +131,9 @@ def _numbered(clusters: np.ndarray) -> np.ndarray:
     return np.unique(clusters, return_inverse=True)[1]
 
 
-def _tally(roles: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+def _tally(labels: np.ndarray, cluster: np.ndarray) -> np.ndarray:
     """How many rows of each role each cluster has."""
-    cells = np.bincount(3 * cluster + roles, minlength=3 * (cluster.max() + 1))
+    cells = np.bincount(3 * cluster + labels, minlength=3 * (cluster.max() + 1))
     return cells.reshape(-1, 3).astype(float)
 
 
@@ -153,7 +153,7 @@ def _lacking(counts: np.ndarray, pooled: bool) -> int | None:
 
 
 def _place_clusters(
-    roles: np.ndarray,
+    labels: np.ndarray,
     clusters: np.ndarray,
     pooled: bool,
     count: int,
@@ -162,7 +162,7 @@ def _place_clusters(
 ) -> np.ndarray:
     """Each row's place on the circle. Few clusters fall unevenly, so they get several draws."""
     cluster = _numbered(clusters)
-    tally = _tally(roles, cluster)
+    tally = _tally(labels, cluster)
     kinds, weights = _kinds(tally)
     best, least, lacking = None, np.inf, POSITIVE
     for attempt in range(int(np.clip(20_000 // len(tally), 2, 40))):
@@ -170,8 +170,8 @@ def _place_clusters(
         place = _spread(kinds, np.ones(len(kinds)) if attempt % 2 else weights, generator)
         arcs = _arcs(place, count, common_holdout)
         counts = np.array([[mask @ tally for mask in masks] for masks in arcs])
-        if (role := _lacking(counts, pooled)) is not None:
-            lacking = role
+        if (label := _lacking(counts, pooled)) is not None:
+            lacking = label
             continue
         held = _HOLDOUT_SHARE if common_holdout or count == 1 else 1 / count
         wanted = np.outer([_VALIDATION_SHARE, held], tally.sum(axis=0))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from keras_pubn.data.labels import count_roles
+from keras_pubn.data.labels import count_labels
 from keras_pubn.data.schema import Schema, Source
 from keras_pubn.data.splits import Fold, make_folds, make_timed_fold, worth_of
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups, Worth
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, EffectiveSize, Groups
 
 MIN_POSITIVES = 10
 MIN_UNLABELED = 10
@@ -30,11 +30,11 @@ def check_counts(counts: dict[str, int]) -> None:
             "classifier is the better tool."
         )
     least = {"positive": MIN_POSITIVES, "unlabeled": MIN_UNLABELED, "negative": MIN_NEGATIVES}
-    for role, needed in least.items():
-        if 0 < counts[role] < needed:
-            mend = "Add more" + (", or leave them unlabeled" if role == "negative" else "")
+    for label, needed in least.items():
+        if 0 < counts[label] < needed:
+            mend = "Add more" + (", or leave them unlabeled" if label == "negative" else "")
             raise PUbNError(
-                f"Only {counts[role]} {role} rows: too few to both train and validate on. "
+                f"Only {counts[label]} {label} rows: too few to both train and validate on. "
                 f"At least {needed} are needed. {mend}."
             )
 
@@ -47,10 +47,10 @@ class Task:
     source: Source
     size: int
     groups: Groups
-    blank: np.ndarray  # the rows to rank
+    undecided: np.ndarray  # the rows to rank
     pooled: bool
     findings: Findings = ()
-    roles: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
+    labels: np.ndarray = field(default_factory=lambda: np.empty(0, "int8"))
     fixed_fold: Fold | None = None  # where a protocol prescribes the split
     known_shares: dict[str, float] = field(default_factory=dict)  # and gives "prior" and "rho"
     clusters: np.ndarray | None = None  # a number for each row; rows that share one stay together
@@ -66,31 +66,33 @@ class Task:
     later: np.ndarray | None = None  # whether a row joined after the last answer
 
     @classmethod
-    def from_roles(
-        cls, schema: Schema, source: Source, roles: np.ndarray, pooled: bool, findings: Findings
+    def from_labels(
+        cls, schema: Schema, source: Source, labels: np.ndarray, pooled: bool, findings: Findings
     ) -> "Task":
-        check_counts(count_roles(roles))
-        return cls.with_any_labels(schema, source, roles, pooled, findings)
+        check_counts(count_labels(labels))
+        return cls.with_any_labels(schema, source, labels, pooled, findings)
 
     @classmethod
     def with_any_labels(
-        cls, schema: Schema, source: Source, roles: np.ndarray, pooled: bool, findings: Findings
+        cls, schema: Schema, source: Source, labels: np.ndarray, pooled: bool, findings: Findings
     ) -> "Task":
         """To look at or to review. It may have too few to train on."""
-        rows = np.arange(len(roles), dtype="int32")
-        groups, blank = Groups.of(rows, roles, pooled), rows[roles == UNLABELED]
-        return cls(schema, source, len(roles), groups, blank, pooled, findings, roles)
+        rows = np.arange(len(labels), dtype="int32")
+        groups, undecided = Groups.of(rows, labels, pooled), rows[labels == UNLABELED]
+        return cls(schema, source, len(labels), groups, undecided, pooled, findings, labels)
 
     def with_answers(self, answers: np.ndarray) -> "Task":
         """`answers` has a role for every row. The rows that it decides are no longer blank."""
         if self.answers is not None:
             answers = np.where(answers == UNLABELED, self.answers, answers)
-        return replace(self, answers=answers, blank=self.blank[answers[self.blank] == UNLABELED])
+        return replace(
+            self, answers=answers, undecided=self.undecided[answers[self.undecided] == UNLABELED]
+        )
 
     @property
     def counts(self) -> dict[str, int]:
         positive, negative, _ = map(len, self.groups)
-        return {"positive": positive, "negative": negative, "unlabeled": len(self.blank)}
+        return {"positive": positive, "negative": negative, "unlabeled": len(self.undecided)}
 
     @property
     def sampling(self) -> str:
@@ -101,10 +103,10 @@ class Task:
         positive, negative, population = map(len, self.groups)
         return (positive / population, negative / population) if self.pooled else (0.0, 0.0)
 
-    def hidden_share(self, share: float, role: int = POSITIVE) -> float:
+    def hidden_share(self, share: float, label: int = POSITIVE) -> float:
         """From π or ρ to the kind's share of the rows that came without a label."""
         labeled = self.labeled_shares()
-        return float(np.clip((share - labeled[role]) / (1 - sum(labeled)), 1e-6, 0.99))
+        return float(np.clip((share - labeled[label]) / (1 - sum(labeled)), 1e-6, 0.99))
 
     def blank_to_population(self, prior: float) -> float:
         """What to add to a blank row's logit for that of any row, which may be a labeled one."""
@@ -112,24 +114,28 @@ class Task:
 
     def without_labeled(self, population: np.ndarray) -> np.ndarray:
         """Of a sample of U, the rows that came without a label."""
-        return population[self.roles[population] == UNLABELED] if self.pooled else population
+        return population[self.labels[population] == UNLABELED] if self.pooled else population
 
     @property
     def listed(self) -> np.ndarray:
         """The rows to rank, and those of them that have been answered since."""
         if self.answers is None:
-            return self.blank
-        answered = (self.roles == UNLABELED) & (self.answers != UNLABELED)
-        return np.union1d(self.blank, np.flatnonzero(answered))
+            return self.undecided
+        answered = (self.labels == UNLABELED) & (self.answers != UNLABELED)
+        return np.union1d(self.undecided, np.flatnonzero(answered))
 
     @property
     def found(self) -> np.ndarray:
         """The rows that were answered as positive."""
-        return self.blank[:0] if self.answers is None else np.flatnonzero(self.answers == POSITIVE)
+        return (
+            self.undecided[:0] if self.answers is None else np.flatnonzero(self.answers == POSITIVE)
+        )
 
-    def answered(self, roles: np.ndarray) -> np.ndarray:
+    def answered(self, labels: np.ndarray) -> np.ndarray:
         """Every row's role, with the answered rows as labeled."""
-        return roles if self.answers is None else np.where(roles == UNLABELED, self.answers, roles)
+        return (
+            labels if self.answers is None else np.where(labels == UNLABELED, self.answers, labels)
+        )
 
     def with_answered(self, rows: Groups) -> Groups:
         """Training rows in which the answered ones count as labeled."""
@@ -137,23 +143,24 @@ class Task:
             return rows
         decided = self.answers[rows.unlabeled]
         positive, negative = (
-            np.union1d(rows[role], rows.unlabeled[decided == role]) for role in (POSITIVE, NEGATIVE)
+            np.union1d(rows[label], rows.unlabeled[decided == label])
+            for label in (POSITIVE, NEGATIVE)
         )
         return Groups(positive, negative, rows.unlabeled)
 
-    def worth(self, labeled: np.ndarray, unlabeled: np.ndarray) -> Worth:
-        return Worth(worth_of(labeled, self.clusters), worth_of(unlabeled, self.clusters))
+    def worth(self, labeled: np.ndarray, unlabeled: np.ndarray) -> EffectiveSize:
+        return EffectiveSize(worth_of(labeled, self.clusters), worth_of(unlabeled, self.clusters))
 
     def folds(self, count: int, seed: int, common_holdout: bool) -> list[Fold]:
         if self.fixed_fold:
             return [self.fixed_fold] * count
-        return make_folds(self.roles, self.pooled, count, seed, common_holdout, self.clusters)
+        return make_folds(self.labels, self.pooled, count, seed, common_holdout, self.clusters)
 
     def timed_fold(self, seed: int) -> Fold | None:
         """The latest rows held out from earlier ones, if there are times and the labels allow."""
         if self.times is None:
             return None
-        return make_timed_fold(self.roles, self.pooled, self.times, seed, self.clusters)
+        return make_timed_fold(self.labels, self.pooled, self.times, seed, self.clusters)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review.pool import Interval
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 _STRATA, _LEAST_PER_STRATUM = 8, 12
 _FLOOR = 0.1  # of a row's weight, so that positives unlike the known ones can be found too
@@ -37,10 +37,10 @@ class Audit:
 
         People pass over the rows that are hard, or of one kind, so there must be few such gaps.
         """
-        roles = known[self.drawn]
-        end = max(self.reached, int(np.logical_and.accumulate(roles != UNLABELED).sum()))
-        positive, negative, gaps = np.bincount(roles[:end], minlength=3)
-        enough = 2 * (positive + negative) >= len(roles) > 0
+        labels = known[self.drawn]
+        end = max(self.reached, int(np.logical_and.accumulate(labels != UNLABELED).sum()))
+        positive, negative, gaps = np.bincount(labels[:end], minlength=3)
+        enough = 2 * (positive + negative) >= len(labels) > 0
         fair = gaps <= _MOST_GAPS * min(positive, negative)
         return replace(self, drawn=self.drawn[:end]) if enough and fair else None
 
@@ -193,9 +193,9 @@ class _Counts:
             total += left + gaps * np.array([[0], [shares[1].mean()], [1]])
         return total
 
-    def one_more(self, role: int) -> float:
+    def one_more(self, label: int) -> float:
         """What one more drawn row of that role would stand for, in a stratum that has few."""
-        rare = self.sampled & (2 * self.drawn[:, role] <= self.drawn.sum(axis=1))
+        rare = self.sampled & (2 * self.drawn[:, label] <= self.drawn.sum(axis=1))
         weights = self.stands_for[rare]
         return float(weights @ weights / weights.sum()) if rare.any() else 0.0
 
@@ -212,8 +212,8 @@ def _pooled(each: list[_Counts], generator: np.random.Generator) -> np.ndarray:
     weights = 1 / (np.array([counts.variance(rate) for counts in each]) + 1e-9)
     weights /= weights.sum()
     positive, negative = (
-        (weights * [counts.one_more(role) for counts in each]).max()
-        for role in (POSITIVE, NEGATIVE)
+        (weights * [counts.one_more(label) for counts in each]).max()
+        for label in (POSITIVE, NEGATIVE)
     )
     low, middle, high = np.average(draws, 0, weights)
     unseen = generator.exponential(size=_DRAWS)

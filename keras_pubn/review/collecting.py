@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from keras_pubn.config import Config
+from keras_pubn.data.readers.assembly import as_task
+from keras_pubn.data.readers.collection import Collection
+from keras_pubn.data.readers.sources import read_collection
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
-from keras_pubn.readers.assembly import as_task
-from keras_pubn.readers.collection import Collection
-from keras_pubn.readers.sources import read_collection
 from keras_pubn.review import papers
 from keras_pubn.review.handover import holder_of
 
@@ -28,13 +28,13 @@ class Collected(Task):
     @classmethod
     def unchecked(cls, rows: Collection, **more: Any) -> Self:
         task = Task.with_any_labels(
-            rows.schema, rows.source, rows.roles, rows.pooled, rows.findings
+            rows.schema, rows.source, rows.labels, rows.pooled, rows.findings
         )
         return cls(**vars(task), rows=rows, **more)
 
 
-def lacks_labels(roles: np.ndarray) -> bool:
-    positives, negatives, _ = np.bincount(roles, minlength=3)
+def lacks_labels(labels: np.ndarray) -> bool:
+    positives, negatives, _ = np.bincount(labels, minlength=3)
     return bool(positives < MIN_POSITIVES or 0 < negatives < MIN_NEGATIVES)
 
 
@@ -45,7 +45,7 @@ def load_task(config: Config) -> Collected:
     if store and store.sources.checksums.keys() == names and not store.sources.changed():
         known = papers.stored(store)
     rows = read_collection(config, for_training=True, known=known)
-    if config.answers and lacks_labels(rows.roles):
+    if config.answers and lacks_labels(rows.labels):
         return Collected.unchecked(rows, has_known_papers=bool(known))
     return Collected.of(rows, config, has_known_papers=bool(known))
 

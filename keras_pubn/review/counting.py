@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from keras_pubn.estimates.counts import FIRST_ANSWERS, Left, count_left
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
-from keras_pubn.roles import UNLABELED
-from keras_pubn.training.counts import FIRST_ANSWERS, Left, count_left
 
 # How many of the first so many answers are probes: every second one at first, then every third.
 _ANSWERS, _PROBES = (0, FIRST_ANSWERS, 200), (0, FIRST_ANSWERS // 2, 75)

@@ -6,18 +6,18 @@ from contextlib import suppress
 import pandas as pd
 
 from keras_pubn.config import Spellings
-from keras_pubn.data import labels
+from keras_pubn.data.labels import read_labels, spelling
 from keras_pubn.errors import PUbNError, listing
+from keras_pubn.groups import NEGATIVE, POSITIVE
 from keras_pubn.review.cells import plain_ids
 from keras_pubn.review.record import Decision
-from keras_pubn.roles import NEGATIVE, POSITIVE
 
 _WORDS: dict[str, Decision] = {
     **dict.fromkeys(("include", "included", "relevant"), "positive"),
     **dict.fromkeys(("exclude", "excluded", "irrelevant", "not relevant"), "negative"),
     **dict.fromkeys(("skip", "skipped"), "skip"),
 }
-_BY_ROLE: dict[int, Decision] = {POSITIVE: "positive", NEGATIVE: "negative"}
+_BY_LABEL: dict[int, Decision] = {POSITIVE: "positive", NEGATIVE: "negative"}
 UNRECORDED = "Nothing was recorded."
 _ROUNDED = r"[+-]?\d(?:[.,]\d+)?E\+\d+"
 
@@ -50,7 +50,7 @@ def read(
 
 def read_words(cells: pd.Series, name: str, spellings: Spellings) -> pd.Series:
     """Each cell's decision, or a missing value where it is blank."""
-    spelled = cells.map(labels.spelling)
+    spelled = cells.map(spelling)
     meanings = {}
     for row, word in spelled.drop_duplicates().items():
         try:
@@ -74,7 +74,7 @@ def _meaning(word: str, spellings: Spellings) -> Decision | None:
         with suppress(PUbNError):
             # With a 1 and a blank beside it, a 0 or a -1 is clear.
             beside = {"": ""} if attempt.positive_label else {"": "", "1": ""}
-            return _BY_ROLE.get(labels.read_roles({**beside, word: ""}, attempt, "")[word])
+            return _BY_LABEL.get(read_labels({**beside, word: ""}, attempt, "")[word])
     return _WORDS[word]
 
 

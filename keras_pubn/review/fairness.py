@@ -5,19 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_pubn.data.task import MIN_POSITIVES
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review.audit import Audit
-from keras_pubn.roles import POSITIVE, UNLABELED
 
 _LEAST_FOUND = 3
 _CRITICAL = 1.645
 
 
-def can_tell(roles: np.ndarray) -> bool:
-    return bool((roles == POSITIVE).sum() >= MIN_POSITIVES)
+def can_tell(labels: np.ndarray) -> bool:
+    return bool((labels == POSITIVE).sum() >= MIN_POSITIVES)
 
 
 def contradicted(
-    audits: Sequence[Audit], roles: np.ndarray, known: np.ndarray, likeness: np.ndarray
+    audits: Sequence[Audit], labels: np.ndarray, known: np.ndarray, likeness: np.ndarray
 ) -> bool:
     """`likeness` scores each row by a model of the labeled positives that has not seen it.
 
@@ -25,10 +25,10 @@ def contradicted(
     on average in the middle.
     """
     weights = np.average([a.weights() for a in audits], 0, [len(a.drawn) for a in audits])
-    found = (known == POSITIVE) & (roles == UNLABELED) & (weights > 0)
+    found = (known == POSITIVE) & (labels == UNLABELED) & (weights > 0)
     if found.sum() < _LEAST_FOUND:
         return False
-    labeled = np.sort(likeness[roles == POSITIVE])
+    labeled = np.sort(likeness[labels == POSITIVE])
     places = sum(np.searchsorted(labeled, likeness[found], side) for side in ("left", "right"))
     ranks, weights = places / (2 * len(labeled)), weights[found] / weights[found].sum()
     mean = weights @ ranks

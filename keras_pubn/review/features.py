@@ -28,7 +28,7 @@ from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, cor
 from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.errors import PUbNError
-from keras_pubn.features.plain import with_flat_vectors
+from keras_pubn.models.features.plain import with_flat_vectors
 from keras_pubn.review.cells import as_the_model_sees
 from keras_pubn.review.pool import Matrices
 from keras_pubn.review.terms import Vocabulary, of_length_one

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import audit
 from keras_pubn.review.audit import Audit
 from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.review.record import FROM_THE_TOP, Asked, Drawn, Joined, Record
 from keras_pubn.review.team import Team
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,18 @@ class History:
         rows = pool.rows_of(decisions)
         words = np.array([event.decision for event in decisions.values()], str)[rows >= 0]
         rows = rows[rows >= 0]
-        own = np.where(pool.roles == UNLABELED, pool.given, UNLABELED)
+        own = np.where(pool.labels == UNLABELED, pool.given, UNLABELED)
         own[rows[words == "positive"]], own[rows[words == "negative"]] = POSITIVE, NEGATIVE
-        answers = np.full_like(pool.roles, UNLABELED)
-        for role in (NEGATIVE, POSITIVE):
-            answers[pool.with_copies(own == role)] = role
+        answers = np.full_like(pool.labels, UNLABELED)
+        for label in (NEGATIVE, POSITIVE):
+            answers[pool.with_copies(own == label)] = label
         answers = np.where(own == UNLABELED, answers, own)
-        known = np.where(pool.roles == UNLABELED, answers, pool.roles).astype("int8")
+        known = np.where(pool.labels == UNLABELED, answers, pool.labels).astype("int8")
         come_to = _come_to(record)
         read, keys_then = pool.rows_of(come_to), np.array(list(come_to.values()), int)
         return cls(
             known=known,
-            answered=known != pool.roles,
+            answered=known != pool.labels,
             inherited=answers != own,
             skipped=pool.with_copies(rows[words == "skip"]) & (known == UNLABELED),
             conflicts=pool.present(record.standing.conflicts),

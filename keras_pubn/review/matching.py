@@ -11,11 +11,11 @@ from keras_pubn.config import Config
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review import cells, upgrade
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
 from keras_pubn.review.store import Store
-from keras_pubn.roles import UNLABELED
 
 Cells = Callable[[np.ndarray], pd.DataFrame]  # of some rows, in the order given
 
@@ -56,7 +56,7 @@ def carry_over(
     else:
         record, was = upgrade.read_record(path, store.pool if store else None, task, ids)
     old, new = _candidates(record, was), pd.DataFrame({"id": ids, "digest": digests})
-    new["is_blank"] = task.roles == UNLABELED
+    new["is_blank"] = task.labels == UNLABELED
     pairs = _Pairs(old, new, named=config.id is not None or task.schema.kind == "images")
     if same_ids:
         pairs.by_id(old["row"] >= 0)
@@ -77,7 +77,7 @@ def carry_over(
     given_out = max(record.keys, int(was.keys.max(initial=-1)) + 1)
     keys[added] = given_out + np.arange(len(added))
     joined = [Joined(keys=n) for n in [given_out + len(added)] if n > record.keys]
-    pool = Pool.unscored(ids, keys, task.roles, digests=digests, near=pd.factorize(groups)[0])
+    pool = Pool.unscored(ids, keys, task.labels, digests=digests, near=pd.factorize(groups)[0])
     decided, is_lost = old["is_decided"].to_numpy(), ~found & (old["row"] >= 0)
     is_read = old["copies"].isin(old["copies"][decided])
     unread = old["id"][is_lost & ~is_read & ~old["id"].isin([*merged])].tolist()

@@ -35,7 +35,7 @@ class Flow:
         found = dict(found or {"the data": len(pool.ids)})
         in_conflict = pool.with_copies(history.conflicts) & history.answered
         included, excluded, _ = np.bincount(history.answers[~in_conflict], minlength=3).tolist()
-        included_before, excluded_before, _ = np.bincount(pool.roles, minlength=3).tolist()
+        included_before, excluded_before, _ = np.bincount(pool.labels, minlength=3).tolist()
         return cls(
             found=found,
             duplicates=pool.duplicates,

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_pubn.config import Config
-from keras_pubn.data import labels
+from keras_pubn.data.labels import read_labels
+from keras_pubn.data.readers.log import Log
+from keras_pubn.data.readers.sources import kind_of, read_collection
+from keras_pubn.data.references.loading import Export, labeled_records
+from keras_pubn.data.references.papers import Paper
+from keras_pubn.data.references.records import Record, usual_name
+from keras_pubn.data.references.writing import write_ris
+from keras_pubn.data.tables.base import Table
+from keras_pubn.data.tables.formats import open_file
 from keras_pubn.errors import PUbNError
-from keras_pubn.readers.log import Log
-from keras_pubn.readers.references.loading import Export, labeled_records
-from keras_pubn.readers.references.papers import Paper
-from keras_pubn.readers.references.records import Record, usual_name
-from keras_pubn.readers.references.writing import write_ris
-from keras_pubn.readers.sources import kind_of, read_collection
-from keras_pubn.readers.table.base import Table
-from keras_pubn.readers.table.formats import open_file
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review import notes, sheets
 from keras_pubn.review.store import Kind, Store
-from keras_pubn.roles import UNLABELED
 
 if TYPE_CHECKING:
     from keras_pubn.review.session import Session
@@ -64,7 +64,7 @@ def _of_a_lone_table(config: Config) -> list[Record]:
     table = None if others else open_file(path, config, [], Log())
     if not (isinstance(table, Table) and table.has_references):
         return []
-    return labeled_records(Export(path.name, table, None), config, Log(), labels.read_roles)
+    return labeled_records(Export(path.name, table, None), config, Log(), read_labels)
 
 
 def export(session: "Session", out: Path) -> int:
@@ -82,13 +82,13 @@ def _decided(session: "Session", papers: list[Paper]) -> Iterator[tuple[Paper, i
     """A paper in conflict goes out undecided, so that no other tool drops it."""
     history = session.history()
     record, standing = history.record, history.record.standing
-    for paper, key, role in zip(
+    for paper, key, label in zip(
         papers, session.pool.keys.tolist(), history.known.tolist(), strict=True
     ):
         said = sheets.who_said(standing.live.get(key, ()))
         lines = notes.lines_of(record, key)
         if key in standing.conflicts:
-            role, lines = UNLABELED, [f"Decided both ways: {said}", *lines]
+            label, lines = UNLABELED, [f"Decided both ways: {said}", *lines]
         elif said and len(history.team.reviewers) > 1:
             lines = [f"Decided: {said}", *lines]
-        yield paper, role, lines
+        yield paper, label, lines

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from keras_pubn.estimates.counts import Rates
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review.record import Asked, Decided, Decision, How, Noted, Record
-from keras_pubn.roles import UNLABELED
-from keras_pubn.training.counts import Rates
 
 Interval = dict[str, float]
 
@@ -24,7 +24,7 @@ class Pool:
     digests: np.ndarray  # of its content, or 0 if unknown
     copies: np.ndarray  # a number, from 0, that a row shares with the rows that are equal to it
     near: np.ndarray  # the same for those and its lookalikes, which share no decision
-    roles: np.ndarray  # the fair labels, without any answer
+    labels: np.ndarray  # the fair labels, without any answer
     given: np.ndarray  # the answers that came with the data, as roles
     trained_on: np.ndarray  # all the answers that the run was trained with, as roles
     chances: np.ndarray  # the run's, for the rows that were blank to it
@@ -41,7 +41,7 @@ class Pool:
     dropped: int = 0  # rows that left the data unread, after the reading had begun
 
     @classmethod
-    def unscored(cls, ids: pd.Index, keys: np.ndarray, roles: np.ndarray, **known: Any) -> "Pool":
+    def unscored(cls, ids: pd.Index, keys: np.ndarray, labels: np.ndarray, **known: Any) -> "Pool":
         """Rows that no model has seen. `known` has any other fields."""
         rows, blank = np.arange(len(ids)), np.full(len(ids), UNLABELED, "int8")
         fields: dict[str, Any] = {
@@ -58,11 +58,11 @@ class Pool:
             "clusters": rows,
             "remaining": None,
         }
-        return cls(ids=ids, keys=keys, roles=roles, **fields | known)
+        return cls(ids=ids, keys=keys, labels=labels, **fields | known)
 
     def with_scores_of(self, other: "Pool", rows: np.ndarray) -> "Pool":
         """`rows` has the row of `other` for each of these, or -1 if no model has seen it."""
-        blank = Pool.unscored(self.ids, self.keys, self.roles)
+        blank = Pool.unscored(self.ids, self.keys, self.labels)
         scores: dict[str, Any] = {
             name: np.where(rows >= 0, getattr(other, name)[rows], getattr(blank, name))
             for name in ("trained_on", "chances", "scores", "stakes", "places", "flagged")

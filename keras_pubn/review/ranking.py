@@ -13,12 +13,12 @@ from scipy import sparse
 from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.schema import in_chunks
 from keras_pubn.data.splits import make_parts
-from keras_pubn.learners.linear import LinearLearner
-from keras_pubn.learners.trees import Ensemble, TreeLearner
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, Groups
+from keras_pubn.models.linear import LinearLearner
+from keras_pubn.models.trees import Ensemble, TreeLearner
+from keras_pubn.models.weights import Weights, against_rest
 from keras_pubn.review.features import Legend
 from keras_pubn.review.pool import Matrices, Pool
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED, Groups
-from keras_pubn.weights import Weights, against_rest
 
 _MOST_ROWS = (2500, 2500, 2500)  # of each role, in one fit
 _CHUNK_ROWS = 1 << 16
@@ -88,7 +88,7 @@ def rank(
 ) -> np.ndarray:
     """The undecided rows, likeliest first. `ranker` is what `fit` gave, if it is at hand."""
     rows = np.flatnonzero(known == UNLABELED)
-    news = ((pool.roles == UNLABELED) & (known != pool.trained_on)).sum()
+    news = ((pool.labels == UNLABELED) & (known != pool.trained_on)).sum()
     scores = pool.scores[rows]  # Its chances would not do: a few at the top have all the spread.
     scored = ~np.isnan(scores)
     if len(rows) and (news or not scored.all()):
@@ -104,58 +104,58 @@ def rank(
 
 def likeness(pool: Pool, features: Matrices) -> np.ndarray:
     """How much each row resembles the labeled positives, by a model that has not seen it."""
-    seen, scores = _sample(pool.roles, pool.seed), np.zeros(len(pool.roles), "float32")
-    parts = make_parts(pool.roles, pool.clusters, _FOLDS, np.random.default_rng(pool.seed))
+    seen, scores = _sample(pool.labels, pool.seed), np.zeros(len(pool.labels), "float32")
+    parts = make_parts(pool.labels, pool.clusters, _FOLDS, np.random.default_rng(pool.seed))
     for part in np.unique(parts).tolist():
         train, rows = seen[parts[seen] != part], np.flatnonzero(parts == part)
-        roles = np.where(pool.roles[train] == POSITIVE, POSITIVE, NEGATIVE)
-        ranker = _fit(features, train, roles, np.zeros(len(train)), part, trees=_TREES // 2)
+        labels = np.where(pool.labels[train] == POSITIVE, POSITIVE, NEGATIVE)
+        ranker = _fit(features, train, labels, np.zeros(len(train)), part, trees=_TREES // 2)
         scores[rows] = ranker.scores(rows)
     return scores
 
 
-def _sample(roles: np.ndarray, seed: int) -> np.ndarray:
-    return some_of_each(Groups.of(np.arange(len(roles)), roles, False), seed, _MOST_ROWS).rows()
+def _sample(labels: np.ndarray, seed: int) -> np.ndarray:
+    return some_of_each(Groups.of(np.arange(len(labels)), labels, False), seed, _MOST_ROWS).rows()
 
 
 def _fit(
     features: Matrices,
     seen: np.ndarray,
-    roles: np.ndarray,
+    labels: np.ndarray,
     chances: np.ndarray,
     seed: int,
     about: sparse.csr_array | None = None,
     trees: int = _TREES,
 ) -> Ranker:
-    has_positive, of_terms, forest = (roles == POSITIVE).any(), None, None
-    if (roles == POSITIVE).all():
+    has_positive, of_terms, forest = (labels == POSITIVE).any(), None, None
+    if (labels == POSITIVE).all():
         return Ranker(features)
     if features.terms is not None and (has_positive or about is not None):
-        of_terms = _by_words(features.terms[seen], roles, about)
+        of_terms = _by_words(features.terms[seen], labels, about)
     if has_positive and not features.is_text:
-        forest = _by_cells(features.vectors[seen], roles, chances, seed, trees)
+        forest = _by_cells(features.vectors[seen], labels, chances, seed, trees)
     return Ranker(features, of_terms, forest)
 
 
 def _by_words(
-    terms: sparse.csr_array, roles: np.ndarray, about: sparse.csr_array | None
+    terms: sparse.csr_array, labels: np.ndarray, about: sparse.csr_array | None
 ) -> np.ndarray:
     """Each term's coefficient. Blank rows stand in for negatives until there are some."""
     if about is not None:
-        terms, roles = sparse.vstack([terms, about], "csr"), np.append(roles, POSITIVE)
-    blank = _BLANK_TEXTS / max((roles == UNLABELED).sum(), 2 * _BLANK_TEXTS)
-    up, down = against_rest(roles)
-    weights = Weights(up, down * np.where(roles == UNLABELED, blank, 1))
+        terms, labels = sparse.vstack([terms, about], "csr"), np.append(labels, POSITIVE)
+    blank = _BLANK_TEXTS / max((labels == UNLABELED).sum(), 2 * _BLANK_TEXTS)
+    up, down = against_rest(labels)
+    weights = Weights(up, down * np.where(labels == UNLABELED, blank, 1))
     learner = LinearLearner(np.zeros(0, "float32"), terms.shape[1], 0, _PENALTY)
-    return learner.solve(np.zeros((len(roles), 0), "float32"), terms, weights).of_terms
+    return learner.solve(np.zeros((len(labels), 0), "float32"), terms, weights).of_terms
 
 
 def _by_cells(
-    vectors: np.ndarray, roles: np.ndarray, chances: np.ndarray, seed: int, trees: int
+    vectors: np.ndarray, labels: np.ndarray, chances: np.ndarray, seed: int, trees: int
 ) -> Ensemble:
     """Blank rows take part lightly, with what the run believes of them."""
-    width, blank = vectors.shape[1], _BLANK_WEIGHT * (roles == UNLABELED)
-    up, down = (roles == POSITIVE) + blank * chances, (roles == NEGATIVE) + blank * (1 - chances)
+    width, blank = vectors.shape[1], _BLANK_WEIGHT * (labels == UNLABELED)
+    up, down = (labels == POSITIVE) + blank * chances, (labels == NEGATIVE) + blank * (1 - chances)
     learner = TreeLearner(np.arange(width), 0, 1.0, trees, column_share=min(1, 1.5 / width**0.5))
     return learner.fit({"vector": vectors}, Weights(up, down), seed)
 

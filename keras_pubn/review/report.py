@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import betaincinv
 
-from keras_pubn.report import plots
-from keras_pubn.report.templates import templates
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review import methods, words
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Decided, Joined
 from keras_pubn.review.store import Store
-from keras_pubn.roles import POSITIVE, UNLABELED
+from keras_pubn.runs.report import plots
+from keras_pubn.runs.report.templates import templates
 
 _TOP_ROWS = 10
 _MOST_BINS, _BIN_ROWS = 5, 10

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review import audit, counting, stop, team
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Drawn, How, Record
-from keras_pubn.roles import UNLABELED
 
 BATCH_ROWS, AUDIT_ROWS = 50, 200
 

@@ -13,8 +13,10 @@ from keras_pubn.config import Config
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
-from keras_pubn.features.plain import with_flat_vectors
+from keras_pubn.estimates.counts import Rates
 from keras_pubn.files import real_path, write_text
+from keras_pubn.groups import POSITIVE, UNLABELED
+from keras_pubn.models.features.plain import with_flat_vectors
 from keras_pubn.review import cells, collecting, features, papers
 from keras_pubn.review import record as records
 from keras_pubn.review.collecting import Collected
@@ -23,12 +25,10 @@ from keras_pubn.review.pool import Interval, Pool
 from keras_pubn.review.record import Joined, Record
 from keras_pubn.review.sources import Sources
 from keras_pubn.review.store import ROW_TABLES, About, Store
-from keras_pubn.roles import POSITIVE, UNLABELED
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.counts import Rates
 
 if TYPE_CHECKING:
-    from keras_pubn.pipeline.fit import Outcome
+    from keras_pubn.training.fit import Outcome
 
 _SAMPLE_ROWS = 1024
 
@@ -103,8 +103,8 @@ def begin(store: Store, config: Config, record: Record | None = None) -> None:
 
 
 def first_pool(ids: pd.Index, task: Task) -> Pool:
-    is_blank = task.roles == UNLABELED
-    pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), task.roles)
+    is_blank = task.labels == UNLABELED
+    pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), task.labels)
     return pool if task.answers is None else replace(pool, given=task.answers.astype("int8"))
 
 
@@ -112,13 +112,13 @@ def _with_scores(pool: Pool, trained: Trained) -> Pool:
     task = trained.task
     chances, places = np.zeros(task.size), np.full(task.size, -1)
     flagged = np.zeros(task.size, bool)
-    chances[task.blank], places[task.blank] = trained.chances, trained.places
-    flagged[task.blank] = trained.flagged
+    chances[task.undecided], places[task.undecided] = trained.chances, trained.places
+    flagged[task.undecided] = trained.flagged
     # Answers that stood in for labels are no fair sample, and support no count.
-    is_fair = (task.roles == POSITIVE).sum() <= (pool.roles == POSITIVE).sum()
+    is_fair = (task.labels == POSITIVE).sum() <= (pool.labels == POSITIVE).sum()
     return replace(
         pool,
-        trained_on=np.where(pool.keys >= 0, task.answered(task.roles), UNLABELED).astype("int8"),
+        trained_on=np.where(pool.keys >= 0, task.answered(task.labels), UNLABELED).astype("int8"),
         chances=chances,
         scores=np.where(pool.keys >= 0, trained.scores, np.nan),
         stakes=_stakes(trained),
@@ -135,7 +135,7 @@ def _stakes(trained: Trained) -> np.ndarray:
     """A row is worth asking for its value if that beats the cost, or else the list's mean."""
     if (values := trained.task.values) is None:
         return np.zeros(trained.task.size)
-    usual = np.mean(trained.chances * values[trained.task.blank].clip(0))
+    usual = np.mean(trained.chances * values[trained.task.undecided].clip(0))
     return values / (trained.config.cost or usual or 1)
 
 

@@ -209,7 +209,7 @@ class Session:
             ids = dict(zip(self.pool.ids[asked.rows], keys, strict=True))
             seen = Seen(file, memory.checksum(keys), blank, True, self.name, ids)
             self.store.save_memory(self.store.memory().with_sheet(seen))
-        if audit and fairness.can_tell(self.pool.roles):
+        if audit and fairness.can_tell(self.pool.labels):
             self.likeness()  # now, so that taking the sheet back stays quick
         sheet = self.store.cells(asked.rows)
         if clashes:

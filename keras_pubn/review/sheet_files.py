@@ -6,12 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from keras_pubn.config import Reading
+from keras_pubn.data.readers.log import Log
+from keras_pubn.data.tables.base import Table
+from keras_pubn.data.tables.cells import texts
+from keras_pubn.data.tables.formats import frame_table, open_table
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, real_path
-from keras_pubn.readers.log import Log
-from keras_pubn.readers.table.base import Table
-from keras_pubn.readers.table.cells import texts
-from keras_pubn.readers.table.formats import frame_table, open_table
 from keras_pubn.review import answering, cells, listing, notes, papers, sheets
 from keras_pubn.review.answering import Recorded
 from keras_pubn.review.session import Batch, Session

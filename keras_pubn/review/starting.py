@@ -11,19 +11,20 @@ import pandas as pd
 
 from keras_pubn import __version__
 from keras_pubn.config import Config
-from keras_pubn.data import labels
+from keras_pubn.data.labels import known_labels, spelling
 from keras_pubn.data.notation import name_key
+from keras_pubn.data.readers import arrays
+from keras_pubn.data.readers.collection import Collection
+from keras_pubn.data.readers.log import Log
+from keras_pubn.data.readers.sources import existing, kind_of, read_collection
+from keras_pubn.data.references.decisions import PLACES
+from keras_pubn.data.references.papers import Paper, found_in_each_source
+from keras_pubn.data.tables.base import Table
+from keras_pubn.data.tables.formats import open_file
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.files import real_path, write_json
 from keras_pubn.findings import Findings, notice
-from keras_pubn.readers import arrays
-from keras_pubn.readers.collection import Collection
-from keras_pubn.readers.log import Log
-from keras_pubn.readers.references.decisions import PLACES
-from keras_pubn.readers.references.papers import Paper, found_in_each_source
-from keras_pubn.readers.sources import existing, kind_of, read_collection
-from keras_pubn.readers.table.base import Table
-from keras_pubn.readers.table.formats import open_file
+from keras_pubn.groups import GROUP_NAMES, POSITIVE, UNLABELED
 from keras_pubn.review import cells, papers, saving, sources
 from keras_pubn.review.collecting import Collected
 from keras_pubn.review.matching import Carried, carry_over
@@ -31,7 +32,6 @@ from keras_pubn.review.pool import Pool
 from keras_pubn.review.session import Session
 from keras_pubn.review.sources import Sources
 from keras_pubn.review.store import Store, new_id
-from keras_pubn.roles import GROUP_NAMES, POSITIVE, UNLABELED
 from keras_pubn.runs import claiming
 from keras_pubn.runs.folder import Run
 from keras_pubn.runs.tables import write_table
@@ -58,9 +58,9 @@ def start(config: Config, about: str | None = None) -> Taken:
     with claiming.claim(config.out, name or "review", resume=False) as run:
         config = _with_files(config, config.input, anew=True, labeled=bool(config.label))
         task = Collected.unchecked(read_collection(config))
-        if not len(task.blank):
+        if not len(task.undecided):
             raise PUbNError("Every row has a label, so there is nothing to review.")
-        if not ((task.roles == POSITIVE).any() or about):
+        if not ((task.labels == POSITIVE).any() or about):
             raise PUbNError(
                 "Nothing says what you are looking for. Give at least one positive with "
                 "--positives FILE or --label COL, or describe it with --about TEXT."
@@ -77,7 +77,7 @@ def start(config: Config, about: str | None = None) -> Taken:
             result = {"format_version": FORMAT_VERSION, "counts": task.counts}
             estimates = dict.fromkeys(("prior", "remaining"))
             write_json(run.result, result | estimates | {"versions": {"keras_pubn": __version__}})
-    return _taken(run, task, len(task.blank))
+    return _taken(run, task, len(task.undecided))
 
 
 def add(run: Run, files: Sequence[str]) -> Taken:
@@ -132,8 +132,8 @@ def _with_files(
 
 def _has_labels(path: Path, config: Config) -> bool:
     if kind_of(path) == "folder":
-        words = {*labels.known_labels(config), "positives", "negatives"}
-        return any(labels.spelling(p.name) in words for p in path.iterdir() if p.is_dir())
+        words = {*known_labels(config), "positives", "negatives"}
+        return any(spelling(p.name) in words for p in path.iterdir() if p.is_dir())
     if kind_of(path) == "npz":
         names = {name.lower() for name in arrays.read_npz(path)}
         return bool(names & {(config.label or "y").lower(), *GROUP_NAMES})
@@ -212,7 +212,7 @@ def _with_rows(store: Store, config: Config) -> tuple[Collected, Carried, Config
         )
 
     task, carried = read(config)
-    if (task.roles != UNLABELED).sum() < (store.pool.roles != UNLABELED).sum():
+    if (task.labels != UNLABELED).sum() < (store.pool.labels != UNLABELED).sum():
         raise refusal("Some labeled rows")
     if len(lost := carried.lost) and all(kind_of(path) == "table" for path in config.paths()):
         sheet = store.cells(lost)

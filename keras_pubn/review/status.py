@@ -9,12 +9,12 @@ import numpy as np
 
 from keras_pubn import findings
 from keras_pubn.errors import listing
+from keras_pubn.estimates.counts import FIRST_ANSWERS, is_narrow
 from keras_pubn.findings import Findings, warning
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review import audit, counting, fairness, stop
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Interval, Pool
-from keras_pubn.roles import POSITIVE, UNLABELED
-from keras_pubn.training.counts import FIRST_ANSWERS, is_pinned
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def assess(
         left, source = dict.fromkeys(("value", "low", "high"), 0), "reading"
     left = left and _whole(left, undecided)
     about += _about_open_rows(pool, history, verdict) + about_the_run
-    is_wide = left and source == "model" and not is_pinned(left)
+    is_wide = left and source == "model" and not is_narrow(left)
     codes = {finding.code for finding in about}
     steps = {
         "go_on": "review_continued" in codes,
@@ -138,7 +138,7 @@ def _recall(positives: int, left: Interval) -> Interval:
 
 
 def _prevalence(pool: Pool, history: History, left: Interval) -> Interval | None:
-    known = history.known if pool.pooled else history.known[pool.roles == UNLABELED]
+    known = history.known if pool.pooled else history.known[pool.labels == UNLABELED]
     shares = {end: float((known == POSITIVE).sum() + n) / len(known) for end, n in left.items()}
     return shares if len(history.at_random) else None
 
@@ -167,9 +167,9 @@ def _by_model(pool: Pool, history: History, most: int) -> tuple[Interval | None,
 
 
 def _about_fairness(pool: Pool, history: History, likeness: Callable[[], np.ndarray]) -> Findings:
-    if not fairness.can_tell(pool.roles):
+    if not fairness.can_tell(pool.labels):
         return ()
-    if not fairness.contradicted(history.samples, pool.roles, history.known, likeness()):
+    if not fairness.contradicted(history.samples, pool.labels, history.known, likeness()):
         return ()
     message = (
         "The audit found positives unlike the labeled ones, so those are no fair sample, and "

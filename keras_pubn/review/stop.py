@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
-from keras_pubn.roles import POSITIVE, UNLABELED
 
 # `benchmarks/review_errors.py rules` replays real reviews with both rules. The early one's weight
 # was chosen on every other review, and the figures are from all.

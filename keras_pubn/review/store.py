@@ -22,6 +22,7 @@ import pandas as pd
 from scipy import sparse
 
 from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.counts import Rates
 from keras_pubn.files import atomic, real_path
 from keras_pubn.review import record as records
 from keras_pubn.review.memory import Memory
@@ -29,7 +30,6 @@ from keras_pubn.review.pool import Matrices, Pool
 from keras_pubn.review.record import FORMAT_VERSION, Record
 from keras_pubn.review.sources import Sources, moved
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.counts import Rates
 
 Arrays = dict[str, Any]
 Kind = Literal["papers", "rows", "images"]
@@ -214,12 +214,13 @@ class Store:
         others: dict[str, Any] = json.loads(arrays.pop("others").tobytes())
         others["ids"] = pd.Index(others["ids"], dtype="str")
         counts = Rates(**rates) if rates and others["remaining"] else None
-        return Pool(**arrays, **others, rates=counts)
+        return Pool(labels=arrays.pop("roles"), **arrays, **others, rates=counts)
 
     def save_pool(self, pool: Pool) -> None:
         values = {one.name: getattr(pool, one.name) for one in fields(pool) if one.name != "rates"}
         arrays = {name: v for name, v in values.items() if isinstance(v, np.ndarray)}
         others = {n: v for n, v in values.items() if n not in arrays} | {"ids": pool.ids.tolist()}
+        arrays["roles"] = arrays.pop("labels")
         text = np.frombuffer(json.dumps(others).encode(), "uint8")
         self.save_arrays("pool", [arrays | {"others": text}])
         self.save_arrays("rates", [vars(pool.rates)] if pool.rates else [])

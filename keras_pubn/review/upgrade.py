@@ -27,7 +27,10 @@ from keras_pubn.data import fingerprint as fingerprints
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.shares import Proportion
 from keras_pubn.files import read_json, real_path, write_json, write_text
+from keras_pubn.groups import UNLABELED
 from keras_pubn.review import cells, merging, rounds
 from keras_pubn.review import record as records
 from keras_pubn.review.pool import Interval, Pool
@@ -44,11 +47,8 @@ from keras_pubn.review.record import (
 )
 from keras_pubn.review.sources import files_of
 from keras_pubn.review.store import About, Store, unpacked
-from keras_pubn.roles import UNLABELED
 from keras_pubn.runs.claiming import keep_private
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.counts import Rates
-from keras_pubn.training.shares import Share
 from keras_pubn.upgrade import fingerprint
 
 _OLD_FILES = "rows* cells.* records.* *.arrow *.npz audit-* sheets.json exports.json later.json"
@@ -171,7 +171,7 @@ def _pool(folder: Path, files: Path, about: dict[str, Any]) -> Pool:
     figures = {name: about[name] for name in ("remaining", "seed", "duplicates") if name in about}
     result = _json(folder.parent / "result.json")
     pooled = result.get("sampling") != "separate"
-    pool = Pool(ids, **columns, **figures, pooled=pooled)
+    pool = Pool(ids, labels=columns.pop("roles"), **columns, **figures, pooled=pooled)
     if not pool.remaining:
         return pool
     if (folder / "rates.npz").exists():
@@ -247,8 +247,8 @@ def read_record(path: Path, pool: Pool | None, task: Task, ids: pd.Index) -> tup
             f"The data has changed since the answers in {path} were given, and that file alone "
             "cannot tell their rows. Name the one in RUN/review/, or put the rows back."
         )
-    keys = _keys(old, len(old.lines), ids[task.roles == UNLABELED])[0].get_indexer(ids)
-    pool = Pool.unscored(ids, keys, np.full_like(task.roles, UNLABELED))
+    keys = _keys(old, len(old.lines), ids[task.labels == UNLABELED])[0].get_indexer(ids)
+    pool = Pool.unscored(ids, keys, np.full_like(task.labels, UNLABELED))
     return _as_record(old, len(old.lines), pool), pool
 
 
@@ -303,7 +303,7 @@ def _keys(old: _OldRecord, trained: int, blank: pd.Index) -> tuple[pd.Index, dic
 
 def _as_record(old: _OldRecord, trained: int, pool: Pool) -> Record:
     """The first `trained` lines are from before the run was trained."""
-    ids, sizes = _keys(old, trained, pool.ids[pool.roles == UNLABELED])
+    ids, sizes = _keys(old, trained, pool.ids[pool.labels == UNLABELED])
     keys = ids.get_indexer([line.id for line in old.lines]).tolist()
     rows = pool.rows_of(keys)
     events: list[Event] = []
@@ -372,10 +372,10 @@ def _as_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.D
 
 def rates(chances: np.ndarray, remaining: Interval) -> Rates:
     """Format 1 kept only the blank rows' chances, and the interval of their sum."""
-    from keras_pubn.training.posterior import rates_around
+    from keras_pubn.estimates.posterior import rates_around
 
     value, low, high = (remaining[end] / len(chances) for end in ("value", "low", "high"))
-    return rates_around(chances, Share(value, low, high))
+    return rates_around(chances, Proportion(value, low, high))
 
 
 def _is_table(old: _OldRecord) -> bool:

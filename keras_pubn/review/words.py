@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from keras_pubn.training.counts import FIRST_ANSWERS, is_pinned
+from keras_pubn.estimates.counts import FIRST_ANSWERS, is_narrow
 from keras_pubn.windows import quoted
 
 _COARSE_AUDIT = " Quote that. The audit allows it, and has a wider interval as it has fewer rows."
@@ -79,7 +79,7 @@ def figures(status: Mapping[str, Any]) -> list[str]:
     elif status["unaudited"] < status["undecided"]:
         basis = f"Estimated by the model for the {status['unaudited']:,} rows that no audit covers"
     count, recall = f"{left['low']:,} to {left['high']:,}", _span(status["recall"])
-    if is_pinned(left):
+    if is_narrow(left):
         count = f"about {left['value']:,} ({count})"
     else:
         count += "" if left["source"] == "audit" else ", and nothing pins that down yet"
@@ -91,7 +91,7 @@ def figures(status: Mapping[str, Any]) -> list[str]:
     ]
     if share := status["prevalence"]:
         span = f"{share['low']:.1%} to {share['high']:.1%}"
-        span = f"{share['value']:.1%} ({span})" if is_pinned(left) else span
+        span = f"{share['value']:.1%} ({span})" if is_narrow(left) else span
         lines.append(f"  Prevalence: {span} of all rows are positive, found or not.")
     if flags:
         lines.append(

@@ -18,8 +18,8 @@ from keras_pubn.scoring.profile import Profile
 from keras_pubn.upgrade import FORMAT_VERSION
 
 if TYPE_CHECKING:
-    from keras_pubn.pipeline.fit import Outcome
     from keras_pubn.scoring.scorer import Scorer
+    from keras_pubn.training.fit import Outcome
 
 
 def describe(outcome: "Outcome", test: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def save(run: Run, outcome: "Outcome", profile: Profile, report: str) -> None:
     ids, raw = plan.rows.ids.combine_chunks(), outcome.blank_logits
     chunks = (
         (
-            ids.take(plan.task.blank[at]).to_numpy(zero_copy_only=False),
+            ids.take(plan.task.undecided[at]).to_numpy(zero_copy_only=False),
             calibration.probabilities(raw[at]),
             calibration.flags(raw[at]),
         )

@@ -15,9 +15,9 @@ import tensorflow as tf
 from keras_pubn.data.notation import KEPT_SIZE, MISSING_WORDS, TAIL_ROOT
 from keras_pubn.data.schema import Column
 from keras_pubn.errors import PUbNError
-from keras_pubn.features.base import Tensors, lowered
-from keras_pubn.features.dates import date_numbers
 from keras_pubn.files import atomic, write_json
+from keras_pubn.models.features.base import Tensors, lowered
+from keras_pubn.models.features.dates import date_numbers
 from keras_pubn.scoring.scorer import Scorer
 from keras_pubn.windows import for_tensorflow
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from keras_pubn.estimates.counts import FIRST_ANSWERS
 from keras_pubn.findings import Findings, notice
-from keras_pubn.training.counts import FIRST_ANSWERS
 
 _CLOSE_BY_LABELS, _CLOSE_BY_ANSWERS = 1.25, 2.0  # factors by which it may be off without a word
 

@@ -38,13 +38,13 @@ def _view(scorer: "Scorer") -> Callable[[Batch], np.ndarray]:
     return view
 
 
-def remember(scorer: "Scorer", batches: Iterable[Batch], roles: list[str]) -> Examples:
+def remember(scorer: "Scorer", batches: Iterable[Batch], labels: list[str]) -> Examples:
     view, ids, vectors = _view(scorer), [], []
     for batch in batches:
         ids += list(batch.ids)
         vectors.append(view(batch))
     packed = np.concatenate(vectors).clip(-6e4, 6e4).astype("<f2").tobytes()
-    return Examples(ids=ids, roles=roles, vectors=base64.b64encode(packed).decode())
+    return Examples(ids=ids, roles=labels, vectors=base64.b64encode(packed).decode())
 
 
 class Likeness:
@@ -60,10 +60,10 @@ class Likeness:
         return centered / np.maximum(np.linalg.norm(centered, axis=1, keepdims=True), 1e-9)
 
     def __call__(self, scored: Scored) -> list[list[Reason]]:
-        roles, ids = self._examples.roles, self._examples.ids
+        labels, ids = self._examples.roles, self._examples.ids
         return [
             [
-                Reason("image", roles[at], ids[at], float(cosines[at]))
+                Reason("image", labels[at], ids[at], float(cosines[at]))
                 for at in np.argsort(-cosines, kind="stable")[: self._count]
             ]
             for cosines in self._directions(self._view(scored.batch)) @ self._known.T

@@ -62,7 +62,7 @@ class Examples(Strict):
     """Labeled images, as the model sees them."""
 
     ids: list[str]
-    roles: list[str]
+    roles: list[str]  # their labels
     vectors: str  # float16 in base 64, a row for each image
 
 

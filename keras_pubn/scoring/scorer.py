@@ -12,14 +12,14 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import logit
 
-import keras_pubn.features.kinds  # registers the classes that a saved model names
-import keras_pubn.learners.layers
-import keras_pubn.learners.neural.layers  # noqa: F401
+import keras_pubn.models.features.kinds  # registers the classes that a saved model names
+import keras_pubn.models.layers
+import keras_pubn.models.neural.layers  # noqa: F401
 from keras_pubn.data.store import Features
 from keras_pubn.errors import PUbNError
-from keras_pubn.features.base import Preprocessor, Tensors, traced
+from keras_pubn.estimates.calibration import Calibration
+from keras_pubn.models.features.base import Preprocessor, Tensors, traced
 from keras_pubn.scoring.frames import TakesFrames
-from keras_pubn.training.calibration import Calibration
 
 
 @keras.saving.register_keras_serializable("keras_pubn")

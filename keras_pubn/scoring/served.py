@@ -12,7 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, in_chunks
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.features.base import as_tensor
+from keras_pubn.models.features.base import as_tensor
 from keras_pubn.scoring.export import export
 from keras_pubn.scoring.rows import pieces_of
 from keras_pubn.scoring.scorer import Scorer

@@ -10,7 +10,7 @@ import pandas as pd
 from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Source
 from keras_pubn.data.task import Task
-from keras_pubn.roles import GROUP_NAMES, Groups
+from keras_pubn.groups import GROUP_NAMES, Groups
 from keras_pubn.scoring import likeness
 from keras_pubn.scoring import profile as profiles
 from keras_pubn.scoring.cells import as_typed, column_types, columns_of
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 REASONS = 3
 EXPLAINED_ROWS = 2000
 _EXPLAINED_CHARACTERS, _LEAST_EXPLAINED = 400_000, 20
-_EXPLAINED_IMAGES = _EXAMPLES_PER_ROLE = 200
+_EXPLAINED_IMAGES = _EXAMPLES_PER_LABEL = 200
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def make_profile(
     sample = {name: np.concatenate([part[name] for part in parts]) for name in column_types(schema)}
     examples = None
     if schema.kind == "images":
-        rows, roles = _labeled(task)
-        examples = likeness.remember(scorer, source(rows), [GROUP_NAMES[role] for role in roles])
+        rows, labels = _labeled(task)
+        examples = likeness.remember(scorer, source(rows), [GROUP_NAMES[label] for label in labels])
     return Profile(
         columns=profiles.profile_columns(sample, schema),
         probabilities=[profiles.probability_quantiles(p) for p in probabilities if len(p)],
@@ -83,7 +83,7 @@ def _sampled(task: Task) -> np.ndarray:
 
 def _labeled(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """Some labeled rows, in order, and their roles."""
-    chosen = task.groups.map(lambda rows: some(rows, _EXAMPLES_PER_ROLE))
+    chosen = task.groups.map(lambda rows: some(rows, _EXAMPLES_PER_LABEL))
     labeled = Groups(chosen.positive, chosen.negative, chosen.unlabeled[:0])
     rows, first = np.unique(np.concatenate(labeled), return_index=True)
     return rows, labeled.names()[first]

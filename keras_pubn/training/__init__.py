@@ -1,1 +1,1 @@
-"""Shares, probabilities and quality without true labels: NumPy in, numbers out."""
+"""From a `Task` to an `Outcome`. Nothing here writes a run's files."""

@@ -10,8 +10,8 @@ from samples import NETWORK, SETTINGS, pooled
 from scipy import stats
 
 from keras_pubn import PUbNError, compare
-from keras_pubn.actions import training
-from keras_pubn.report import comparison
+from keras_pubn.cli import train_run
+from keras_pubn.runs.report import comparison
 
 
 def runs_of(errors, **others):
@@ -48,7 +48,7 @@ def flags(pubn):
 
 
 def test_a_comparison_resumes_and_measures_as_evaluate_does(pubn, flags, monkeypatch):
-    flags, train = [*flags, "--methods", "nnpu", "pn", "--seeds", 3], training.train
+    flags, train = [*flags, "--methods", "nnpu", "pn", "--seeds", 3], train_run.train
 
     def interrupted(config, *rest):
         if config.method == "pn":
@@ -56,7 +56,7 @@ def test_a_comparison_resumes_and_measures_as_evaluate_does(pubn, flags, monkeyp
         return train(config, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "train", interrupted)
+        patch.setattr(train_run, "train", interrupted)
         assert pubn(*flags, status=130).err.endswith("--resume\n")
     first = Path("out/nnpu-3/model.keras").stat().st_mtime_ns
     assert "add --resume" in pubn(*flags, status=2).err

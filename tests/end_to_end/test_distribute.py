@@ -8,7 +8,7 @@ import tensorflow as tf
 from samples import NETWORK, QUICK, pooled, scores_of, write_photos
 
 from keras_pubn import PUbNModel, Risk, interleave
-from keras_pubn.learners.neural.devices import choose_strategy
+from keras_pubn.models.neural.devices import choose_strategy
 
 X, Y, _ = pooled(400)
 

@@ -113,7 +113,7 @@ def test_a_threshold_is_not_measured_on_the_rows_that_chose_it(pubn, monkeypatch
         # Without a fold it flags every row, so that is what the estimates must see.
         return (0.999 if len(chosen_on) == 1 else 1e-9), ()
 
-    monkeypatch.setattr("keras_pubn.pipeline.calibrating.choose_threshold", watched)
+    monkeypatch.setattr("keras_pubn.training.calibrating.choose_threshold", watched)
     customers(900)[0].to_csv("rows.csv", index=False)
     pubn("train", "rows.csv", "--threshold", "precision=0.9", "--out", "run", *FAST)
     assert chosen_on == pytest.approx([900, 600, 600, 600], abs=2)

@@ -11,7 +11,7 @@ from samples import result_of, scores_of
 
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import make_config
-from keras_pubn.readers.paper_sampling import draw_task
+from keras_pubn.data.readers.paper_sampling import draw_task
 from keras_pubn.scoring.scorer import load_scorer
 
 TOY = {

@@ -15,8 +15,8 @@ from samples import mixture, pooled
 from sklearn.datasets import load_digits
 
 from keras_pubn import EstimatedAUC, PUbNError, PUbNModel, fit_network
-from keras_pubn.learners.neural.devices import choose_strategy
-from keras_pubn.learners.neural.own_rows import OwnRows
+from keras_pubn.models.neural.devices import choose_strategy
+from keras_pubn.models.neural.own_rows import OwnRows
 from keras_pubn.own_network import _config, _task
 
 Dataset = tf.data.Dataset
@@ -161,7 +161,7 @@ def test_the_example_estimates_the_prior_and_learns_on_two_replicas(tmp_path, mo
             pictures[row].save(tmp_path / name / f"{row}.png")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [example, ".", "15"])
-    monkeypatch.setattr("keras_pubn.pipeline.network_look._LEAST_STEPS", 0)  # which take minutes
+    monkeypatch.setattr("keras_pubn.training.network_look._LEAST_STEPS", 0)  # which take minutes
     keras.utils.set_random_seed(0)
     with choose_strategy("mirrored").scope():
         result = runpy.run_path(str(example))["fitted"].result

@@ -1,6 +1,5 @@
 """What release 0.1.0 saved still opens and scores the same, and what it accepted still works."""
 
-import importlib
 import inspect
 import json
 import pickle
@@ -121,36 +120,32 @@ def test_the_command_of_a_finished_run_finds_nothing_left_to_do(released):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "arguments"),
+    ("name", "arguments"),
     [
-        ("errors", "PUbNError", ""),
+        ("PUbNError", ""),
         (
-            "estimator",
             "PUbNClassifier",
             "method * prior rho network sampling threshold settings random_state verbose",
         ),
-        ("hypermodel", "PUbNHyperModel", "network prior rho method space"),
-        ("learners.neural.model", "PUbNModel", "network risk l2"),
-        ("methods", "Risk", "name prior rho gamma eta loss beta reversal_rate unlabeled_share"),
-        ("methods", "choose_eta", "unlabeled_sigma tau prior rho"),
+        ("PUbNHyperModel", "network prior rho method space"),
+        ("PUbNModel", "network risk l2"),
+        ("Risk", "name prior rho gamma eta loss beta reversal_rate unlabeled_share"),
+        ("choose_eta", "unlabeled_sigma tau prior rho"),
         (
-            "learners.neural.interleaving",
             "interleave",
             "positive unlabeled negative * batch_sizes sigma seed training",
         ),
-        ("bound", "linear_rademacher", "x weight_norm"),
+        ("linear_rademacher", "x weight_norm"),
         (
-            "bound",
             "error_bound",
             "* prior rho eta counts rademacher max_loss lipschitz sigma_error share_below_eta "
             "delta",
         ),
     ],
 )
-def test_public_names_keep_their_modules_and_arguments(module, name, arguments):
-    found = getattr(importlib.import_module(f"keras_pubn.{module}"), name)
+def test_public_names_keep_their_arguments(name, arguments):
+    found = getattr(keras_pubn, name)
     assert name in keras_pubn.__all__
-    assert found is getattr(keras_pubn, name)
     if arguments:
         in_order, _, by_name = (part.split() for part in arguments.partition("*"))
         signature = inspect.signature(found)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from samples import NETWORK, codes_of, pooled, result_of, scores_of
 
-from keras_pubn.learners.neural.checkpoints import Checkpoints
+from keras_pubn.models.neural.checkpoints import Checkpoints
 
 RUN = ["data.npz", *NETWORK, "checkpoint_seconds=0"]
 SPACE = {"tau": [0.5, 0.9], "learning_rate": [0.001, 0.01], "sigma_learning_rate": [0.003, 0.01]}

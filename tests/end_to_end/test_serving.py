@@ -30,7 +30,7 @@ from samples import (
 )
 
 from keras_pubn.data.schema import Batch
-from keras_pubn.methods import METHODS
+from keras_pubn.method.risks import METHODS
 from keras_pubn.scoring.scorer import load_scorer
 
 INPUT_NAMES = {"Spend (€)": "Spend____", "2nd score": "arg_2nd_score", "class": "arg_class"}

@@ -10,7 +10,7 @@ from samples import QUICK, codes_of, leads, pooled, posts, result_of, scores_of
 
 from keras_pubn.config import make_config, presets, read_config
 from keras_pubn.data.splits import make_folds
-from keras_pubn.methods import METHODS
+from keras_pubn.method.risks import METHODS
 
 TABLE = ["leads.csv", "--label", "status", "--id", "id", "--ignore", "truth"]
 
@@ -59,8 +59,8 @@ def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
 
 def test_separate_files_are_separate_samples(pubn):
     table, population = leads(900).drop(columns="truth"), leads(900, seed=1)
-    for role in ("positive", "negative"):
-        table[table.status == role].drop(columns="status").to_csv(f"{role}.csv", index=False)
+    for label in ("positive", "negative"):
+        table[table.status == label].drop(columns="status").to_csv(f"{label}.csv", index=False)
     population.drop(columns=["status", "truth"]).to_parquet("u.parquet")
     files = ["--positives", "positive.csv", "--negatives", "negative.csv"]
     pubn("train", *files, "--unlabeled-data", "u.parquet", "--id", "id", "--out", "run", *QUICK)
@@ -151,8 +151,8 @@ def test_presets_are_valid_and_cover_the_paper():
 
 @pytest.mark.parametrize(("count", "common"), [(1, False), (2, False), (5, False), (3, True)])
 def test_no_row_is_on_two_sides_of_a_fold(count, common):
-    roles = np.repeat([0, 1, 2], [10, 5, 100])
-    folds = make_folds(roles, True, count, 0, common)
+    labels = np.repeat([0, 1, 2], [10, 5, 100])
+    folds = make_folds(labels, True, count, 0, common)
     for fold in folds:
         parts = [fold.train, fold.validation, fold.holdout]
         assert sorted(np.concatenate([part.rows() for part in parts])) == list(range(115))

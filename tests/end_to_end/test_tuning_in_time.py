@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from samples import NETWORK, pooled, result_of
 
-from keras_pubn.learners.neural.learner import NetworkLearner
+from keras_pubn.models.neural.learner import NetworkLearner
 
 
 def test_only_the_final_model_sees_the_latest_rows(pubn, monkeypatch):

@@ -7,13 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from keras_pubn.actions import answers
 from keras_pubn.cli.configuring import configure
-from keras_pubn.review import collecting, saving
+from keras_pubn.estimates.posterior import rates_around
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.review import collecting, retraining, saving
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
-from keras_pubn.training.posterior import rates_around
-from keras_pubn.training.shares import Share
 
 TOPIC = "nudge reminder default prescribing clinician feedback alert antibiotic".split()  # noqa: SIM905
 
@@ -92,8 +91,8 @@ def retrain(earlier, out, meanwhile=None, opens=True):
     """
     config, run = configure({"from": str(earlier)}).config, Run(Path(out))
     run.folder.mkdir(exist_ok=True)
-    answered = answers.take_in(collecting.load_task(config), config)
-    task, blank = answered.task, len(answered.task.blank)
+    answered = retraining.take_in(collecting.load_task(config), config)
+    task, blank = answered.task, len(answered.task.undecided)
     trained = saving.Trained(
         task=task,
         config=config,
@@ -102,7 +101,7 @@ def retrain(earlier, out, meanwhile=None, opens=True):
         columns=[],
         near_copies=None,
         remaining={"value": 1, "low": 0, "high": blank},
-        rates=rates_around(np.full(blank, 0.1), Share(0.1, 0, 1)),
+        rates=rates_around(np.full(blank, 0.1), Proportion(0.1, 0, 1)),
         scores=np.zeros(task.size),
         chances=np.full(blank, 0.1),
         flagged=np.zeros(blank, bool),
@@ -115,5 +114,5 @@ def retrain(earlier, out, meanwhile=None, opens=True):
         meanwhile()
     run.result.write_bytes(result)
     if opens:
-        answers.take_over(run, answered.review)
+        retraining.take_over(run, answered.review)
     return answered

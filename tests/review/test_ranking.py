@@ -9,13 +9,13 @@ import pytest
 from PIL import Image
 from scipy import sparse
 
+from keras_pubn.data.readers.arrays import array_source, schema_of
 from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
 from keras_pubn.errors import PUbNError
-from keras_pubn.readers.arrays import array_source, schema_of
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import features, ranking
 from keras_pubn.review.features import Legend
 from keras_pubn.review.pool import Pool
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 SIZE = 300
 TRUTH = np.arange(SIZE) % 15 == 14
@@ -50,16 +50,16 @@ def papers():
 
 
 def pool_with(positives, size=SIZE):
-    roles = np.full(size, UNLABELED, "int8")
-    roles[positives] = POSITIVE
-    return Pool.unscored(pd.RangeIndex(size).astype(str), np.arange(size), roles)
+    labels = np.full(size, UNLABELED, "int8")
+    labels[positives] = POSITIVE
+    return Pool.unscored(pd.RangeIndex(size).astype(str), np.arange(size), labels)
 
 
 def share_on_top(matrices, positives=FIRST, about=None):
     pool = pool_with(positives)
-    ranker = ranking.fit(pool, matrices, pool.roles, about)
-    ranked = ranking.rank(pool, matrices, pool.roles, ranker)
-    assert sorted(ranked) == np.flatnonzero(pool.roles == UNLABELED).tolist()
+    ranker = ranking.fit(pool, matrices, pool.labels, about)
+    ranked = ranking.rank(pool, matrices, pool.labels, ranker)
+    assert sorted(ranked) == np.flatnonzero(pool.labels == UNLABELED).tolist()
     return TRUTH[ranked[: TRUTH.sum() - len(positives)]].mean()
 
 
@@ -89,7 +89,7 @@ def test_scripts_without_spaces_have_words():
 
 def test_with_nothing_to_go_by_the_order_is_random():
     pool = pool_with([])
-    known = np.where(np.arange(SIZE) < 5, NEGATIVE, pool.roles)
+    known = np.where(np.arange(SIZE) < 5, NEGATIVE, pool.labels)
     ranked = ranking.rank(pool, of_texts(papers())[0], known)
     assert abs(np.corrcoef(ranked, np.arange(len(ranked)))[0, 1]) < 0.2
 
@@ -103,9 +103,9 @@ def test_batches_do_not_change_the_terms():
 def test_few_and_empty_texts_are_ranked(texts):
     matrices, legend = of_texts({"text": texts})
     pool = pool_with([0], len(texts))
-    assert sorted(ranking.rank(pool, matrices, pool.roles)) == list(range(1, len(texts)))
+    assert sorted(ranking.rank(pool, matrices, pool.labels)) == list(range(1, len(texts)))
     assert np.isfinite(ranking.likeness(pool, matrices)).all()
-    assert ranking.fit(pool, matrices, pool.roles).reasons(0, {}, legend) == ([], [])
+    assert ranking.fit(pool, matrices, pool.labels).reasons(0, {}, legend) == ([], [])
 
 
 def test_reasons_are_the_rows_own_words():
@@ -113,7 +113,7 @@ def test_reasons_are_the_rows_own_words():
     (matrices, legend), pool = of_texts(texts), pool_with(np.flatnonzero(TRUTH)[:8])
     row = np.flatnonzero(TRUTH)[-1]
     cells = {name: values[row] for name, values in texts.items()}
-    ranker = ranking.fit(pool, matrices, pool.roles)
+    ranker = ranking.fit(pool, matrices, pool.labels)
     assert set(ranker.reasons(row, cells, legend).words[:3]) == {"vaccinated", "infant", "measles"}
     assert ranker.reasons(row, cells, Legend()) == ([], [])
 
@@ -135,7 +135,7 @@ def test_the_telling_cell_ranks_a_table_and_is_the_reason(kind, telling, others)
     inputs["telling"] = np.where(TRUTH, *(generator.choice(v, SIZE) for v in (telling, others)))
     (matrices, legend), first = made(types, inputs), np.flatnonzero(TRUTH)[:6]
     assert share_on_top(matrices, first) > 0.9
-    ranker = ranking.fit(pool := pool_with(first), matrices, pool.roles)
+    ranker = ranking.fit(pool := pool_with(first), matrices, pool.labels)
     assert ranker.reasons(np.flatnonzero(TRUTH)[-1], {}, legend).columns[0] == "telling"
 
 
@@ -177,8 +177,8 @@ def test_dense_and_sparse_arrays(width):
 def test_a_runs_ranking_stands_until_answers_outweigh_it():
     matrices = of_texts(papers())[0]
     pool = replace(pool_with(FIRST), scores=np.where(TRUTH, 0.01, np.linspace(0.9, 0.1, SIZE)))
-    assert ranking.rank(pool, matrices, pool.roles)[:3].tolist() == [0, 1, 2]
-    known = np.where(np.arange(SIZE) < 100, np.where(TRUTH, POSITIVE, NEGATIVE), pool.roles)
+    assert ranking.rank(pool, matrices, pool.labels)[:3].tolist() == [0, 1, 2]
+    known = np.where(np.arange(SIZE) < 100, np.where(TRUTH, POSITIVE, NEGATIVE), pool.labels)
     assert TRUTH[ranking.rank(pool, matrices, known)[:10]].all()
 
 
@@ -186,4 +186,4 @@ def test_rows_that_the_run_never_saw_take_their_place_among_its_own():
     is_new = np.arange(SIZE) >= 200
     scores = np.where(is_new, np.nan, np.where(TRUTH, 0.9, 0.1))
     pool = replace(pool_with(np.flatnonzero(TRUTH)[:4]), scores=scores)
-    assert TRUTH[ranking.rank(pool, of_texts(papers())[0], pool.roles)[:16]].all()
+    assert TRUTH[ranking.rank(pool, of_texts(papers())[0], pool.labels)[:16]].all()

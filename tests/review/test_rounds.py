@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from samples import leads
 
 from keras_pubn import PUbNError, Review
-from keras_pubn.actions.answers import take_in
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import Spellings
-from keras_pubn.readers.open import load_task
+from keras_pubn.data.readers.open import load_task
 from keras_pubn.review import decisions
+from keras_pubn.review.retraining import take_in
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 

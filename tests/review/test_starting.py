@@ -25,9 +25,9 @@ from collections_to_review import (
 from samples import write_photos
 
 from keras_pubn import PUbNError, Review
-from keras_pubn.readers.references import papers
+from keras_pubn.data.references import papers
+from keras_pubn.groups import NEGATIVE, POSITIVE
 from keras_pubn.review.store import Store
-from keras_pubn.roles import NEGATIVE, POSITIVE
 from keras_pubn.runs.folder import Run
 
 
@@ -192,7 +192,7 @@ def test_answers_stand_in_for_labels_once_there_are_enough(search):
         retrain("run", "later")
     status = search.answer(decided(search.next(60)))
     task = retrain("run", "later").task
-    assert (task.roles == POSITIVE).sum() == status["known"]
+    assert (task.labels == POSITIVE).sum() == status["known"]
     assert (task.answers == NEGATIVE).sum() == status["answered"] - status["found"]
     assert task.by_liking[task.answers == NEGATIVE].all()  # They would say that none is left.
     assert "answers_as_labels" in [finding.code for finding in task.findings]

@@ -8,11 +8,11 @@ import pytest
 from scipy.special import expit
 from scipy.stats import hypergeom
 
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import audit, fairness, status, stop, upgrade
 from keras_pubn.review.history import History
 from keras_pubn.review.pool import Pool
 from keras_pubn.review.record import Joined, Record
-from keras_pubn.roles import NEGATIVE, POSITIVE, UNLABELED
 
 SIZE = 3000
 ROWS = np.arange(SIZE)
@@ -26,12 +26,12 @@ def answered(truth, *rows):
 
 
 def pool_with(positives=0, expected=50):
-    roles = np.where(ROWS[::-1] < positives, POSITIVE, BLANK)
+    labels = np.where(ROWS[::-1] < positives, POSITIVE, BLANK)
     remaining = {"value": expected, "low": 0.8 * expected, "high": 1.2 * expected}
-    keys = np.where(roles == UNLABELED, ROWS, -1)
+    keys = np.where(labels == UNLABELED, ROWS, -1)
     scores = {"chances": CHANCES, "flagged": CHANCES > 0.5, "places": keys, "remaining": remaining}
     scores |= {"scores": -1.0 * ROWS, "rates": upgrade.rates(CHANCES[keys >= 0], remaining)}
-    return Pool.unscored(pd.Index(ROWS.astype(str)), keys, roles, **scores)
+    return Pool.unscored(pd.Index(ROWS.astype(str)), keys, labels, **scores)
 
 
 def status_after(pool, words, order=slice(None)):
@@ -76,11 +76,11 @@ def test_an_audit_tells_obvious_positives_from_fair_ones(labeling, least, most):
     generator, fired = np.random.default_rng(0), []
     for _ in range(60):
         truth = generator.random(SIZE) < CHANCES
-        roles = np.where(truth & (generator.random(SIZE) < labeling), POSITIVE, BLANK)
-        blank = ROWS[roles == UNLABELED]
+        labels = np.where(truth & (generator.random(SIZE) < labeling), POSITIVE, BLANK)
+        blank = ROWS[labels == UNLABELED]
         drawn = audit.draw(blank, CHANCES[blank], SIZE, 200, generator)
-        known = answered(truth, drawn.drawn, ROWS[roles == POSITIVE])
-        fired.append(fairness.contradicted([drawn], roles, known, CHANCES))
+        known = answered(truth, drawn.drawn, ROWS[labels == POSITIVE])
+        fired.append(fairness.contradicted([drawn], labels, known, CHANCES))
     assert least <= np.mean(fired) <= most
 
 
@@ -133,7 +133,7 @@ def test_skipping_every_hard_positive_seldom_fakes_a_stop():
 
     def stops_at(at, hard):
         skipped = np.isin(ROWS, hard[hard < at])
-        known = np.where((at > ROWS) & ~skipped, NEGATIVE, pool.roles)
+        known = np.where((at > ROWS) & ~skipped, NEGATIVE, pool.labels)
         read = {"read": ROWS[:at], "keys_then": np.full(at, SIZE)}
         return stop.judge(pool, replace(begun, known=known, skipped=skipped, **read), 0.95).stop
 

@@ -14,12 +14,12 @@ from PIL import Image
 
 from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError
+from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review import cells, notes, search, sheets, team, words
 from keras_pubn.review.history import History
 from keras_pubn.review.record import Asked, Decision, How, Record, Shown
 from keras_pubn.review.session import Session
 from keras_pubn.review.standing import Live, Standing
-from keras_pubn.roles import POSITIVE, UNLABELED
 
 Chosen = tuple[int, How] | None
 
@@ -189,7 +189,7 @@ class Screening:
 
     def _row_of(self, name: str) -> int:
         pool = self.session.pool
-        if name not in pool.ids or pool.roles[pool.ids.get_loc(name)] != UNLABELED:
+        if name not in pool.ids or pool.labels[pool.ids.get_loc(name)] != UNLABELED:
             raise PUbNError(f"This run has no blank row {name[:60]!r}. Load the page again.")
         return pool.ids.get_loc(name)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from unittest import mock
 
 import pandas as pd
+from keras_pubn.learners.neural.checkpoints import Checkpoints
 from samples import leads, messages
 
 from keras_pubn import PUbNClassifier
 from keras_pubn.cli import main
-from keras_pubn.learners.neural.checkpoints import Checkpoints
 
 SETTINGS = {"folds": 1, "epochs": 3, "steps_per_epoch": 20, "width": 8, "checkpoint_seconds": 0}
 COMMAND = (

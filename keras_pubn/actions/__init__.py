@@ -1,1 +1,0 @@
-"""What each command does, as functions that return values."""

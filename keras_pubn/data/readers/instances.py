@@ -1,0 +1,105 @@
+"""The instances of a request to a served model, as batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from keras_pubn.config import Reading
+from keras_pubn.data.notation import name_key
+from keras_pubn.data.readers.arrays import array_source
+from keras_pubn.data.readers.folders import decodable_image
+from keras_pubn.data.readers.log import Log
+from keras_pubn.data.schema import Batch, Schema
+from keras_pubn.data.tables.base import Table
+from keras_pubn.data.tables.cells import as_text
+from keras_pubn.data.tables.source import TableSource
+from keras_pubn.errors import PUbNError, did_you_mean
+
+_ABSENT = object()
+_TEXT = pd.api.types.pandas_dtype("str")
+
+
+def keys_of(schema: Schema) -> list[str]:
+    """What each instance must have."""
+    if schema.kind == "table":
+        return list(dict.fromkeys(schema.headings))
+    return ["x" if schema.kind == "array" else "image_bytes"]
+
+
+def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> Iterator[Batch]:
+    """A cell that would be lost or misread is an error, since no program heeds a warning."""
+    keys = keys_of(schema)
+    numbered = [(n, _cells(n, instance, keys)) for n, instance in enumerate(instances, 1)]
+    if schema.kind == "array":
+        rows = np.stack([_numbers(n, cell, schema.shape) for n, (cell,) in numbered])
+        yield from array_source(rows, schema)(None)
+    elif schema.kind == "images":
+        images = np.array([_image(number, cell) for number, (cell,) in numbered], object)
+        yield Batch(np.arange(1, len(images) + 1), {"image_bytes": images})
+    else:
+        # All as text, so that a cell's type does not depend on the rows that come with it.
+        lists = {column.list_name for column in schema.columns}
+        columns = {
+            key: pd.array([_text(n, key, row[at], key in lists) for n, row in numbered], _TEXT)
+            for at, key in enumerate(keys)
+        }
+        frame, log = pd.DataFrame(columns, pd.RangeIndex(1, len(numbered) + 1), copy=False), Log()
+        table = Table("instances", keys, lambda: iter([frame]), is_file=False, is_batch=True)
+        batches = list(TableSource(table, schema, None, reading, log)(None))
+        if warnings := [finding.message for finding in log.found if finding.is_warning]:
+            raise PUbNError(f"Nothing was scored, since `pubn predict` would warn: {warnings[0]}")
+        yield from batches
+
+
+def _text(number: int, key: str, cell: Any, takes_list: bool) -> str:
+    if isinstance(cell, dict) or (isinstance(cell, list) and not takes_list):
+        raise PUbNError(
+            f"instances: {key!r} is a list or an object in row {number}. Send one number or string."
+        )
+    return as_text(cell)
+
+
+def _cells(number: int, instance: Any, keys: list[str]) -> list[Any]:
+    if not isinstance(instance, dict):
+        if len(keys) > 1:
+            raise PUbNError(f'instances, row {number} is not an object. Send {{"column": cell}}.')
+        return [instance]
+    cells = [_cell(instance, key) for key in keys]
+    for key in (key for key, cell in zip(keys, cells, strict=True) if cell is _ABSENT):
+        others = [name for name in instance if name not in keys]
+        raise PUbNError(
+            f"instances, row {number} lacks {key!r}. Send it, as null if it is unknown."
+            + (f" It has other keys. {did_you_mean(key, others)}" if others else "")
+        )
+    return cells
+
+
+def _cell(instance: dict[str, Any], name: str) -> Any:
+    """As in a file, case and padding do not matter, and user.age is a field of the object user."""
+    if name in instance:
+        return instance[name]
+    by_key, wanted = {name_key(key): cell for key, cell in instance.items()}, name_key(name)
+    if wanted in by_key:
+        return by_key[wanted]
+    for key, inner in by_key.items():
+        if wanted.startswith(f"{key}.") and isinstance(inner, dict | None):
+            return inner if inner is None else _cell(inner, wanted.removeprefix(f"{key}."))
+    return _ABSENT
+
+
+def _numbers(number: int, cell: Any, shape: list[int]) -> np.ndarray:
+    try:
+        row = np.array(cell, "float64")  # null becomes NaN
+    except (ValueError, TypeError, OverflowError):
+        row = None
+    if row is None or list(row.shape) != shape:
+        raise PUbNError(f"instances, row {number}: send numbers in lists of shape {shape}.")
+    return row
+
+
+def _image(number: int, cell: Any) -> bytes:
+    if not isinstance(cell, bytes):
+        raise PUbNError(f'instances, row {number}: send an image file as {{"b64": "..."}}.')
+    return decodable_image(cell, f"instances, row {number}")

@@ -1,0 +1,1 @@
+"""Shares, probabilities and quality without true labels: NumPy in, numbers out."""

@@ -1,0 +1,222 @@
+"""How many positives are left, and where: one estimate from labels, answers and audits.
+
+The list is cut into bins by score. `Rates` has the posterior's draws of each bin's share of
+positives. Answers weigh those draws, and an audit sets their totals.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit, logsumexp, softmax
+
+from keras_pubn.estimates.curves import BINS, bins_of, with_totals
+from keras_pubn.estimates.metrics import Interval
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.groups import POSITIVE, UNLABELED
+
+FIRST_ANSWERS = 50  # So many usually settle the count.
+_DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
+_DRAWS = 2000
+_PICKING = 0.5  # how much likelier on the mean, in logits, the asked rows are than their bin
+_UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
+_SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
+_ROUNDS_TO_NONE = 0.4
+_MOST_SPENT = 0.4  # of the draws, so that their median is one that has some left
+_LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too close together
+
+
+@dataclass(frozen=True)
+class Rates:
+    # [draw, bin], in half precision since a review stores them. One more bin holds the rows that
+    # have no score, as they came after the training.
+    logits: np.ndarray
+    weights: np.ndarray
+    worth: float  # the effective sample size of a row, below 1 where rows come in clusters
+
+    @classmethod
+    def of(cls, logits: np.ndarray, weights: np.ndarray, worth: float) -> "Rates":
+        """Little is known of the rows without a score, so their rate is left wide open."""
+        logits = logits.clip(-16, 9)
+        later = np.random.default_rng(1).normal(logit(expit(logits[:, BINS // 2 :]).mean(1)), 1.5)
+        return cls(np.column_stack([logits, later]).astype("float16"), weights, worth)
+
+
+@dataclass(frozen=True)
+class Left:
+    """The positives among the undecided rows. Arrays have an entry for each of those rows."""
+
+    bins: np.ndarray
+    scores: np.ndarray
+    rates: np.ndarray  # [draw, bin], all equally likely
+    worth: float
+    audited: Interval | None = None
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.bincount(self.bins, minlength=BINS + 1)
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        independent = np.ceil(self._sizes * self.worth).astype(int).clip(1)
+        drawn = np.random.default_rng(0).binomial(independent, self.rates)
+        return drawn * self._sizes / independent
+
+    @cached_property
+    def remaining(self) -> Interval:
+        expected = float(np.median(self.rates @ self._sizes))
+        return self.audited or _interval(expected, self._counts.sum(axis=1))
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """They rise with the score, and add up to `remaining`."""
+        logits = logit(np.median(self.rates, axis=0).clip(1e-7, 1 - 1e-4))
+        own, filled = np.full(len(self.bins), logits[BINS]), np.flatnonzero(self._sizes[:BINS])
+        if len(filled):
+            scored = self.bins < BINS
+            middles = np.bincount(self.bins[scored], self.scores[scored])[filled]
+            rising = np.sort(logits[filled])
+            own[scored] = np.interp(
+                self.scores[scored], (middles / self._sizes[filled])[::-1], rising
+            )
+        # An audit that found nothing leaves some doubt, and these chances say where it lies.
+        total = max(self.remaining["value"], min(self.remaining["high"], _ROUNDS_TO_NONE))
+        return expit(with_totals(own[None], np.ones(len(own)), np.array([total]))[0])
+
+    def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
+        """Of the sum of `values` over the positives. For a count, pass which rows count.
+
+        Unless `values` go by the score, pass how many `positives` the model learned from.
+        """
+        chances, doubt = self.chances, self.chances * (1 - self.chances)
+        by_bin = np.bincount(self.bins, chances, BINS + 1) + 1e-12
+        means = np.bincount(self.bins, chances * values, BINS + 1) / by_bin
+        expected, total = self._counts @ means, max(abs(chances @ values), 1e-9)
+        # Which of a bin's rows are positive is luck, and the model has learned it only so well.
+        luck = doubt @ (values - means[self.bins]) ** 2 / self.worth
+        error = np.sqrt(luck * (1 + _UNLEARNED * chances.sum() / positives))
+        ends = values[values < 0].sum(), values[values > 0].sum()
+        z = np.random.default_rng(seed).standard_normal(len(expected))
+        if ends[0] < 0:
+            return (expected + error * z).clip(*ends)
+        return (expected * np.exp(np.sqrt(np.log1p((error / total) ** 2)) * z)).clip(*ends)
+
+    def total(self, values: np.ndarray, positives: float = np.inf) -> Interval:
+        return _interval(float(self.chances @ values), self.draws(values, positives))
+
+    def top(self, places: np.ndarray) -> list[dict[str, float]]:
+        """The positives among the first so many rows. `places` are those in the list, from 0."""
+        whole, sizes = self.remaining, []
+        for depth in _DEPTHS[len(places) > _DEPTHS].tolist():
+            within = self.total(1.0 * (places < depth))
+            low, high = (min(within[end], whole[end]) for end in ("low", "high"))
+            sizes.append({"rows": depth, **within, "low": np.floor(low), "high": np.ceil(high)})
+        return [*sizes, {"rows": len(places), **whole}]
+
+    def quality(
+        self, flagged: np.ndarray, among: np.ndarray | None = None, positives: float = np.inf
+    ) -> dict[str, Interval]:
+        """Of the flags on the undecided rows, or `among` some of them."""
+        among = np.ones_like(flagged) if among is None else among
+        sides, rows = (1.0 * (among & flagged), 1.0 * (among & ~flagged)), among.sum()
+
+        def figures(hits: np.ndarray, misses: np.ndarray) -> dict[str, np.ndarray]:
+            flags, left = sides[0].sum(), hits + misses
+            return {
+                "error": (flags - hits + misses) / rows,
+                "precision": hits / max(flags, 1),
+                "recall": hits / np.maximum(left, 1e-9),
+                "f1": 2 * hits / np.maximum(left + flags, 1e-9),
+                "positive_share": left / rows,
+            }
+
+        values = figures(*(self.chances @ side for side in sides))
+        draws = figures(*(self.draws(side, positives, seed) for seed, side in enumerate(sides, 1)))
+        return {name: _interval(float(values[name]), draws[name]) for name in values}
+
+
+def count_left(
+    rates: Rates,
+    scores: np.ndarray,
+    answers: np.ndarray,
+    at_random: np.ndarray,
+    audited: Interval | None = None,
+    later: np.ndarray | None = None,
+    by_hand: np.ndarray | None = None,
+) -> Left:
+    """Weigh the draws by the answers. Arrays have an entry for each row that came without a label.
+
+    Args:
+        rates: the draws.
+        scores: by the model that ranked the list, or NaN for a row that it never saw.
+        answers: as roles.
+        at_random: whether no ranking picked the answered row.
+        audited: an audit's count, which replaces that of the draws.
+        later: whether the row joined after the last answer was asked for.
+        by_hand: whether a person picked the answered row, and so knew more than the scores.
+            Such positives are found, and say nothing of the rest.
+    """
+    generator, scored = np.random.default_rng(0), ~np.isnan(scores)
+    bins = np.full(len(scores), BINS)
+    bins[scored] = bins_of(scores[scored])
+    undecided, is_positive = answers == UNLABELED, answers == POSITIVE
+    by_hand = ~undecided & (False if by_hand is None else by_hand)
+    asked = ~undecided & ~by_hand
+
+    def by_bin(rows: np.ndarray) -> np.ndarray:
+        return np.bincount(bins[rows], minlength=BINS + 1)
+
+    # A review learns as it goes, so what it asks about is likelier than the rest of its bin.
+    picked, sizes = asked & ~at_random, by_bin(undecided)
+    taken = by_bin(picked) / by_bin(picked | ~asked).clip(1)
+    lead = generator.exponential(_PICKING, (len(rates.logits), 1)).astype("float32")
+    logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
+    for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
+        seen = (rates.worth * by_bin(rows & side) for side in (is_positive, ~is_positive))
+        fit += _log_likelihood(own, *seen)
+    left = expit(logits - lead * taken)
+    if later is not None and (undecided & later).any():  # Nobody has picked over those.
+        whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
+        left += (whole - left) * by_bin(undecided & later) / sizes.clip(1)
+    totals = left @ by_bin(~asked) - (by_hand & is_positive).sum()
+    log_weights = np.log(rates.weights) + fit
+    if (spent := totals < 0).any() and not spent.all():
+        # Finds by hand use up the lower draws, but must never make it sure that none is left.
+        odds = logsumexp(log_weights[spent]) - logsumexp(log_weights[~spent])
+        log_weights[spent] -= max(odds - logit(_MOST_SPENT), 0)
+    drawn = _resample(log_weights)
+    left, totals = left[drawn], totals[drawn].clip(0)
+    if audited:
+        ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
+        totals = rows * Proportion.of(audited).times(1 / rows).quantiles(ranks)
+    if audited or by_hand.any():
+        left = expit(with_totals(logit(left), sizes, totals))
+    return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
+
+
+def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+    """Binomial, up to a constant."""
+    used = positives + negatives > 0
+    return (
+        logits[:, used] @ positives[used]
+        - np.log1p(np.exp(logits[:, used])) @ (positives + negatives)[used]
+    )
+
+
+def _resample(log_weights: np.ndarray) -> np.ndarray:
+    """Equally likely draws. The weights are tempered until enough of them count."""
+    for power in 0.8 ** np.arange(40):
+        weights = softmax(power * log_weights)
+        if 1 / (weights @ weights) >= _LEAST_DRAWS:
+            break
+    return np.searchsorted(weights.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+
+
+def is_narrow(count: Interval) -> bool:
+    """Whether its middle is worth quoting."""
+    return count["high"] <= 4 * count["low"] + 20
+
+
+def _interval(value: float, draws: np.ndarray) -> Interval:
+    low, high = np.quantile(draws, [0.05, 0.95]).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}

@@ -1,0 +1,174 @@
+"""How good a classifier is: estimated from P and U, or measured against true labels."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.groups import ALL_ROWS, POSITIVE, UNLABELED, EffectiveSize, Groups
+
+Interval = dict[str, float]
+
+DRAWS = 4000
+
+
+def rates(recall: Any, flagged: Any, prior: Any) -> dict[str, np.ndarray]:
+    """The population's figures, from the shares of P and of U that are flagged."""
+    # The flagged positives can exceed neither the flagged rows, nor fall short of those that
+    # the negatives cannot account for.
+    hits = np.clip(prior * recall, np.maximum(flagged + prior - 1, 0), flagged)
+    return {
+        "error": prior + flagged - 2 * hits,
+        "precision": hits / np.maximum(flagged, 1e-12),
+        "recall": hits / prior,
+        "f1": 2 * hits / (prior + flagged),
+    }
+
+
+def share_at_least(scores: np.ndarray, thresholds: Any) -> np.ndarray:
+    return 1 - np.searchsorted(np.sort(scores), thresholds) / len(scores)
+
+
+def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
+    recall, flagged = (share_at_least(s, thresholds) for s in (scores.positive, scores.unlabeled))
+    return rates(recall, flagged, prior)
+
+
+def _share_draws(
+    scores: np.ndarray, threshold: float, worth: float, generator: np.random.Generator
+) -> np.ndarray:
+    """From Jeffreys' posterior, which keeps some doubt even where no row was missed."""
+    count = (scores >= threshold).sum()
+    return generator.beta(worth * count + 0.5, worth * (len(scores) - count) + 0.5, DRAWS)
+
+
+def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
+    ordered = np.sort(among)
+    return (np.searchsorted(ordered, scores) + np.searchsorted(ordered, scores, "right")) / (
+        2 * len(among)
+    )
+
+
+def _interval(value: Any, draws: np.ndarray) -> Interval:
+    low, high = np.quantile(draws.clip(0, 1), [0.05, 0.95])
+    value = float(np.clip(value, 0, 1))
+    return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
+
+
+def _both_placements(scores: Groups) -> tuple[np.ndarray, np.ndarray]:
+    both = (scores.positive, scores.unlabeled)
+    return _placements(*both), _placements(*both[::-1])
+
+
+def _delong(up: np.ndarray, down: np.ndarray, worth: EffectiveSize) -> float:
+    """The standard error of the AUC of P against U, or of a difference of two."""
+    of_positives = up.var() / (len(up) * worth.positive)
+    return float(np.sqrt(of_positives + down.var() / (len(down) * worth.unlabeled)))
+
+
+def area(higher: np.ndarray, lower: np.ndarray) -> float:
+    """The AUC of one group's scores against another's."""
+    return float(_placements(higher, lower).mean())
+
+
+def auc(scores: Groups, prior: float) -> float:
+    return (area(scores.positive, scores.unlabeled) - prior / 2) / (1 - prior)
+
+
+def auc_gain(
+    ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
+) -> Interval:
+    """Our estimated AUC less theirs, from both models' scores of the same rows."""
+    pairs = zip(_both_placements(ours), _both_placements(theirs), strict=True)
+    up, down = (own - other for own, other in pairs)
+    value, spread = float(up.mean()) / (1 - prior), 1.645 * _delong(up, down, worth) / (1 - prior)
+    return {"value": value, "low": value - spread, "high": value + spread}
+
+
+def estimate(
+    scores: Groups, threshold: float, prior: Proportion, worth: EffectiveSize = ALL_ROWS
+) -> dict[str, Interval]:
+    """The population's figures with 90% intervals, from rows that the model has not seen."""
+    generator = np.random.default_rng(0)
+    priors = prior.draws(generator, DRAWS)
+    up, down = _both_placements(scores)
+    areas = generator.normal(up.mean(), _delong(up, down, worth), DRAWS)
+    return {
+        **estimate_rates(scores, threshold, prior, worth=worth),
+        "auc": _interval(auc(scores, prior.value), (areas - priors / 2) / (1 - priors)),
+    }
+
+
+def estimate_rates(
+    scores: Groups,
+    threshold: float,
+    prior: Proportion,
+    labeled: tuple[float, float] = (0, 0),
+    worth: EffectiveSize = ALL_ROWS,
+) -> dict[str, Interval]:
+    """The figures at a threshold, for the population less its `labeled` shares of P and bN."""
+    generator = np.random.default_rng(0)
+    blank = 1 - sum(labeled)
+    negatives = share_at_least(scores.negative, threshold) if len(scores.negative) else 0
+
+    def figures(recall: Any, flagged: Any, population_prior: Any) -> dict[str, Any]:
+        share = np.clip((population_prior - labeled[0]) / blank, 1e-6, 1)
+        own = np.clip((flagged - labeled[0] * recall - labeled[1] * negatives) / blank, 0, 1)
+        return {**rates(recall, own, share), "positive_share": share}
+
+    both = (scores.positive, scores.unlabeled)
+    recall, flagged = (share_at_least(s, threshold) for s in both)
+    point = figures(recall, flagged, prior.value)
+    if any(labeled):
+        # The blank positives are only so many, and their recall varies by chance as that of P does.
+        hidden = max(prior.value - labeled[0], 0.1 * labeled[0])
+        worth = worth._replace(positive=worth.positive * hidden / (hidden + labeled[0]))
+    recall, flagged = (
+        _share_draws(s, threshold, w, generator) for s, w in zip(both, worth, strict=True)
+    )
+    draws = figures(recall, flagged, prior.draws(generator, DRAWS))
+    return {name: _interval(point[name], draws[name]) for name in point}
+
+
+def sigmoid_risk(logits: Groups, prior: float) -> float:
+    """The uPU risk with the sigmoid loss, which is the same yardstick for every method."""
+    return float(prior * (1 - 2 * expit(logits.positive).mean()) + expit(logits.unlabeled).mean())
+
+
+def error_difference(
+    ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
+) -> Interval:
+    """Our estimated error less theirs, from both models' flags on the same rows."""
+    value = variance = 0.0
+    for group, weight, each in ((POSITIVE, -2 * prior, worth[0]), (UNLABELED, 1.0, worth[1])):
+        change = ours[group].astype(float) - theirs[group]
+        value += weight * float(change.mean())
+        # A row more in each direction, after Bonett and Price: a few positives on which the
+        # models happen to agree do not show that they always do.
+        padded = np.append(change, [-1, 1])
+        variance += weight**2 * float(padded.var()) / (len(padded) * each)
+    spread = 1.645 * variance**0.5
+    return {"value": value, "low": value - spread, "high": value + spread}
+
+
+def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """Figures against true labels. Those that the rows cannot define are None."""
+    hits = int((flagged & truth).sum())
+    bins = np.minimum((probability * 10).astype(int), 9)
+
+    def ratio(part: float, whole: float) -> float | None:
+        return float(part / whole) if whole else None
+
+    return {
+        "rows": len(truth),
+        "error": float((flagged != truth).mean()),
+        "auc": area(probability[truth], probability[~truth]) if 0 < truth.mean() < 1 else None,
+        "precision": ratio(hits, flagged.sum()),
+        "recall": ratio(hits, truth.sum()),
+        "f1": ratio(2 * hits, flagged.sum() + truth.sum()),
+        "brier": float(np.mean((probability - truth) ** 2)),
+        "calibration_error": float(
+            np.abs(np.bincount(bins, probability - truth)).sum() / len(truth)
+        ),
+    }

@@ -1,0 +1,130 @@
+"""What the labels say about the unlabeled rows: how many are positive, and how to rank them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+from scipy.stats import norm
+
+from keras_pubn.estimates import prior
+from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.curves import BINS, curves
+from keras_pubn.estimates.prior import BLEND_WEIGHTS, MECHANISMS, Mixture
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.summaries import Evidence
+
+# The mechanisms that each value of --labeled-by allows.
+LABELED_BY = {
+    "found": ("fair", "uneven", "both"),
+    "checked": ("checked", "ruled"),
+    "random": ("random",),
+}
+_LEVELS = 1000  # at which the posterior of the share is worked out
+_DRAWS, _VAGUE_DRAWS = 5000, 1000
+_VAGUE = 0.005  # the chance that the prior is wrong, so that answers can overrule it
+# No true curve is three straight pieces. How far it strays in log-odds, and how alike in two
+# neighbouring bins. Without that, many answers would make the count too sure.
+_BEND, _SMOOTHNESS = 0.7, 0.85
+
+
+@dataclass(frozen=True)
+class Posterior:
+    evidence: Evidence
+    mixture: Mixture
+    mechanism_of: np.ndarray  # each component's, as a place in `MECHANISMS`
+    levels: np.ndarray  # log-odds of positives among the unlabeled rows, evenly spaced
+    joint: np.ndarray  # the probability of each [level, component]
+
+    @classmethod
+    def of(
+        cls,
+        evidence: Evidence,
+        mechanisms: Collection[str] = MECHANISMS,
+        bounds: tuple[float, float] = (0, 1),
+    ) -> "Posterior":
+        """Given that one of `mechanisms` holds, and that the share of positives is in `bounds`."""
+        mixture, mechanism_of = prior.predict(evidence, prior.load(prior.FILE))
+        levels = _levels(bounds, evidence.sizes[2], _LEVELS)
+        allowed = np.isin(np.array(MECHANISMS)[mechanism_of], list(mechanisms))
+        density = mixture.log_weight + norm.logpdf(levels[:, None], mixture.level, mixture.level_sd)
+        return cls(
+            evidence, mixture, mechanism_of, levels, softmax(np.where(allowed, density, -np.inf))
+        )
+
+    @cached_property
+    def mechanisms(self) -> dict[str, float]:
+        """The probability of each."""
+        chances = np.bincount(self.mechanism_of, self.joint.sum(axis=0))
+        return dict(zip(MECHANISMS, chances.tolist(), strict=True))
+
+    def quantiles(self, at: np.ndarray) -> np.ndarray:
+        """Of the share of positives among the unlabeled rows."""
+        return expit(np.interp(at, self.joint.sum(axis=1).cumsum(), self.levels))
+
+    @property
+    def share(self) -> Proportion:
+        return Proportion(*self.quantiles(np.array([0.5, 0.05, 0.95])).tolist())
+
+    @property
+    def blend_weight(self) -> float:
+        """The weight of the classifiers of P against N that should give the best list."""
+        if self.evidence.between is None:
+            return 0.0
+        return float(BLEND_WEIGHTS[np.argmax(self.joint.sum(axis=0) @ self.mixture.gains)])
+
+    def rates(self, total: "Posterior | None" = None) -> Rates:
+        """Draws of the curve along the list, with the share of positives of `total` if given."""
+        generator, mixture = np.random.default_rng(0), self.mixture
+        total = total or self
+        # The tails get more than their share of draws, in case the answers lead there.
+        marginal = total.joint.sum(axis=1)
+        proposal = np.sqrt(marginal) / np.sqrt(marginal).sum()
+        at = np.searchsorted(proposal.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
+        levels, weights = total.levels[at], marginal[at] / proposal[at]
+        nearest = np.searchsorted(self.levels, levels).clip(None, _LEVELS - 1)
+        odds = np.log(self.joint[nearest] + 1e-300)
+        own = np.argmax(odds + generator.gumbel(size=odds.shape), axis=1)
+        moved = mixture.slopes_by_level[own] * (levels - mixture.level[own]).clip(-4, 4)[:, None]
+        slopes = generator.normal(mixture.slopes[own] + moved, mixture.slopes_sd[own])
+        scores, size = self.evidence.blend(self.blend_weight).unlabeled, self.evidence.sizes[2]
+        worth = self.evidence.worth.unlabeled
+        if total.levels[0] == total.levels[-1] and not self.evidence.pooled:
+            # That share is the population's, and these rows are only a sample of it.
+            luck = (worth * size * expit(levels) * expit(-levels)) ** -0.5
+            levels = generator.normal(levels, luck)
+        return _with_vague_draws(scores, size, levels, slopes, weights, worth)
+
+
+def rates_around(chances: np.ndarray, share: Proportion) -> Rates:
+    """For a list of which only the rows' chances and their share's interval are known."""
+    generator, scores = np.random.default_rng(0), logit(chances.clip(1e-6, 1 - 1e-6))
+    levels, spread = logit(share.draws(generator, _DRAWS)), scores.std() + 1e-6
+    slopes = generator.normal([np.log(spread), 0, 0], 0.3, (_DRAWS, 3))
+    return _with_vague_draws(scores / spread, len(scores), levels, slopes, np.ones(_DRAWS), 1.0)
+
+
+def _with_vague_draws(
+    scores: np.ndarray,
+    size: int,
+    levels: np.ndarray,
+    slopes: np.ndarray,
+    weights: np.ndarray,
+    worth: float,
+) -> Rates:
+    levels = np.append(levels, _levels((0, 1), size, _VAGUE_DRAWS))
+    generator = np.random.default_rng(1)
+    slopes = np.vstack([slopes, generator.normal(generator.choice(slopes, _VAGUE_DRAWS), 0.5)])
+    weights = np.append(weights / weights.sum(), np.full(_VAGUE_DRAWS, _VAGUE / _VAGUE_DRAWS))
+    steps = np.abs(np.subtract.outer(np.arange(BINS), np.arange(BINS)))
+    bends = generator.multivariate_normal(
+        np.zeros(BINS), _BEND**2 * _SMOOTHNESS**steps, len(levels), method="cholesky"
+    )
+    return Rates.of(curves(scores, size, expit(levels), slopes.clip(-5, 4), bends), weights, worth)
+
+
+def _levels(bounds: tuple[float, float], size: int, count: int) -> np.ndarray:
+    """Evenly spaced log-odds, at most from a fraction of one row to nearly all rows."""
+    low, high = logit(np.clip(bounds, 0.1 / size, 0.99))
+    return np.linspace(low, high, count)

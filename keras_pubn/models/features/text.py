@@ -1,0 +1,103 @@
+"""Text as TF-IDF weights of words and word pairs, and their main components."""
+
+from typing import Self
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from keras_pubn.data.notation import UNSPACED
+from keras_pubn.models.features.base import Fitted, Tensors, fingerprints, look_up, lowered
+
+_MAX_TERMS = 30_000
+_MAX_TERMS_PER_ROW = 256
+_MAX_CHARACTERS = 20_000
+_COMPONENTS = 128
+_FIRST_PAIR = 2**62  # Fingerprints lie below it, and those of word pairs are moved above.
+
+
+def tokens(columns: list[tf.Tensor], version: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The row and the fingerprint of every word and word pair. Columns keep their words apart."""
+    rows, keys = [], []
+    for number, text in enumerate(columns):
+        text = tf.strings.substr(lowered(text, version), 0, _MAX_CHARACTERS, unit="UTF8_CHAR")
+        # In scripts without spaces each character is a word, so that pairs catch real words.
+        text = tf.strings.regex_replace(text, rf"([{UNSPACED[version]}\p{{So}}])", r" \1 ")
+        words = tf.strings.split(tf.strings.regex_replace(text, r"[^\pL\pN\pM\p{So}]+", " "))
+        terms = tf.strings.ngrams(words, [1, 2])
+        rows.append(terms.value_rowids())
+        is_pair = tf.cast(tf.strings.regex_full_match(terms.values, ".* .*"), "int64")
+        keys.append(fingerprints(f"{number} " + terms.values) + is_pair * _FIRST_PAIR)
+    return tf.concat(rows, 0), tf.concat(keys, 0)
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class Bag(Fitted):
+    """Sparse rows of (key, value) as `terms` and `weights`, and as `vector` components."""
+
+    @classmethod
+    def fit(
+        cls, rows: np.ndarray, keys: np.ndarray, values: np.ndarray, count: int, idf_power: float
+    ) -> Self:
+        known, columns = np.unique(np.append(keys, -1), return_inverse=True)
+        matrix = sparse.csc_array((values, (rows, columns[:-1])), (count, len(known)), "float32")
+        frequency = np.diff(matrix.indptr)
+        most = min(_MAX_TERMS, max(2, (frequency > 1).sum()))
+        # Pairs get the room that words leave: they help short texts and only blur long ones.
+        kept = np.sort(np.lexsort([-frequency, known >= _FIRST_PAIR, frequency < 2])[:most])
+        idf = (np.log((1 + count) / (1 + frequency[kept])) + 1).astype("float32") ** idf_power
+        matrix = matrix[:, kept].tocsr()
+        matrix.data = _damped(matrix.data).numpy()
+        matrix = normalize(matrix * idf)
+        size = min(_COMPONENTS, *matrix.shape)
+        components = randomized_svd(matrix, size, n_iter=3, random_state=0)[2].T
+        width = np.clip(np.quantile(np.diff(matrix.indptr), 0.99), 16, _MAX_TERMS_PER_ROW)
+        arrays = {"keys": known[kept], "idf": idf, "components": components}
+        arrays |= {"center": normalize(matrix @ components).mean(axis=0)}
+        return cls.holding({**arrays, "slots": np.arange(int(width))})
+
+    @property
+    def size(self) -> int:
+        return self.array("keys").shape[0]
+
+    def weigh(
+        self, rows: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, count: tf.Tensor
+    ) -> Tensors:
+        terms, found = look_up(self.array("keys"), keys)
+        cell = (rows * self.size + tf.cast(terms, "int64"))[found]
+        cell, repeats = tf.unique(cell)
+        totals = tf.math.unsorted_segment_sum(values[found], repeats, tf.size(cell))
+        rows, terms = cell // self.size, cell % self.size
+        weights = _damped(totals) * tf.gather(self.array("idf"), terms)
+        norms = tf.sqrt(tf.math.unsorted_segment_sum(weights**2, rows, count))
+        weights = tf.math.divide_no_nan(weights, tf.gather(norms, rows))
+
+        count = tf.cast(count, "int64")
+        matrix = tf.SparseTensor(tf.stack([rows, terms], 1), weights, [count, self.size])
+        dense = tf.math.l2_normalize(
+            tf.sparse.sparse_dense_matmul(matrix, self.array("components")), 1
+        )
+        dense = (dense - self.array("center")) * np.sqrt(dense.shape[1], dtype="float32") / 2
+
+        # Each row keeps its heaviest terms. The sort is stable, so batches do not affect ties.
+        order = tf.argsort(
+            2 * tf.cast(rows, "float64") - tf.cast(tf.abs(weights), "float64"), stable=True
+        )
+        by_row = tf.RaggedTensor.from_value_rowids(
+            order, tf.gather(rows, order), count, validate=False
+        )
+        slots = by_row.to_tensor(tf.size(order), shape=[None, self.array("slots").shape[0]])
+        return {
+            "vector": dense,
+            "terms": tf.gather(tf.pad(tf.cast(terms, "int32"), [[0, 1]]), slots),
+            "weights": tf.gather(tf.pad(weights, [[0, 1]]), slots),
+        }
+
+
+def _damped(counts: tf.Tensor) -> tf.Tensor:
+    """1 + ln(count), continued by the identity below one for matrices that are already weighted."""
+    size = tf.abs(counts)
+    return tf.where(size > 1, tf.sign(counts) * (1 + tf.math.log(tf.maximum(size, 1))), counts)

@@ -1,0 +1,173 @@
+"""Forests and boosting, in which every tree sees a small, fresh draw of the rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from scipy.special import expit, logit
+from sklearn import config_context
+from sklearn.tree import DecisionTreeRegressor
+
+from keras_pubn.data.store import Features
+from keras_pubn.models.weights import Weights
+
+if TYPE_CHECKING:
+    import keras
+
+SMOOTHING = 0.02  # keeps the logit of a forest's vote finite
+_DRAWN = 0.8  # the chance that a tree sees a labeled row; below 1, so that the trees differ
+_MOST_POSITIVES = 1500  # in one tree, for speed
+_LEAST_NEGATIVES = 300  # or a few positives would make for shallow trees
+_USUAL_POSITIVES = 300  # From here on, leaves grow with the square root of the rows.
+_LEAST_LEAVES = 12  # that a tree has rows for, however small the table
+_LEAST_GAIN = 0.03  # of a split, in squared error; it keeps trees off the chances' small ripples
+_MOST_SPLIT_COLUMNS = 100  # for speed
+_LEAF_PENALTY = 3.0  # in rows; it shrinks boosting's step in small leaves
+_RATE_PARTS = 5  # A row's rate comes from four fifths of the rows.
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    columns: np.ndarray  # of `vector`
+    level_rates: np.ndarray
+    trees: list[Any]  # scikit-learn's `Tree`s
+    values: list[np.ndarray]  # what each tree's nodes add to the score
+    votes: bool  # whether the score is a share of votes, and not a logit
+
+    def scores(self, features: Features) -> np.ndarray:
+        x = _inputs(features, self.columns, self.level_rates[_levels(features)])
+        pairs = zip(self.trees, self.values, strict=True)
+        return np.asarray(sum(values[tree.apply(x)] for tree, values in pairs))
+
+    def link(self, scores: np.ndarray) -> np.ndarray:
+        return logit((scores + SMOOTHING) / (1 + 2 * SMOOTHING)) if self.votes else scores
+
+    def as_layer(self, members: Sequence["Ensemble"]) -> "keras.Layer":
+        from keras_pubn.models.layers import Trees
+
+        width, nodes, roots = len(self.columns), [], [0]
+        for number, member in enumerate(members):
+            for tree, values in zip(member.trees, member.values, strict=True):
+                own, leaf = np.arange(tree.node_count), tree.children_left < 0
+                sides = np.stack([tree.children_left, tree.children_right], 1)
+                children = np.where(leaf[:, None], own[:, None], sides) + roots[-1]
+                # Each member has its own rates, and they lie side by side for each column.
+                of_rates = width + (tree.feature - width) * len(members) + number
+                column = np.where(tree.feature < width, tree.feature.clip(0), of_rates)
+                nodes.append((column, _rounded_down(tree.threshold), children, values))
+                roots.append(roots[-1] + tree.node_count)
+        column, threshold, children, value = (np.concatenate(x) for x in zip(*nodes, strict=True))
+        return Trees.holding(
+            {
+                "columns": self.columns,
+                "level_rates": np.stack([member.level_rates for member in members], 1),
+                "roots": roots[:-1],
+                "column": column,
+                "threshold": threshold,
+                "children": children.ravel(),
+                "value": value / len(members),
+                "averaged": [int(self.votes)],
+            }
+        )
+
+
+@dataclass(frozen=True)
+class TreeLearner:
+    """A forest or, with a `rate`, boosting."""
+
+    columns: np.ndarray  # of `vector`
+    level_count: int
+    leaf_scale: float
+    count: int
+    splitter: Literal["best", "random"] = "random"
+    column_share: float = 0.7  # that a split may choose from
+    leaf: int = 2  # its fewest rows
+    negatives: float = 2.2  # that a tree sees for each positive
+    depth: int | None = None
+    rate: float = 0.0
+
+    def fit(self, features: Features, weights: Weights, seed: int) -> Ensemble:
+        generator = np.random.RandomState(seed)
+        rates, own_rates = _level_rates(_levels(features), weights, self.level_count, generator)
+        x = _inputs(features, self.columns, own_rates)
+        with config_context(skip_parameter_validation=True):
+            trees, values = zip(*self._grow(x, weights, generator), strict=True)
+        return Ensemble(self.columns, rates, list(trees), list(values), not self.rate)
+
+    def _grow(
+        self, x: np.ndarray, weights: Weights, generator: np.random.RandomState
+    ) -> Iterator[tuple[Any, np.ndarray]]:
+        up, down = self._drawing_chances(weights)
+        drawing = up + down
+        targets = up / np.maximum(drawing, 1e-12)
+        columns = int(np.clip(round(self.column_share * x.shape[1]), 1, _MOST_SPLIT_COLUMNS))
+        leaf = round(self.leaf * self.leaf_scale * max(1, up.sum() / _USUAL_POSITIVES) ** 0.5)
+        logits = np.full(len(x), np.log(up.sum() / down.sum()))
+        for _ in range(self.count):
+            lot = generator.random_sample(len(x)) - drawing
+            drawn = np.flatnonzero(lot <= max(lot.min(), 0))  # never none
+            target, expected = targets[drawn], expit(logits[drawn]) if self.rate else 0
+            grower = DecisionTreeRegressor(
+                splitter=self.splitter,
+                max_depth=self.depth,
+                min_samples_leaf=max(1, min(leaf, len(drawn) // _LEAST_LEAVES)),
+                min_impurity_decrease=_LEAST_GAIN / len(drawn),
+                max_features=columns,
+                random_state=generator,
+            )
+            tree = grower.fit(x[drawn], target - expected, check_input=False).tree_
+            values = tree.value.ravel() / self.count
+            if self.rate:  # a Newton step on the logistic loss
+                leaves = tree.apply(x)
+                slope = np.bincount(leaves[drawn], target - expected, tree.node_count)
+                bend = np.bincount(leaves[drawn], expected * (1 - expected), tree.node_count)
+                values = self.rate * slope / (bend + _LEAF_PENALTY)
+                logits += values[leaves]
+            yield tree, values
+
+    def _drawing_chances(self, weights: Weights) -> Weights:
+        """Each row's chance to be in a tree's draw on either side."""
+
+        def about(rows: float, side: np.ndarray) -> np.ndarray:
+            return _DRAWN * np.minimum(side * rows / side.sum(), 1)
+
+        positives = min(weights.as_positive.sum(), _MOST_POSITIVES)
+        negatives = max(self.negatives * positives, _LEAST_NEGATIVES)
+        return Weights(about(positives, weights.as_positive), about(negatives, weights.as_negative))
+
+
+def _level_rates(
+    levels: np.ndarray, weights: Weights, count: int, generator: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray]:
+    """How much more often than usual each level is positive, and the same for each row.
+
+    A row's own value comes from other rows alone, or the trees would read its label in it.
+    """
+
+    def rates(rows: np.ndarray) -> np.ndarray:
+        cells, positive = levels[rows].ravel(), weights.as_positive[rows]
+        found = np.bincount(cells, positive.repeat(levels.shape[1]), count)
+        expected = np.bincount(cells, minlength=count) * positive.mean()
+        return np.log((found + 1) / (expected + 1)).astype("float32")
+
+    part = generator.permutation(len(levels)) % _RATE_PARTS
+    own = np.empty(levels.shape, "float32")
+    for number in range(_RATE_PARTS):
+        own[part == number] = rates(part != number)[levels[part == number]]
+    return rates(part >= 0), own
+
+
+def _levels(features: Features) -> np.ndarray:
+    return features.get("levels", np.zeros((len(features["vector"]), 0), "int32"))
+
+
+def _inputs(features: Features, columns: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    both = np.hstack([features["vector"].take(columns, axis=1), rates])
+    return np.ascontiguousarray(both, "float32")
+
+
+def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
+    """float32 thresholds that send every float32 value the same way as the originals."""
+    near = thresholds.astype("float32")
+    return np.where(near > thresholds, np.nextafter(near, np.float32(-np.inf)), near)

@@ -1,0 +1,54 @@
+"""The search of `pubn tune`, with the files that it leaves in the run."""
+
+import contextlib
+import math
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from keras_pubn.files import atomic, write_text
+from keras_pubn.models.neural.devices import helps_search
+from keras_pubn.progress import Progress
+from keras_pubn.runs.folder import Run
+from keras_pubn.runs.report import charts
+from keras_pubn.windows import for_tensorflow
+
+if TYPE_CHECKING:
+    from keras_pubn.training.plan import Plan
+    from keras_pubn.training.search import Trial
+
+
+def tune(plan: "Plan", run: Run, progress: Progress) -> "Plan | None":
+    """`plan` with the best settings, or None in a worker of a parallel search."""
+    from keras_pubn.training.search import chooses_by_risk, for_search, search, with_best
+
+    plan = for_search(plan, progress)
+    trials = search(plan, run.checkpoint, progress, lambda name, trial: _log(run, name, trial))
+    if helps_search():
+        return None
+    best = with_best(plan, trials, run.checkpoint)
+    table = pd.DataFrame([t.settings | asdict(t) for t in trials]).drop(columns="settings")
+    write_text(run.folder / "trials.csv", table.to_csv(index=False, lineterminator="\n"))
+    figure = "validation_risk" if chooses_by_risk(plan.config) else "validation_auc"
+    with atomic(run.folder / "trials.png") as scratch:
+        charts.trials(table, list(trials[0].settings), figure).savefig(scratch, dpi=120)
+    verdict = " That is the default: no trial beat it." * trials[0].is_default
+    progress.say(f"Best of {len(trials)} trials: {trials[0].words}.{verdict}")
+    return best
+
+
+def _log(run: Run, name: str, trial: "Trial") -> None:
+    import tensorflow as tf
+    from tensorboard.plugins.hparams import api as hparams
+
+    given = {key: value for key, value in trial.settings.items() if value is not None}
+    with (
+        for_tensorflow(run.folder / "logs" / f"trial-{name}") as logs,
+        contextlib.closing(tf.summary.create_file_writer(logs)) as writer,
+        writer.as_default(),
+    ):
+        hparams.hparams({**given, "epochs": trial.epochs}, trial_id=name)
+        risk = math.nan if trial.failure else trial.validation_risk
+        tf.summary.scalar("validation_risk", risk, step=trial.epochs)
+        tf.summary.scalar("validation_auc", trial.validation_auc or math.nan, step=trial.epochs)

@@ -1,0 +1,66 @@
+"""The two cheap alternatives to PUbN, and how a model compares with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from keras_pubn.estimates import metrics
+from keras_pubn.estimates.calibration import Calibration
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.groups import EffectiveSize, Groups
+
+# A smaller difference in AUC is not worth a verdict.
+_MATTERS = 0.001
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """Scores of rows that neither they nor the run's model have seen."""
+
+    rows: Groups | None = None
+    scores: Mapping[str, Groups] = field(default_factory=dict)  # by name
+
+
+def compare(
+    baselines: Baselines,
+    unseen: np.ndarray,
+    calibration: Calibration,
+    prior: Proportion,
+    worth: EffectiveSize,
+    is_found: bool = True,
+) -> dict[str, Any]:
+    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings."""
+    if baselines.rows is None:
+        return {}
+    others = {name: as_judges(own, prior, is_found)[0] for name, own in baselines.scores.items()}
+    ours, prior = as_judges(baselines.rows.pick(unseen), prior, is_found)
+    our_flags = ours.map(replace(calibration, threshold=0.5).flags)
+    comparisons = {}
+    for name, theirs in others.items():
+        # Blank as negative has no boundary of its own, so it flags the share π.
+        cut = np.quantile(theirs.unlabeled, 1 - prior.value) if name == "blank_as_negative" else 0
+        gain = metrics.auc_gain(ours, theirs, prior.value, worth)
+        better = gain["low"] > _MATTERS
+        # An alarm needs twice the margin, or one equal model in twenty would raise it.
+        worse = 2 * gain["high"] - gain["value"] < -_MATTERS
+        flags = Groups(*(scores >= cut for scores in theirs))
+        comparisons[name] = {
+            "error": metrics.estimate_rates(theirs, float(cut), prior, worth=worth)["error"],
+            "difference": metrics.error_difference(our_flags, flags, prior.value, worth),
+            "auc_gain": gain,
+            "verdict": "better" if better else "worse" if worse else "unclear",
+        }
+    return comparisons
+
+
+def as_judges(scores: Groups, prior: Proportion, is_found: bool) -> tuple[Groups, Proportion]:
+    """The rows that tell a better ranking from a worse one, and their share of positives.
+
+    Unless positives were found, they are no sample of the population's, and the labeled rows judge.
+    """
+    if is_found or not len(scores.negative):
+        return scores, prior
+    labeled = np.concatenate(scores[:2])
+    return scores._replace(unlabeled=labeled), Proportion.given(len(scores.positive) / len(labeled))

@@ -1,0 +1,191 @@
+"""Findings that catch a wrong run, each from plain values."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from keras_pubn.config import Config
+from keras_pubn.errors import PUbNError
+from keras_pubn.estimates.metrics import Interval, area
+from keras_pubn.estimates.shares import Proportion
+from keras_pubn.findings import Finding, Findings, notice, warning
+from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
+from keras_pubn.method.risks import METHODS
+
+_FEW_POSITIVES = 100
+_CLEAR_OF_BLANKS = 15
+# A given share is questioned only when it lies this far outside the estimate's interval.
+_SLACK = 0.03
+_MEND_PRIOR = "Check --prior, which is the share in the whole population, or --found."
+
+
+def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> None:
+    if counts["negative"]:
+        if method == "pu_pn" and rho == 0:
+            raise PUbNError(
+                "pu_pn needs rho above 0. Give it, or leave it out to have it estimated."
+            )
+    elif METHODS[method].needs_negatives:
+        raise PUbNError(f"{method} needs labeled negatives, and there are none. Use pubn or nnpu.")
+    elif rho:
+        raise PUbNError(f"rho is {rho}, but no rows are labeled negative. Leave rho out.")
+
+
+def check_knowledge(config: Config, pooled: bool, negatives: int) -> None:
+    """Refuse a --found or --labeled-by that the data rules out."""
+    if config.found is not None and not pooled:
+        raise PUbNError(
+            "--found is the share of one collection's positives that have a label, but these are "
+            "separate samples. Give --prior, or add --sampling pooled if they are one collection."
+        )
+    if (labeled_by := config.labeled_by) in (None, "found"):
+        return
+    if not negatives:
+        raise PUbNError(
+            f"--labeled-by {labeled_by} means that rows were marked either way, but none is "
+            "labeled negative. Label those that were not positive, or leave --labeled-by out."
+        )
+    if not pooled:
+        raise PUbNError(
+            f"--labeled-by {labeled_by} means that the labeled rows came out of the same "
+            "collection as the others. If they did, add --sampling pooled."
+        )
+
+
+def check_narrow(prior: Proportion) -> Iterator[Finding]:
+    if prior.upper_bound_only:
+        yield warning(
+            "prior_upper_bound",
+            f"The data cannot pin the share of positives down: anything from {prior.low:.1%} to "
+            f"{prior.high:.1%} of all rows fits.",
+        )
+
+
+def check_least_prior(known: Proportion | None, least: float) -> Findings:
+    """`least` is the share of the population that is labeled positive."""
+    if not known or known.high >= least:
+        return ()
+    message = f"The prior is {_given(known)}, but {least:.3f} of the rows are labeled positive."
+    return (warning("prior_contradicted", f"{message} {_MEND_PRIOR}"),)
+
+
+def check_prior(known: Proportion | None, estimated: Proportion) -> Findings:
+    if not known or known.source != "given":
+        return ()
+    if known.high >= 0.75 * estimated.low and known.low <= estimated.high + _SLACK:
+        return ()
+    message = (
+        f"You put the share of positives at {_given(known)}, but the data puts it at "
+        f"{estimated.value:.2f} ({estimated.low:.2f} to {estimated.high:.2f}). {_MEND_PRIOR}"
+    )
+    return (warning("prior_contradicted", message),)
+
+
+def _given(share: Proportion) -> str:
+    return f"{share.low:.3g} to {share.high:.3g}" if share.low < share.high else f"{share.low:.3g}"
+
+
+def check_rho(
+    prior: Proportion, rho: Proportion, estimated: Proportion | None
+) -> Iterator[Finding]:
+    most = min(1 - prior.value, estimated.high + _SLACK if estimated else 1)
+    if rho.source == "given" and rho.value > most + 1e-9:
+        yield warning(
+            "rho_too_high",
+            f"rho is {rho.value:g}, but at most about {most:.2f} of the population looks like the "
+            "labeled negatives. Lower --rho or leave it out: too low is safe, too high is not.",
+        )
+
+
+def check_negatives(scores: Groups) -> Iterator[Finding]:
+    """`scores` come, out of fold, from a classifier of P against bN."""
+    auc = area(scores.positive, scores.negative)
+    if auc < 0.7:
+        yield warning(
+            "negatives_like_positives",
+            f"The labeled negatives look like the positives (AUC {auc:.2f}, where 0.5 is chance). "
+            "Check the labels, and that the features say something about them.",
+        )
+
+
+def check_separation(
+    positive: np.ndarray, blank: np.ndarray, pooled: bool, worth: float = 1.0
+) -> Iterator[Finding]:
+    """Fair positives have their likes among the blank rows. Both are held-out scores."""
+    for cut in np.quantile(positive, [0.2, 0.5, 0.7]):
+        above, alike = int((positive > cut).sum()), int((blank > cut).sum())
+        rare = pooled or alike <= 0.001 * len(blank)
+        if above * worth >= _CLEAR_OF_BLANKS and alike <= 0.1 * above and rare:
+            yield warning(
+                "label_leak",
+                f"{above:,} of {len(positive):,} held-out positives score above all but {alike:,} "
+                "of the blank rows. Either you have found nearly all positives already, or "
+                "something in the input gives the label away, and then no estimate holds. See "
+                "what the model relies on in the report, and drop such a column with --ignore.",
+            )
+            return
+
+
+def check_scores(
+    flags: Groups,
+    prior: Proportion,
+    estimated: dict[str, Interval],
+    worth: EffectiveSize = ALL_ROWS,
+) -> Iterator[Finding]:
+    """`flags` are the predictions on the holdout rows."""
+    count = max(1, round(len(flags.positive) * worth.positive))
+    if count < _FEW_POSITIVES:
+        kind = "positives" if worth.positive == 1 else "independent positives"
+        yield warning(
+            "few_positives",
+            f"Only {count} {kind} stand behind the estimates, so they are rough. Go by their "
+            "intervals, which more labels would narrow.",
+        )
+    recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
+    noise = np.sqrt(
+        prior.value**2 * (recall * (1 - recall) + 1 / count) / count
+        + 0.25 / (len(flags.unlabeled) * worth.unlabeled)
+    )
+    if prior.low * recall - flagged > 3 * noise:
+        yield warning(
+            "prior_contradicted",
+            f"The model finds {recall:.0%} of the positives in {flagged:.0%} of the population, "
+            f"which a prior of {prior.value:g} does not allow. Lower --prior or leave it out.",
+        )
+    if estimated["auc"]["low"] <= 0.5:
+        yield warning(
+            "no_signal",
+            "The model ranks held-out positives no better than chance would. The features may "
+            "say nothing about the label, or there are too few positives.",
+        )
+
+
+def check_keywords(learners: Mapping[str, float]) -> Iterator[Finding]:
+    if learners.get("keywords", 0) > 1 / 3:
+        yield warning(
+            "few_words",
+            "A few words set the labeled positives apart. If you found them by searching for those "
+            "words, the list and the estimates miss the positives that lack them.",
+        )
+
+
+def check_latest_labels(change: float, positives: int) -> Iterator[Finding]:
+    """`change` is the latest rows' share of labeled positives, as a multiple of all rows'."""
+    if abs(np.log(change)) > max(np.log(1.3), 2 / np.sqrt(positives)):
+        yield notice(
+            "latest_labels",
+            f"Labeled positives are {change:.1f} times as common in the latest rows as in all. "
+            "Their figures assume that only the labeling has changed, and their intervals allow "
+            "that the share of positives has.",
+        )
+
+
+def check_predictions(flags: np.ndarray, prior: float, threshold: float) -> Iterator[Finding]:
+    if flags.all() or not flags.any():
+        yield warning(
+            "one_class",
+            f"The model calls every unlabeled row {'positive' if flags.any() else 'negative'}. "
+            f"Likely causes: a wrong prior ({prior:.3g}), features too weak for any row to cross "
+            f"the threshold ({threshold:.3g}), or a learning rate that is too high or too low. "
+            "The ranking may still serve: see the AUC, and try --threshold f1.",
+        )
