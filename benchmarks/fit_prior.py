@@ -136,7 +136,7 @@ def adjusted(fitted, widening):
 
 def coverage(fitted, example):
     """Whether the 90% interval of the level holds the truth."""
-    mixture, _ = prior.predict(example["evidence"], fitted)
+    mixture = prior.predict(example["evidence"], fitted)
     sd = np.sqrt(mixture.level_sd**2 + example["variances"][0])
     below = softmax(mixture.log_weight) @ ndtr((example["curve"][0] - mixture.level) / sd)
     return 0.05 < below < 0.95

@@ -35,7 +35,8 @@ _MOST_GAIN = 25  # points. A list of a few positives swings wildly.
 def examples_of(folder: Path, name: str, seed: int):
     """Situations of one table, each as the evidence and what the prior should make of it."""
     load_tensorflow()
-    from keras_pubn.training.plan import encode, first_look_at
+    from keras_pubn.training.encoding import encode
+    from keras_pubn.training.plan import make_first_stage
 
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     story = "separate" if name.startswith("as_in_papers") else ""
@@ -47,11 +48,11 @@ def examples_of(folder: Path, name: str, seed: int):
         table = situations.made_up_table(rng) if name in MADE_UP else read_table(folder, name, seed)
         people = situations.population(*table, rng)
     with tempfile.TemporaryDirectory() as scratch:
-        any_roles = np.where(rng.random(len(people.truth)) < 0.2, POSITIVE, UNLABELED)
-        write_task(path := Path(scratch, "task.csv"), people.table, any_roles)
+        any_labels = np.where(rng.random(len(people.truth)) < 0.2, POSITIVE, UNLABELED)
+        write_task(path := Path(scratch, "task.csv"), people.table, any_labels)
         config = make_config({"input": str(path), "label": "label", "id": "id", "seed": seed})
         whole = load_task(config)
-        encoded = encode(whole, config, np.arange(whole.size), False, Progress())
+        encoded = encode(whole, config, np.arange(whole.size), Progress())
     for _ in range(_SITUATIONS if len(people.truth) > 3000 else _SITUATIONS // 2):
         if (drawn := situations.situation(people, rng, story=story)) is None:
             continue
@@ -64,12 +65,12 @@ def examples_of(folder: Path, name: str, seed: int):
             folds = task.folds(5, seed, False)
         except PUbNError:  # too few groups
             continue
-        look = first_look_at(task, config, replace(encoded, store=store), folds, Progress())
-        evidence, unlabeled = look.evidence(), look.sampled.unlabeled
+        stage = make_first_stage(task, config, replace(encoded, store=store), folds, Progress())
+        evidence, unlabeled = stage.evidence(), stage.sampled.unlabeled
         truth = people.truth[drawn.rows][unlabeled]
         scores = evidence.blend(_USUAL_WEIGHTS[drawn.mechanism]).unlabeled
         curve, variances = true_curve(scores, truth)
-        precisions = _precisions(look, unlabeled, truth)
+        precisions = _precisions(stage, unlabeled, truth)
         yield {
             "name": name,
             "mechanism": drawn.mechanism,
@@ -106,7 +107,7 @@ def true_curve(scores, truth):
     return np.append(logit(share), best.x / kept), np.append(of_level, of_slopes / kept)
 
 
-def _precisions(look, rows, truth):
+def _precisions(stage, rows, truth):
     """The list's average precision in percent, at each weight of the classifiers of P against N."""
 
     def standardised(scores):
@@ -114,10 +115,10 @@ def _precisions(look, rows, truth):
 
     def joint(one):
         columns = [standardised(model.joint_logits(rows)) for model in one.fitted.values()]
-        return standardised(one.says @ columns)
+        return standardised(one.weights @ columns)
 
     if not truth.any():
         return np.zeros(len(BLEND_WEIGHTS))
-    own, between = joint(look.at_positives), joint(look.between or look.at_positives)
+    own, between = joint(stage.p_against_rest), joint(stage.supervised or stage.p_against_rest)
     found = [average_precision_score(truth, own + w * (between - own)) for w in BLEND_WEIGHTS]
     return 100 * np.array(found)

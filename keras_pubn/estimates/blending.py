@@ -1,4 +1,7 @@
-"""Weights for several models' held-out scores, chosen without true labels."""
+"""Ensemble weights for several models' out-of-fold scores, chosen without true labels.
+
+This is stacking (Wolpert, 1992) on the likelihood of `calibration`, shrunk toward default weights.
+"""
 
 from dataclasses import dataclass
 
@@ -6,34 +9,48 @@ import numpy as np
 from scipy import optimize
 from scipy.special import expit
 
-from keras_pubn.estimates.chances import fit_chances, misfit, shift_to_total
+from keras_pubn.estimates.calibration import fit_pu_logistic, pu_log_loss, shift_to_total
 
-# How firmly the weights are held to the default. The data's pull grows with the positives.
-_FIRMNESS = 12.0
-_LEAST_WEIGHT = 0.04
+_SHRINKAGE = 12.0  # toward the default weights. The data's pull grows with the positives.
+_LEAST_WEIGHT = 0.04  # A model with less would only slow the saved model down.
 
 
 @dataclass(frozen=True)
 class Blend:
-    shares: np.ndarray  # of the say, for each model
-    weights: np.ndarray  # on its logits
+    """A linear combination of models' logits.
+
+    Attributes:
+        weights: each model's share of the ensemble. They add up to 1.
+        coefficients: what each model's logits are multiplied by, which also evens their scales.
+        shift: what is added to the sum.
+    """
+
+    weights: np.ndarray
+    coefficients: np.ndarray
     shift: float
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        return scores @ self.weights + self.shift
+        """Combine `scores`, which has a column for each model."""
+        return scores @ self.coefficients + self.shift
 
-    def chances(self, scores: np.ndarray) -> np.ndarray:
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return expit(self.logits(scores))
 
-    def joined(self, scores: np.ndarray, own: np.ndarray, says: np.ndarray, say: float) -> "Blend":
-        """With the columns that are not its `own`, which divide the share `say` by their `says`."""
-        shares = np.where(own, 0, says) / says[~own].sum()
-        weights = shares / (scores.std(axis=0) + 1e-6)
-        logits, others = self.logits(scores[:, own]), scores @ weights
-        weights *= say * logits.std() / (others.std() + 1e-6)
-        shares *= say
-        shares[own], weights[own] = (1 - say) * self.shares, (1 - say) * self.weights
-        return Blend(shares, weights, float(logits.mean() - (scores @ weights).mean()))
+    def with_fixed(self, scores: np.ndarray, fixed: np.ndarray, weights: np.ndarray) -> "Blend":
+        """Add models whose weights are not fitted. The others keep the rest, in proportion.
+
+        Args:
+            scores: of the unlabeled rows, with a column for each old and new model.
+            fixed: whether each column is a new model's.
+            weights: for each column. Those of the new models are their shares of the whole.
+        """
+        weights = np.where(fixed, weights, 0)
+        share, logits = weights.sum(), self.logits(scores[:, ~fixed])
+        coefficients = weights / share / (scores.std(axis=0) + 1e-6)
+        coefficients *= share * logits.std() / ((scores @ coefficients).std() + 1e-6)
+        weights[~fixed] = (1 - share) * self.weights
+        coefficients[~fixed] = (1 - share) * self.coefficients
+        return Blend(weights, coefficients, float(logits.mean() - (scores @ coefficients).mean()))
 
 
 def fit_blend(
@@ -43,30 +60,35 @@ def fit_blend(
     default: np.ndarray,
     worth: float = 1.0,
 ) -> Blend:
-    """The sum of logits that best explains which rows are in P. Each column is a model's.
+    """Find the blend that best explains which rows are in P.
 
-    The blend's logits are those of an unlabeled row's chance, as in `chances`. `worth` is what a
-    positive counts for, which is less than 1 among copies.
+    Args:
+        positive, unlabeled: the scores of P and U, with a column for each model.
+        hidden: how many rows of U are positive.
+        default: the models' weights, as long as the data shows no better ones.
+        worth: the effective sample size of one positive.
+
+    Returns:
+        A blend whose logits are the log-odds that a row of U is positive.
     """
     hidden = float(np.clip(hidden, 0.01, 0.99 * len(unlabeled)))
-    alone = [fit_chances(p, u, hidden) for p, u in zip(positive.T, unlabeled.T, strict=True)]
-    slopes = np.array([chances.slope for chances in alone])
+    columns = zip(positive.T, unlabeled.T, strict=True)
+    slopes = np.array([fit_pu_logistic(p, u, hidden).slope for p, u in columns])
     center = unlabeled.mean(axis=0)
-    on_p, on_u = ((scores - center) * slopes for scores in (positive, unlabeled))
-    default, firmness = default / default.sum(), _FIRMNESS / worth
+    on_p, on_u = (positive - center) * slopes, (unlabeled - center) * slopes
+    default, shrinkage = default / default.sum(), _SHRINKAGE / worth
 
-    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
-        says, shift = values[1:], values[0]
-        value, in_p, in_u = misfit(on_p @ says + shift, on_u @ says + shift, hidden)
-        away = says - default
-        gradient = in_p @ on_p + in_u @ on_u + 2 * firmness * away
-        return value + firmness * away @ away, np.append(in_p.sum() + in_u.sum(), gradient)
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        shift, weights = values[0], values[1:]
+        value, in_p, in_u = pu_log_loss(on_p @ weights + shift, on_u @ weights + shift, hidden)
+        away = weights - default
+        gradient = in_p @ on_p + in_u @ on_u + 2 * shrinkage * away
+        return value + shrinkage * away @ away, np.append(in_p.sum() + in_u.sum(), gradient)
 
     start = np.append(shift_to_total(on_u @ default, hidden), default)
     bounds = [(None, None)] + [(0, None)] * len(default)
-    says = optimize.minimize(cost, start, jac=True, bounds=bounds).x[1:]
-    # A model with next to no say would only slow the saved model down.
-    says = np.where(says > _LEAST_WEIGHT * says.sum(), says, 0) if says.any() else default
-    weights = says * slopes
-    joint = fit_chances(positive @ weights, unlabeled @ weights, hidden)
-    return Blend(says / says.sum(), weights * joint.slope, joint.shift)
+    weights = optimize.minimize(loss, start, jac=True, bounds=bounds).x[1:]
+    weights = weights * (weights > _LEAST_WEIGHT * weights.sum()) if weights.any() else default
+    coefficients = weights * slopes
+    joint = fit_pu_logistic(positive @ coefficients, unlabeled @ coefficients, hidden)
+    return Blend(weights / weights.sum(), coefficients * joint.slope, joint.shift)

@@ -1,7 +1,8 @@
-"""How many positives are left, and where: one estimate from labels, answers and audits.
+"""The count: how many positives are left, and where in the list.
 
 The list is cut into bins by score. `Rates` has the posterior's draws of each bin's share of
-positives. Answers weigh those draws, and an audit sets their totals.
+positives. `count_left` weighs those draws by a review's answers, which is importance sampling,
+and an audit sets their totals. A training and a review both get their counts from it.
 """
 
 from dataclasses import dataclass
@@ -10,33 +11,43 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
-from keras_pubn.estimates.curves import BINS, bins_of, with_totals
-from keras_pubn.estimates.metrics import Interval
+from keras_pubn.estimates.calibration import shift_to_total
+from keras_pubn.estimates.curves import BINS, bins_of
+from keras_pubn.estimates.metrics import Interval, interval
 from keras_pubn.estimates.shares import Proportion
 from keras_pubn.groups import POSITIVE, UNLABELED
 
 FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
-_PICKING = 0.5  # how much likelier on the mean, in logits, the asked rows are than their bin
-_UNLEARNED = 3.0  # A model errs on a part of the rows as a count of a third of its positives would.
-_SHIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
+_SELECTION_BIAS = 0.5  # how much likelier the asked rows are than their bin: a mean, in logits
+_MODEL_ERROR = (
+    3.0  # On a subset of rows, a model errs as a count of a third of its positives would.
+)
+_DRIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
 _ROUNDS_TO_NONE = 0.4
-_MOST_SPENT = 0.4  # of the draws, so that their median is one that has some left
+_MOST_EXHAUSTED = 0.4  # of the draws may have none left, so that their median has some
 _LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too close together
 
 
 @dataclass(frozen=True)
 class Rates:
-    # [draw, bin], in half precision since a review stores them. One more bin holds the rows that
-    # have no score, as they came after the training.
+    """Weighted draws of the share of positives in each bin of a list.
+
+    Attributes:
+        logits: [draw, bin], in half precision since a review stores them. One more bin holds the
+            rows that have no score, as they came after the training.
+        weights: of the draws.
+        worth: the effective sample size of a row, below 1 where rows come in clusters.
+    """
+
     logits: np.ndarray
     weights: np.ndarray
-    worth: float  # the effective sample size of a row, below 1 where rows come in clusters
+    worth: float
 
     @classmethod
     def of(cls, logits: np.ndarray, weights: np.ndarray, worth: float) -> "Rates":
-        """Little is known of the rows without a score, so their rate is left wide open."""
+        """Add the bin of the rows without a score. Little is known of them, so it is wide open."""
         logits = logits.clip(-16, 9)
         later = np.random.default_rng(1).normal(logit(expit(logits[:, BINS // 2 :]).mean(1)), 1.5)
         return cls(np.column_stack([logits, later]).astype("float16"), weights, worth)
@@ -64,12 +75,13 @@ class Left:
 
     @cached_property
     def remaining(self) -> Interval:
+        """How many positives are left."""
         expected = float(np.median(self.rates @ self._sizes))
-        return self.audited or _interval(expected, self._counts.sum(axis=1))
+        return self.audited or interval(expected, self._counts.sum(axis=1))
 
     @cached_property
     def chances(self) -> np.ndarray:
-        """They rise with the score, and add up to `remaining`."""
+        """Each row's probability. They rise with the score, and add up to `remaining`."""
         logits = logit(np.median(self.rates, axis=0).clip(1e-7, 1 - 1e-4))
         own, filled = np.full(len(self.bins), logits[BINS]), np.flatnonzero(self._sizes[:BINS])
         if len(filled):
@@ -79,22 +91,24 @@ class Left:
             own[scored] = np.interp(
                 self.scores[scored], (middles / self._sizes[filled])[::-1], rising
             )
-        # An audit that found nothing leaves some doubt, and these chances say where it lies.
+        # An audit that found nothing leaves some doubt, and these probabilities say where it lies.
         total = max(self.remaining["value"], min(self.remaining["high"], _ROUNDS_TO_NONE))
-        return expit(with_totals(own[None], np.ones(len(own)), np.array([total]))[0])
+        return expit(own + shift_to_total(own, total)) if len(own) else own
 
     def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
-        """Of the sum of `values` over the positives. For a count, pass which rows count.
+        """Draw the sum of `values` over the positives. For a count, pass which rows count.
 
         Unless `values` go by the score, pass how many `positives` the model learned from.
         """
-        chances, doubt = self.chances, self.chances * (1 - self.chances)
-        by_bin = np.bincount(self.bins, chances, BINS + 1) + 1e-12
-        means = np.bincount(self.bins, chances * values, BINS + 1) / by_bin
-        expected, total = self._counts @ means, max(abs(chances @ values), 1e-9)
+        probabilities = self.chances
+        by_bin = np.bincount(self.bins, probabilities, BINS + 1) + 1e-12
+        means = np.bincount(self.bins, probabilities * values, BINS + 1) / by_bin
+        expected, total = self._counts @ means, max(abs(probabilities @ values), 1e-9)
         # Which of a bin's rows are positive is luck, and the model has learned it only so well.
-        luck = doubt @ (values - means[self.bins]) ** 2 / self.worth
-        error = np.sqrt(luck * (1 + _UNLEARNED * chances.sum() / positives))
+        variance = (
+            probabilities * (1 - probabilities) @ (values - means[self.bins]) ** 2 / self.worth
+        )
+        error = np.sqrt(variance * (1 + _MODEL_ERROR * probabilities.sum() / positives))
         ends = values[values < 0].sum(), values[values > 0].sum()
         z = np.random.default_rng(seed).standard_normal(len(expected))
         if ends[0] < 0:
@@ -102,10 +116,11 @@ class Left:
         return (expected * np.exp(np.sqrt(np.log1p((error / total) ** 2)) * z)).clip(*ends)
 
     def total(self, values: np.ndarray, positives: float = np.inf) -> Interval:
-        return _interval(float(self.chances @ values), self.draws(values, positives))
+        """Estimate the sum of `values` over the positives, as in `draws`."""
+        return interval(float(self.chances @ values), self.draws(values, positives))
 
     def top(self, places: np.ndarray) -> list[dict[str, float]]:
-        """The positives among the first so many rows. `places` are those in the list, from 0."""
+        """Estimate the positives in the top 10, 20, 50... rows. `places` are the ranks, from 0."""
         whole, sizes = self.remaining, []
         for depth in _DEPTHS[len(places) > _DEPTHS].tolist():
             within = self.total(1.0 * (places < depth))
@@ -116,7 +131,7 @@ class Left:
     def quality(
         self, flagged: np.ndarray, among: np.ndarray | None = None, positives: float = np.inf
     ) -> dict[str, Interval]:
-        """Of the flags on the undecided rows, or `among` some of them."""
+        """Estimate precision, recall and so on for the undecided rows, or `among` some of them."""
         among = np.ones_like(flagged) if among is None else among
         sides, rows = (1.0 * (among & flagged), 1.0 * (among & ~flagged)), among.sum()
 
@@ -132,7 +147,7 @@ class Left:
 
         values = figures(*(self.chances @ side for side in sides))
         draws = figures(*(self.draws(side, positives, seed) for seed, side in enumerate(sides, 1)))
-        return {name: _interval(float(values[name]), draws[name]) for name in values}
+        return {name: interval(float(values[name]), draws[name]) for name in values}
 
 
 def count_left(
@@ -144,12 +159,12 @@ def count_left(
     later: np.ndarray | None = None,
     by_hand: np.ndarray | None = None,
 ) -> Left:
-    """Weigh the draws by the answers. Arrays have an entry for each row that came without a label.
+    """Count the positives that are left. Arrays have an entry for each row that had no label.
 
     Args:
-        rates: the draws.
+        rates: the posterior before any answer.
         scores: by the model that ranked the list, or NaN for a row that it never saw.
-        answers: as roles.
+        answers: a label for each row, which is `UNLABELED` if it has no answer.
         at_random: whether no ranking picked the answered row.
         audited: an audit's count, which replaces that of the draws.
         later: whether the row joined after the last answer was asked for.
@@ -169,28 +184,29 @@ def count_left(
     # A review learns as it goes, so what it asks about is likelier than the rest of its bin.
     picked, sizes = asked & ~at_random, by_bin(undecided)
     taken = by_bin(picked) / by_bin(picked | ~asked).clip(1)
-    lead = generator.exponential(_PICKING, (len(rates.logits), 1)).astype("float32")
+    lead = generator.exponential(_SELECTION_BIAS, (len(rates.logits), 1)).astype("float32")
     logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
     for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
         seen = (rates.worth * by_bin(rows & side) for side in (is_positive, ~is_positive))
         fit += _log_likelihood(own, *seen)
     left = expit(logits - lead * taken)
     if later is not None and (undecided & later).any():  # Nobody has picked over those.
-        whole = expit(logits + generator.normal(0, _SHIFT, lead.shape))
+        whole = expit(logits + generator.normal(0, _DRIFT, lead.shape))
         left += (whole - left) * by_bin(undecided & later) / sizes.clip(1)
     totals = left @ by_bin(~asked) - (by_hand & is_positive).sum()
     log_weights = np.log(rates.weights) + fit
-    if (spent := totals < 0).any() and not spent.all():
+    if (exhausted := totals < 0).any() and not exhausted.all():
         # Finds by hand use up the lower draws, but must never make it sure that none is left.
-        odds = logsumexp(log_weights[spent]) - logsumexp(log_weights[~spent])
-        log_weights[spent] -= max(odds - logit(_MOST_SPENT), 0)
+        odds = logsumexp(log_weights[exhausted]) - logsumexp(log_weights[~exhausted])
+        log_weights[exhausted] -= max(odds - logit(_MOST_EXHAUSTED), 0)
     drawn = _resample(log_weights)
     left, totals = left[drawn], totals[drawn].clip(0)
     if audited:
         ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
         totals = rows * Proportion.of(audited).times(1 / rows).quantiles(ranks)
-    if audited or by_hand.any():
-        left = expit(with_totals(logit(left), sizes, totals))
+    if (audited or by_hand.any()) and sizes.any():
+        logits = logit(left)
+        left = expit(logits + shift_to_total(logits, totals, sizes))
     return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
 
 
@@ -204,7 +220,7 @@ def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.nda
 
 
 def _resample(log_weights: np.ndarray) -> np.ndarray:
-    """Equally likely draws. The weights are tempered until enough of them count."""
+    """Pick equally likely draws. The weights are tempered until enough of them count."""
     for power in 0.8 ** np.arange(40):
         weights = softmax(power * log_weights)
         if 1 / (weights @ weights) >= _LEAST_DRAWS:
@@ -213,10 +229,5 @@ def _resample(log_weights: np.ndarray) -> np.ndarray:
 
 
 def is_narrow(count: Interval) -> bool:
-    """Whether its middle is worth quoting."""
+    """Tell whether an interval is narrow enough for its middle to be worth quoting."""
     return count["high"] <= 4 * count["low"] + 20
-
-
-def _interval(value: float, draws: np.ndarray) -> Interval:
-    low, high = np.quantile(draws, [0.05, 0.95]).tolist()
-    return {"value": value, "low": min(low, value), "high": max(high, value)}

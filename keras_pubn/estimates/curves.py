@@ -1,21 +1,22 @@
 """The share of positives along a ranked list, which is cut into bins by score."""
 
 import numpy as np
-from scipy.special import expit
+
+from keras_pubn.estimates.calibration import shift_to_total
 
 BINS = 40
 _KNOTS = (0.03, 0.25)  # the shares of the list at which the top ends and the tail begins
 
 
 def bin_edges(size: int) -> np.ndarray:
-    """Places in a list of that size. The bins are narrow at its top, where answers come from."""
+    """Cut a list of that size into bins, which are narrow at its top, where answers come from."""
     places = np.append(0, np.geomspace(0.1, size, 500))
     spacing = np.log1p(places / 20) / np.log1p(size / 20) + places / size
     return np.interp(np.linspace(0, 2, BINS + 1), spacing, places)
 
 
 def bins_of(scores: np.ndarray) -> np.ndarray:
-    """The bin of each score of a list."""
+    """Return the bin of each score of a list."""
     places = np.empty(len(scores))
     places[np.argsort(-scores, kind="stable")] = np.arange(len(scores)) + 0.5
     return np.searchsorted(bin_edges(len(scores)), places) - 1
@@ -28,7 +29,7 @@ def curves(
     slopes: np.ndarray,
     bends: np.ndarray | float = 0.0,
 ) -> np.ndarray:
-    """The log-odds of being positive, as [curve, bin].
+    """Return the log-odds of being positive, as [curve, bin]. A curve is three straight pieces.
 
     Args:
         scores: standardised, of a list or of a sample of it.
@@ -43,14 +44,5 @@ def curves(
     top, tail = np.quantile(scores, np.subtract(1, _KNOTS))
     pieces = [middles.clip(tail, top), middles.clip(top), middles.clip(None, tail)]
     steepness = np.exp(slopes + slopes[:, :1] * [0, 1, 1])
-    return with_totals(steepness @ np.array(pieces) + bends, np.diff(edges), shares)
-
-
-def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Each row of logits, shifted so that its probabilities times `sizes` add up to its total."""
-    low, high = -logits.max(axis=1) - 25, -logits.min(axis=1) + 25
-    for _ in range(27):
-        middle = (low + high) / 2
-        too_few = expit(logits + middle[:, None]) @ sizes < totals
-        low, high = np.where(too_few, middle, low), np.where(too_few, high, middle)
-    return logits + middle[:, None]
+    logits = steepness @ np.array(pieces) + bends
+    return logits + shift_to_total(logits, shares, np.diff(edges))

@@ -1,4 +1,9 @@
-"""How good a classifier is: estimated from P and U, or measured against true labels."""
+"""How good a classifier is: estimated from P and U, or measured against true labels.
+
+Here U is a sample of the whole population, and `prior` is π. Recall is the share of P that is
+flagged, and with π and the flagged share of U every other figure follows (Jain and others, AAAI
+2017). `worth` is the effective sample size of a row of P and of U.
+"""
 
 from typing import Any
 
@@ -14,7 +19,7 @@ DRAWS = 4000
 
 
 def rates(recall: Any, flagged: Any, prior: Any) -> dict[str, np.ndarray]:
-    """The population's figures, from the shares of P and of U that are flagged."""
+    """Compute the population's figures from the shares of P and of U that are flagged."""
     # The flagged positives can exceed neither the flagged rows, nor fall short of those that
     # the negatives cannot account for.
     hits = np.clip(prior * recall, np.maximum(flagged + prior - 1, 0), flagged)
@@ -27,10 +32,12 @@ def rates(recall: Any, flagged: Any, prior: Any) -> dict[str, np.ndarray]:
 
 
 def share_at_least(scores: np.ndarray, thresholds: Any) -> np.ndarray:
+    """Return the share of the scores that reach each threshold."""
     return 1 - np.searchsorted(np.sort(scores), thresholds) / len(scores)
 
 
 def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
+    """Estimate error, precision, recall and F1 at each threshold."""
     recall, flagged = (share_at_least(s, thresholds) for s in (scores.positive, scores.unlabeled))
     return rates(recall, flagged, prior)
 
@@ -38,7 +45,7 @@ def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
 def _share_draws(
     scores: np.ndarray, threshold: float, worth: float, generator: np.random.Generator
 ) -> np.ndarray:
-    """From Jeffreys' posterior, which keeps some doubt even where no row was missed."""
+    """Draw from Jeffreys' posterior, which keeps some doubt even where no row was missed."""
     count = (scores >= threshold).sum()
     return generator.beta(worth * count + 0.5, worth * (len(scores) - count) + 0.5, DRAWS)
 
@@ -50,10 +57,14 @@ def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
     )
 
 
-def _interval(value: Any, draws: np.ndarray) -> Interval:
-    low, high = np.quantile(draws.clip(0, 1), [0.05, 0.95])
-    value = float(np.clip(value, 0, 1))
-    return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
+def interval(value: float, draws: np.ndarray) -> Interval:
+    """Return a value with the middle 90% of its draws, widened to hold it."""
+    low, high = np.quantile(draws, [0.05, 0.95]).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}
+
+
+def _share_interval(value: Any, draws: np.ndarray) -> Interval:
+    return interval(float(np.clip(value, 0, 1)), draws.clip(0, 1))
 
 
 def _both_placements(scores: Groups) -> tuple[np.ndarray, np.ndarray]:
@@ -62,24 +73,25 @@ def _both_placements(scores: Groups) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _delong(up: np.ndarray, down: np.ndarray, worth: EffectiveSize) -> float:
-    """The standard error of the AUC of P against U, or of a difference of two."""
+    """The standard error of an AUC, or of a difference of two (DeLong and others, 1988)."""
     of_positives = up.var() / (len(up) * worth.positive)
     return float(np.sqrt(of_positives + down.var() / (len(down) * worth.unlabeled)))
 
 
-def area(higher: np.ndarray, lower: np.ndarray) -> float:
-    """The AUC of one group's scores against another's."""
+def auc_between(higher: np.ndarray, lower: np.ndarray) -> float:
+    """Return the AUC of one group's scores against another's."""
     return float(_placements(higher, lower).mean())
 
 
 def auc(scores: Groups, prior: float) -> float:
-    return (area(scores.positive, scores.unlabeled) - prior / 2) / (1 - prior)
+    """Estimate the AUC of positives against negatives from that of P against U."""
+    return (auc_between(scores.positive, scores.unlabeled) - prior / 2) / (1 - prior)
 
 
 def auc_gain(
     ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
 ) -> Interval:
-    """Our estimated AUC less theirs, from both models' scores of the same rows."""
+    """Estimate our AUC less theirs, from both models' scores of the same rows."""
     pairs = zip(_both_placements(ours), _both_placements(theirs), strict=True)
     up, down = (own - other for own, other in pairs)
     value, spread = float(up.mean()) / (1 - prior), 1.645 * _delong(up, down, worth) / (1 - prior)
@@ -89,14 +101,14 @@ def auc_gain(
 def estimate(
     scores: Groups, threshold: float, prior: Proportion, worth: EffectiveSize = ALL_ROWS
 ) -> dict[str, Interval]:
-    """The population's figures with 90% intervals, from rows that the model has not seen."""
+    """Estimate the population's figures and its AUC, from rows that the model has not seen."""
     generator = np.random.default_rng(0)
     priors = prior.draws(generator, DRAWS)
     up, down = _both_placements(scores)
-    areas = generator.normal(up.mean(), _delong(up, down, worth), DRAWS)
+    aucs = generator.normal(up.mean(), _delong(up, down, worth), DRAWS)
     return {
         **estimate_rates(scores, threshold, prior, worth=worth),
-        "auc": _interval(auc(scores, prior.value), (areas - priors / 2) / (1 - priors)),
+        "auc": _share_interval(auc(scores, prior.value), (aucs - priors / 2) / (1 - priors)),
     }
 
 
@@ -107,39 +119,39 @@ def estimate_rates(
     labeled: tuple[float, float] = (0, 0),
     worth: EffectiveSize = ALL_ROWS,
 ) -> dict[str, Interval]:
-    """The figures at a threshold, for the population less its `labeled` shares of P and bN."""
+    """Estimate the figures at a threshold, for the population less its `labeled` P and N."""
     generator = np.random.default_rng(0)
-    blank = 1 - sum(labeled)
+    unlabeled = 1 - sum(labeled)
     negatives = share_at_least(scores.negative, threshold) if len(scores.negative) else 0
 
     def figures(recall: Any, flagged: Any, population_prior: Any) -> dict[str, Any]:
-        share = np.clip((population_prior - labeled[0]) / blank, 1e-6, 1)
-        own = np.clip((flagged - labeled[0] * recall - labeled[1] * negatives) / blank, 0, 1)
+        share = np.clip((population_prior - labeled[0]) / unlabeled, 1e-6, 1)
+        own = np.clip((flagged - labeled[0] * recall - labeled[1] * negatives) / unlabeled, 0, 1)
         return {**rates(recall, own, share), "positive_share": share}
 
     both = (scores.positive, scores.unlabeled)
     recall, flagged = (share_at_least(s, threshold) for s in both)
     point = figures(recall, flagged, prior.value)
     if any(labeled):
-        # The blank positives are only so many, and their recall varies by chance as that of P does.
+        # The hidden positives are only so many, and their recall varies by chance as P's does.
         hidden = max(prior.value - labeled[0], 0.1 * labeled[0])
         worth = worth._replace(positive=worth.positive * hidden / (hidden + labeled[0]))
     recall, flagged = (
         _share_draws(s, threshold, w, generator) for s, w in zip(both, worth, strict=True)
     )
     draws = figures(recall, flagged, prior.draws(generator, DRAWS))
-    return {name: _interval(point[name], draws[name]) for name in point}
+    return {name: _share_interval(point[name], draws[name]) for name in point}
 
 
 def sigmoid_risk(logits: Groups, prior: float) -> float:
-    """The uPU risk with the sigmoid loss, which is the same yardstick for every method."""
+    """Compute the uPU risk with the sigmoid loss, by which the paper validates every method."""
     return float(prior * (1 - 2 * expit(logits.positive).mean()) + expit(logits.unlabeled).mean())
 
 
 def error_difference(
     ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
 ) -> Interval:
-    """Our estimated error less theirs, from both models' flags on the same rows."""
+    """Estimate our error less theirs, from both models' flags on the same rows."""
     value = variance = 0.0
     for group, weight, each in ((POSITIVE, -2 * prior, worth[0]), (UNLABELED, 1.0, worth[1])):
         change = ours[group].astype(float) - theirs[group]
@@ -153,7 +165,7 @@ def error_difference(
 
 
 def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    """Figures against true labels. Those that the rows cannot define are None."""
+    """Measure against true labels. Figures that the rows cannot define are None."""
     hits = int((flagged & truth).sum())
     bins = np.minimum((probability * 10).astype(int), 9)
 
@@ -163,7 +175,9 @@ def measure(probability: np.ndarray, flagged: np.ndarray, truth: np.ndarray) -> 
     return {
         "rows": len(truth),
         "error": float((flagged != truth).mean()),
-        "auc": area(probability[truth], probability[~truth]) if 0 < truth.mean() < 1 else None,
+        "auc": auc_between(probability[truth], probability[~truth])
+        if 0 < truth.mean() < 1
+        else None,
         "precision": ratio(hits, flagged.sum()),
         "recall": ratio(hits, truth.sum()),
         "f1": ratio(2 * hits, flagged.sum() + truth.sum()),

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit, softmax
-from scipy.stats import norm
 
 from keras_pubn.estimates import prior
 from keras_pubn.estimates.counts import Rates
@@ -23,7 +22,7 @@ LABELED_BY = {
 }
 _LEVELS = 1000  # at which the posterior of the share is worked out
 _DRAWS, _VAGUE_DRAWS = 5000, 1000
-_VAGUE = 0.005  # the chance that the prior is wrong, so that answers can overrule it
+_VAGUE = 0.005  # the probability that the prior is wrong, so that answers can overrule it
 # No true curve is three straight pieces. How far it strays in log-odds, and how alike in two
 # neighbouring bins. Without that, many answers would make the count too sure.
 _BEND, _SMOOTHNESS = 0.7, 0.85
@@ -31,40 +30,54 @@ _BEND, _SMOOTHNESS = 0.7, 0.85
 
 @dataclass(frozen=True)
 class Posterior:
-    evidence: Evidence
-    mixture: Mixture
-    mechanism_of: np.ndarray  # each component's, as a place in `MECHANISMS`
-    levels: np.ndarray  # log-odds of positives among the unlabeled rows, evenly spaced
-    joint: np.ndarray  # the probability of each [level, component]
+    """The joint distribution of the labeling mechanism and the share of positives in U.
 
-    @classmethod
-    def of(
-        cls,
-        evidence: Evidence,
-        mechanisms: Collection[str] = MECHANISMS,
-        bounds: tuple[float, float] = (0, 1),
-    ) -> "Posterior":
-        """Given that one of `mechanisms` holds, and that the share of positives is in `bounds`."""
-        mixture, mechanism_of = prior.predict(evidence, prior.load(prior.FILE))
-        levels = _levels(bounds, evidence.sizes[2], _LEVELS)
-        allowed = np.isin(np.array(MECHANISMS)[mechanism_of], list(mechanisms))
-        density = mixture.log_weight + norm.logpdf(levels[:, None], mixture.level, mixture.level_sd)
-        return cls(
-            evidence, mixture, mechanism_of, levels, softmax(np.where(allowed, density, -np.inf))
-        )
+    Attributes:
+        evidence: the first stage's out-of-fold scores.
+        allowed: the mechanisms that may hold.
+        bounds: what is known of the share of positives in U.
+    """
+
+    evidence: Evidence
+    allowed: Collection[str] = MECHANISMS
+    bounds: tuple[float, float] = (0, 1)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return prior.predict(self.evidence, prior.load(prior.FILE))
+
+    @cached_property
+    def _mechanism_of(self) -> np.ndarray:
+        """That of each Gaussian, as a place in `MECHANISMS`."""
+        return np.resize(prior.COMPONENTS, len(self.mixture.level))
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """Log-odds of positives in U, evenly spaced."""
+        return _levels(self.bounds, self.evidence.sizes[2], _LEVELS)
+
+    @cached_property
+    def joint(self) -> np.ndarray:
+        """The probability of each [level, Gaussian]."""
+        mixture = self.mixture
+        allowed = np.isin(np.array(MECHANISMS)[self._mechanism_of], list(self.allowed))
+        z = (self.levels[:, None] - mixture.level) / mixture.level_sd
+        density = mixture.log_weight - z**2 / 2 - np.log(mixture.level_sd)
+        return softmax(np.where(allowed, density, -np.inf))
 
     @cached_property
     def mechanisms(self) -> dict[str, float]:
-        """The probability of each."""
-        chances = np.bincount(self.mechanism_of, self.joint.sum(axis=0))
-        return dict(zip(MECHANISMS, chances.tolist(), strict=True))
+        """The probability of each labeling mechanism."""
+        probabilities = np.bincount(self._mechanism_of, self.joint.sum(axis=0))
+        return dict(zip(MECHANISMS, probabilities.tolist(), strict=True))
 
     def quantiles(self, at: np.ndarray) -> np.ndarray:
-        """Of the share of positives among the unlabeled rows."""
+        """Return quantiles of the share of positives in U."""
         return expit(np.interp(at, self.joint.sum(axis=1).cumsum(), self.levels))
 
     @property
     def share(self) -> Proportion:
+        """The share of positives in U."""
         return Proportion(*self.quantiles(np.array([0.5, 0.05, 0.95])).tolist())
 
     @property
@@ -75,7 +88,7 @@ class Posterior:
         return float(BLEND_WEIGHTS[np.argmax(self.joint.sum(axis=0) @ self.mixture.gains)])
 
     def rates(self, total: "Posterior | None" = None) -> Rates:
-        """Draws of the curve along the list, with the share of positives of `total` if given."""
+        """Draw curves along the list, with the share of positives of `total` if given."""
         generator, mixture = np.random.default_rng(0), self.mixture
         total = total or self
         # The tails get more than their share of draws, in case the answers lead there.
@@ -92,14 +105,14 @@ class Posterior:
         worth = self.evidence.worth.unlabeled
         if total.levels[0] == total.levels[-1] and not self.evidence.pooled:
             # That share is the population's, and these rows are only a sample of it.
-            luck = (worth * size * expit(levels) * expit(-levels)) ** -0.5
-            levels = generator.normal(levels, luck)
+            error = (worth * size * expit(levels) * expit(-levels)) ** -0.5
+            levels = generator.normal(levels, error)
         return _with_vague_draws(scores, size, levels, slopes, weights, worth)
 
 
-def rates_around(chances: np.ndarray, share: Proportion) -> Rates:
-    """For a list of which only the rows' chances and their share's interval are known."""
-    generator, scores = np.random.default_rng(0), logit(chances.clip(1e-6, 1 - 1e-6))
+def rates_around(probabilities: np.ndarray, share: Proportion) -> Rates:
+    """Draw curves for a list of which only the probabilities and their mean are known."""
+    generator, scores = np.random.default_rng(0), logit(probabilities.clip(1e-6, 1 - 1e-6))
     levels, spread = logit(share.draws(generator, _DRAWS)), scores.std() + 1e-6
     slopes = generator.normal([np.log(spread), 0, 0], 0.3, (_DRAWS, 3))
     return _with_vague_draws(scores / spread, len(scores), levels, slopes, np.ones(_DRAWS), 1.0)

@@ -30,6 +30,7 @@ MECHANISMS = (
 COMPONENTS = np.repeat(np.arange(len(MECHANISMS)), 2)
 BLEND_WEIGHTS = np.linspace(0, 1, 6)  # of the classifiers of P against N
 OUTPUTS = 13 + len(BLEND_WEIGHTS)  # for each component
+# Whether a Gaussian starts from the estimate for checked rows, or from that for SCAR.
 _LEANS = np.where(MECHANISMS.index("checked") <= COMPONENTS, 1, -1).astype("float32")
 
 
@@ -46,7 +47,7 @@ class Mixture(NamedTuple):
 
 
 def network(weights: Mapping[str, Any], inputs: Any, estimates: Any, ops: Any = np) -> Mixture:
-    """One network's mixture for each table, whose `log_weight` is not yet normalised.
+    """Run one network. It gives a mixture for each table, whose `log_weight` is not yet normalised.
 
     Args:
         weights: by the layers' names.
@@ -67,7 +68,7 @@ def network(weights: Mapping[str, Any], inputs: Any, estimates: Any, ops: Any = 
 
 
 def inputs_of(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Standardised, and held to the range of the simulations. A missing one is at its mean."""
+    """Standardise the summaries, within the simulations' range. A missing one is at its mean."""
     values = np.array([evidence.summaries.get(name, np.nan) for name in fitted["names"]])
     return np.nan_to_num((values.clip(*fitted["range"]) - fitted["mean"]) / fitted["sd"])
 
@@ -78,13 +79,12 @@ def load(path: Path) -> dict[str, np.ndarray]:
         return dict(saved)
 
 
-def predict(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> tuple[Mixture, np.ndarray]:
-    """All networks' Gaussians as one mixture, and the mechanism of each."""
+def predict(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> Mixture:
+    """Run every network on a table's summaries, and return all their Gaussians as one mixture."""
     inputs, members = inputs_of(evidence, fitted)[None], []
     estimates = np.array([[evidence.if_scar, evidence.if_checked]])
     for number in range(len(fitted["first"])):
         weights = {name: fitted[name][number] for name in fitted["layers"]}
         one = Mixture(*(part[0] for part in network(weights, inputs, estimates)))
         members.append(one._replace(log_weight=log_softmax(one.log_weight)))
-    mixture = Mixture(*map(np.concatenate, zip(*members, strict=True)))
-    return mixture, np.tile(COMPONENTS, len(members))
+    return Mixture(*map(np.concatenate, zip(*members, strict=True)))

@@ -14,7 +14,10 @@ _SMALLEST = 0.002
 
 @dataclass(frozen=True)
 class Proportion:
-    """A share of the population with its 90% interval."""
+    """A share of the population with its 90% interval, as result.json has it.
+
+    `upper_bound_only` marks an interval that is too wide for its middle to mean much.
+    """
 
     value: float
     low: float
@@ -31,6 +34,7 @@ class Proportion:
         return cls(interval["value"], interval["low"], interval["high"])
 
     def within(self, least: float, most: float) -> "Proportion":
+        """Clip the value and both ends."""
         value, low, high = np.clip(
             [self.value, self.low, self.high], least, max(least, most)
         ).tolist()
@@ -48,14 +52,14 @@ class Proportion:
         return self.quantiles(generator.random(count)).clip(1e-4, 1 - 1e-4)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        """Of a distribution with this median and this interval."""
+        """Return quantiles of a split normal with this median and this interval."""
         z = ndtri(levels) / 1.645
         spread = np.where(z < 0, self.value - self.low, self.high - self.value)
         return np.clip(self.value + z * spread, 0, 1)
 
 
 def as_rho(share: Proportion) -> Proportion:
-    """Too low a ρ is still valid and too high a one is not, so it leans low."""
+    """Lower an estimate of ρ a little: too low a ρ is still valid, and too high a one is not."""
     return replace(share, value=(share.low + 2 * share.value) / 3)
 
 

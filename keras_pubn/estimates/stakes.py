@@ -1,4 +1,7 @@
-"""What is at stake among the undecided rows: their value, what pays, and each level's part."""
+"""The figures of --value, --cost and --by: what the positives that are left are worth, and where.
+
+Arrays have an entry for each undecided row. `positives` is how many the model learned from.
+"""
 
 from typing import Any
 
@@ -6,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.estimates.counts import Left
-from keras_pubn.estimates.metrics import Interval
 
 
 def what_pays(left: Left, values: np.ndarray, cost: float, positives: float) -> dict[str, Any]:
-    """Checking a row pays if its chance times its value is above the cost."""
+    """Count the rows whose expected value is above the cost of checking one, and their gain."""
     pays = left.chances * values > cost
     value = left.total(values * pays, positives)
     gain = {end: amount - cost * int(pays.sum()) for end, amount in value.items()}
@@ -24,21 +26,20 @@ def by_level(
     values: np.ndarray | None,
     positives: float,
 ) -> list[dict[str, Any]]:
-    """The level with the most left comes first."""
-
-    def of(name: str, own: np.ndarray) -> dict[str, Any]:
+    """Give the figures of each level of a column. The level with the most left comes first."""
+    found: list[dict[str, Any]] = []
+    for code in np.unique(levels.codes):
+        own = levels.codes == code
         quality = left.quality(flagged, own, positives)
-        value: dict[str, Interval] = {}
-        if values is not None:
-            value["value_left"] = left.total(values * own, positives)
-        return {
-            "level": name,
+        level = {
+            "level": levels.categories[code],
             "rows": int(own.sum()),
             "remaining": left.total(1.0 * own, positives),
             "flagged": int(flagged[own].sum()),
-            **{figure: quality[figure] for figure in ("precision", "recall")},
-            **value,
+            "precision": quality["precision"],
+            "recall": quality["recall"],
         }
-
-    found = [of(levels.categories[code], levels.codes == code) for code in np.unique(levels.codes)]
+        if values is not None:
+            level["value_left"] = left.total(values * own, positives)
+        found.append(level)
     return sorted(found, key=lambda level: -level["remaining"]["value"])

@@ -1,6 +1,6 @@
 """The summary statistics of a table's out-of-fold scores, which are all that the posterior reads.
 
-P is the labeled positives, N the labeled negatives, and U the rows that came without a label.
+U is the rows that came without a label. After any change here, run `benchmarks/fit_prior.py`.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from keras_pubn.estimates.calibration import fit_logistic
-from keras_pubn.estimates.metrics import area, share_at_least
+from keras_pubn.estimates.metrics import auc_between, share_at_least
 from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
 
 _RECALLS = np.array([0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95])  # of P, at the cuts that are read
@@ -50,14 +50,14 @@ class Evidence:
     worth: EffectiveSize = ALL_ROWS
 
     def blend(self, weight: float) -> Groups:
-        """Standardised scores, in which the classifier of P against N has that weight."""
+        """Return standardised scores, in which the classifier of P against N has that weight."""
         own, other = _standardised(self.positive), _standardised(self.between or self.positive)
         mixed = ((1 - weight) * a + weight * b for a, b in zip(own, other, strict=True))
         return _standardised(Groups(*mixed))
 
     @cached_property
     def if_scar(self) -> Estimate:
-        """If P is a fair sample of the positives, and the top of the list is pure.
+        """The positives in U, if P is a fair sample of them and the top of the list is pure.
 
         This is the best-bin estimate of Garg and others (NeurIPS 2021): the least ratio of U's
         share above a cut to P's, where each ratio is raised by its standard error to choose.
@@ -68,7 +68,7 @@ class Evidence:
 
     @cached_property
     def if_checked(self) -> Estimate:
-        """If the rows of U are like the labeled rows of their score."""
+        """The positives in U, if its rows are like the labeled rows with their score."""
         if self.between is None:
             return self.if_scar
         labeled = np.concatenate(self.between[:2])
@@ -82,12 +82,12 @@ class Evidence:
 
     @cached_property
     def summaries(self) -> dict[str, float]:
-        """By name. Those that need negatives are left out if there are none."""
+        """The statistics by name. Those that need negatives are left out if there are none."""
         positives, _, unlabeled = map(len, self.positive)
         ratios, errors = self._ratios(self.positive, _RECALLS)
         own, bound = _standardised(self.positive), log_expit(self.if_scar.level)
         share = np.exp(bound)
-        overlap = 1 - (area(own.positive, own.unlabeled) - share / 2) / (1 - share)
+        overlap = 1 - (auc_between(own.positive, own.unlabeled) - share / 2) / (1 - share)
         found = {
             "pooled": float(self.pooled),
             "has negatives": float(self.between is not None),
@@ -149,7 +149,7 @@ class Evidence:
         """Two z-scores that are near 0 if rows were checked at random: by AUC, and at the top."""
         labeled, cut = np.concatenate(scores[:2]), np.median(scores.positive)
         sizes = self.worth.positive * np.array([len(labeled), len(scores.unlabeled)])
-        by_auc = (area(labeled, scores.unlabeled) - 0.5) / np.sqrt((1 / sizes).sum() / 12)
+        by_auc = (auc_between(labeled, scores.unlabeled) - 0.5) / np.sqrt((1 / sizes).sum() / 12)
         top = sizes * [np.mean(labeled >= cut), np.mean(scores.unlabeled >= cut)] + 0.5
         return by_auc, -np.diff(np.log(top / sizes))[0] / np.sqrt((1 / top).sum())
 
@@ -170,7 +170,7 @@ def _standardised(scores: Groups) -> Groups:
 
 
 def _log_odds_auc(higher: np.ndarray, lower: np.ndarray) -> float:
-    return float(logit(np.clip(area(higher, lower), 0.002, 0.998))) if len(lower) else 0.0
+    return float(logit(np.clip(auc_between(higher, lower), 0.002, 0.998))) if len(lower) else 0.0
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Which learners suit some features, and how much say each has until the data shows better."""
+"""Which learners suit some features, and the default ensemble weight of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,11 +48,18 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Candidate:
+    """A learner that may join the blend.
+
+    Attributes:
+        family: its name in result.json.
+        weight: its ensemble weight, as long as the data shows no better one.
+        targets: what it learns from. Those that take pseudo-labels also serve in the first stage.
+    """
+
     learner: Learner
-    family: str  # its name in result.json
-    say: float
-    # Where its weights come from. Those that learn from "chances" also take the first look.
-    source: Literal["chances", "labels", "topics"] = "chances"
+    family: str
+    weight: float
+    targets: Literal["pseudo_labels", "labels", "topics"] = "pseudo_labels"
 
     def is_chosen_by(self, learner: str) -> bool:
         """Whether `--learner` asks for it. Whatever is not trees goes with "linear"."""
@@ -60,7 +67,7 @@ class Candidate:
 
 
 def candidates(inputs: Inputs, positives: int, settings: Quick) -> dict[str, Candidate]:
-    """The sizes and says were chosen on some twenty tables and texts: see docs/benchmarks.md."""
+    """List the learners by name. Their sizes and weights were chosen on twenty tables and texts."""
     kinds = np.array(inputs.kinds)
     embedded = kinds == "component"
     # A rank has its column's order, and is kinder to a split at a random place.

@@ -1,4 +1,7 @@
-"""Cross-fitting: every row gets a score from models that never saw it, nor a copy of it."""
+"""Cross-fitting: every row gets a score from models that never saw it, nor a copy of it.
+
+A learner is fitted once without each fold. Those fits are the members of one ensemble.
+"""
 
 import itertools
 import os
@@ -19,38 +22,44 @@ from keras_pubn.runtime import derive_seed
 if TYPE_CHECKING:
     import keras
 
-OUTSIDE = -1  # the part of the rows that no model learns from
+OUTSIDE = -1  # the fold of the rows that no model learns from
 _CHUNK_ROWS = 4096
 
-# The weights of the sample's rows, for a model that must know nothing of the given part.
-Weigh = Callable[[int], Weights]
+# The weights of the sample's rows, for a model that must know nothing of the given fold.
+FoldWeights = Callable[[int], Weights]
 
 
 @dataclass(frozen=True)
 class CrossFitting:
-    """A sample of the rows to learn from, and a division of all rows into parts."""
+    """A sample of the rows to learn from, and a division of all rows into folds.
+
+    Attributes:
+        take: from row numbers to their features.
+        rows: the sample, sorted.
+        fold_of: the fold of every row of the task, or `OUTSIDE`.
+    """
 
     take: Callable[[np.ndarray], Features]
-    rows: np.ndarray  # the sample, sorted
-    parts: np.ndarray  # of every row
+    rows: np.ndarray
+    fold_of: np.ndarray
     seed: int
     progress: Progress = field(default_factory=Progress)
 
     def fit(
-        self, jobs: Mapping[str, tuple[Learner, Weigh]], title: str, nested: bool = False
+        self, jobs: Mapping[str, tuple[Learner, FoldWeights]], title: str, nested: bool = False
     ) -> dict[str, "CrossFitted"]:
-        """Fit each learner once without each part or, if `nested`, without each pair of parts.
+        """Fit each learner once without each fold or, if `nested`, without each pair of folds.
 
         Scores that are to become another step's weights must be nested. Otherwise a held-out
         positive raises its neighbours' weights, and through them its own score.
         """
-        features, numbers = self.take(self.rows), range(self.parts.max() + 1)
+        features, numbers = self.take(self.rows), range(self.fold_of.max() + 1)
         left_out = list(itertools.combinations(numbers, 1 + nested))
         unseen = np.array([[n in (*out, OUTSIDE) for n in (*numbers, OUTSIDE)] for out in left_out])
 
         def member(name: str, number: int) -> tuple[Model, np.ndarray]:
             learner, weigh = jobs[name]
-            seen = ~unseen[number, self.parts[self.rows]]
+            seen = ~unseen[number, self.fold_of[self.rows]]
             # Where few groups hold all of a side, any row stands in for it.
             up, down = (w * seen if w[seen].any() else seen for w in weigh(left_out[number][0]))
             used = up + down > 0
@@ -76,18 +85,20 @@ class CrossFitting:
 
 @dataclass(frozen=True)
 class CrossFitted:
+    """One learner's members, with their scores of the sample."""
+
     cross_fitting: CrossFitting
     members: Sequence[Model]
-    unseen: np.ndarray  # [member, part], with `OUTSIDE` last
+    unseen: np.ndarray  # [member, fold], with `OUTSIDE` last
     sample_scores: np.ndarray  # [member, row of the sample]
 
     def logits(self, rows: np.ndarray, without: int = OUTSIDE) -> np.ndarray:
-        """From the members that saw neither the row's own part nor the part `without`."""
-        votes = self.unseen[:, self.cross_fitting.parts[rows]] & self.unseen[:, [without]]
+        """Score by the members that saw neither the row's own fold nor the fold `without`."""
+        votes = self.unseen[:, self.cross_fitting.fold_of[rows]] & self.unseen[:, [without]]
         return self.members[0].link((self._scores(rows) * votes).sum(axis=0) / votes.sum(axis=0))
 
     def joint_logits(self, rows: np.ndarray) -> np.ndarray:
-        """From all members, as the saved model has them."""
+        """Score by all members, as the saved model does."""
         return self.members[0].link(self._scores(rows).mean(axis=0))
 
     def as_layer(self) -> "keras.Layer":

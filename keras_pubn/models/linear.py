@@ -23,6 +23,8 @@ _RARE_TERM = 5  # texts, added to each term's, so that rare ones do not stand ou
 
 @dataclass(frozen=True)
 class Coefficients:
+    """A fitted logistic regression."""
+
     of_vector: np.ndarray
     of_terms: np.ndarray
     of_levels: np.ndarray
@@ -49,32 +51,34 @@ class Coefficients:
 
 @dataclass(frozen=True)
 class LinearLearner:
+    """Logistic regression with an L2 penalty, in which both sides weigh the same."""
+
     scales: np.ndarray  # of `vector`'s entries: a smaller one has a stronger penalty
     term_count: int
     level_count: int
     penalty: float
 
     def fit(self, features: Features, weights: Weights, seed: int) -> Coefficients:
-        scattered = scattered_of(features, self.term_count, self.level_count)
-        return self.solve(features["vector"], scattered, weights)
+        sparse_columns = sparse_features(features, self.term_count, self.level_count)
+        return self.solve(features["vector"], sparse_columns, weights)
 
     def solve(
-        self, vectors: np.ndarray, scattered: sparse.csr_array, weights: Weights
+        self, vectors: np.ndarray, sparse_columns: sparse.csr_array, weights: Weights
     ) -> Coefficients:
-        """`scattered` has the terms and the levels, as `scattered_of` gives them."""
+        """Fit on dense vectors, and on terms and levels as `sparse_features` gives them."""
         dense = vectors * self.scales
         width = dense.shape[1]
         up, down = (weights.as_positive.sum() * side / side.sum() for side in weights)
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             w, shrinking = values[1:].astype("float32"), self.penalty * values[1:]
-            logits = values[0] + (dense @ w[:width] + scattered @ w[width:]).astype(float)
+            logits = values[0] + (dense @ w[:width] + sparse_columns @ w[width:]).astype(float)
             slopes = ((up + down) * expit(logits) - up).astype("float32")
             of_rows = (up + down) @ np.logaddexp(0, logits) - up @ logits
-            gradient = np.concatenate([slopes @ dense, slopes @ scattered]) + shrinking
+            gradient = np.concatenate([slopes @ dense, slopes @ sparse_columns]) + shrinking
             return of_rows + shrinking @ values[1:] / 2, np.append(slopes.sum(), gradient)
 
-        start = np.zeros(1 + width + scattered.shape[1])
+        start = np.zeros(1 + width + sparse_columns.shape[1])
         found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=_STOP).x
         vector, terms, levels = np.split(
             found[1:].astype("float32"), [width, width + self.term_count]
@@ -86,7 +90,7 @@ class KeywordLearner(LinearLearner):
     """In a long text, TF-IDF drowns a common word. Here a term weighs as much as it tells."""
 
     def fit(self, features: Features, weights: Weights, seed: int) -> Coefficients:
-        bag = scattered_of(features, self.term_count, self.level_count)[:, : self.term_count]
+        bag = sparse_features(features, self.term_count, self.level_count)[:, : self.term_count]
         present, share = bag != 0, weights.as_positive.mean()
         texts = present.sum(axis=0)
         noise = np.sqrt((texts + _RARE_TERM) * share * (1 - share))
@@ -98,8 +102,8 @@ class KeywordLearner(LinearLearner):
         return replace(model, of_terms=(model.of_terms * scales).astype("float32"))
 
 
-def scattered_of(features: Features, term_count: int, level_count: int = 0) -> sparse.csr_array:
-    """The terms and the levels, side by side in one sparse matrix."""
+def sparse_features(features: Features, term_count: int, level_count: int = 0) -> sparse.csr_array:
+    """Put the terms and the levels side by side in one sparse matrix."""
     count = len(features["vector"])
     none = np.zeros((count, 0), "int32")
     levels = features.get("levels", none)

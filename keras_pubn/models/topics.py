@@ -1,7 +1,8 @@
 """Weights for long texts: labels pass to similar texts, whose words a learner then picks up.
 
-A few hundred labeled texts miss most of a topic's words. The texts around them have those.
-The constants were chosen on 20 Newsgroups.
+A few hundred labeled texts miss most of a topic's words. The texts around them have those. They are
+found by label propagation (Zhou and others, 2003) and a mixture of unigrams (Nigam and others,
+2000). The constants were chosen on 20 Newsgroups.
 """
 
 import warnings
@@ -21,27 +22,29 @@ _NEIGHBOURS = 10
 _MOST_TEXTS_PER_TERM = 300
 _BLOCK = 1000  # texts that are compared with all others at a time
 _PASSED_ON, _HOPS = 0.9, 20  # of a label, along each link
-_NEGATIVES_SAY = 0.2  # beside the positives' 1
+_NEGATIVE_WEIGHT = 0.2  # beside the positives' 1
 
 _TOPICS, _RESTARTS, _EM_STEPS = 32, 3, 12
 _SMOOTHING_HOPS = 5  # Texts that are close to their neighbours make cleaner clusters.
 _UNSEEN_WORD, _TEMPERATURE = 0.03, 1.5  # Both keep a text from falling into one topic too soon.
-_TOPICS_SAY = 2.0  # beside the neighbours' 1
-_SHARPNESS = 4.0  # of the chances, in logits for each standard deviation from the boundary
-_BLANK_WEIGHT = 0.25
-_DOUBT = 0.2  # Every text counts so much on the other side, so that clear ones go on teaching.
+_TOPIC_WEIGHT = 2.0  # beside the neighbours' 1
+_SHARPNESS = 4.0  # of the probabilities, in logits for each standard deviation from the boundary
+_UNLABELED_WEIGHT = 0.25
+_LABEL_SMOOTHING = 0.2  # so that clear texts go on teaching
 
 
 def by_topics(
     bag: sparse.csr_array, vectors: np.ndarray, labels: np.ndarray, share: float, seed: int
 ) -> Weights:
-    """About `share` of the blank texts count as positive."""
-    chances = _DOUBT + (1 - 2 * _DOUBT) * _chances(bag, vectors, labels, min(share, 0.9), seed)
-    weights = np.where(labels == UNLABELED, _BLANK_WEIGHT, 1)
-    return Weights(weights * chances, weights * (1 - chances))
+    """Weigh the texts so that about `share` of the unlabeled ones count as positive."""
+    probabilities = _LABEL_SMOOTHING + (1 - 2 * _LABEL_SMOOTHING) * _probabilities(
+        bag, vectors, labels, min(share, 0.9), seed
+    )
+    weights = np.where(labels == UNLABELED, _UNLABELED_WEIGHT, 1)
+    return Weights(weights * probabilities, weights * (1 - probabilities))
 
 
-def _chances(
+def _probabilities(
     bag: sparse.csr_array, vectors: np.ndarray, labels: np.ndarray, share: float, seed: int
 ) -> np.ndarray:
     unlabeled, graph, places = labels == UNLABELED, _graph(bag), normalize(vectors)
@@ -54,7 +57,7 @@ def _chances(
         own = scores[unlabeled]
         return (scores - np.quantile(own, 1 - share)) / (own.std() + 1e-12)
 
-    both = _TOPICS_SAY * beyond_boundary(by_topic) + beyond_boundary(_spread(graph, labels))
+    both = _TOPIC_WEIGHT * beyond_boundary(by_topic) + beyond_boundary(_propagate(graph, labels))
     return np.where(unlabeled, expit(_SHARPNESS * beyond_boundary(both)), labels == POSITIVE)
 
 
@@ -97,11 +100,11 @@ def _graph(bag: sparse.csr_array) -> sparse.csr_array:
     return normalize(graph + graph.T, "l1")
 
 
-def _spread(graph: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+def _propagate(graph: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
     positive, negative = (
         (labels == label) / max((labels == label).sum(), 1) for label in (POSITIVE, NEGATIVE)
     )
-    reach = seeds = positive - _NEGATIVES_SAY * negative
+    reach = seeds = positive - _NEGATIVE_WEIGHT * negative
     for _ in range(_HOPS):
         reach = _PASSED_ON * (graph @ reach) + (1 - _PASSED_ON) * seeds
     return graph @ reach

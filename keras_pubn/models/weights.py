@@ -6,9 +6,9 @@ import numpy as np
 
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
-# Blank rows together count as so many positives for each labeled one. With more, the second step
-# mostly repeats the first look's mistakes.
-_GUESSED = 0.3
+# Unlabeled rows together count as so many positives for each labeled one. With more, the second
+# stage mostly repeats the mistakes of the first.
+_PSEUDO_POSITIVES = 0.3
 
 
 class Weights(NamedTuple):
@@ -22,17 +22,22 @@ class Weights(NamedTuple):
 
 
 def against_rest(labels: np.ndarray, label: int = POSITIVE) -> Weights:
+    """Set the rows with that label against all others."""
     return Weights(1.0 * (labels == label), 1.0 * (labels != label))
 
 
 def between_labels(labels: np.ndarray) -> Weights:
+    """Set P against N, and leave the unlabeled rows out."""
     return Weights(1.0 * (labels == POSITIVE), 1.0 * (labels == NEGATIVE))
 
 
-def self_training(labels: np.ndarray, chances: np.ndarray) -> Weights:
-    """Labeled rows as they are, and a blank row on both sides by its chance of being positive."""
-    known, blank = between_labels(labels), labels == UNLABELED
-    share = min(1, _GUESSED * known.as_positive.sum() / max(chances[blank].sum(), 1e-9))
+def pseudo_labels(labels: np.ndarray, probabilities: np.ndarray) -> Weights:
+    """Keep the labels, and put each unlabeled row on both sides by its probability."""
+    known, unlabeled = between_labels(labels), labels == UNLABELED
+    share = min(
+        1, _PSEUDO_POSITIVES * known.as_positive.sum() / max(probabilities[unlabeled].sum(), 1e-9)
+    )
     return Weights(
-        known.as_positive + share * chances * blank, known.as_negative + (1 - chances) * blank
+        known.as_positive + share * probabilities * unlabeled,
+        known.as_negative + (1 - probabilities) * unlabeled,
     )

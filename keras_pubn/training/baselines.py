@@ -1,4 +1,7 @@
-"""The two cheap alternatives to PUbN, and how a model compares with them."""
+"""How a model compares with the two plain alternatives to PU learning.
+
+One takes the unlabeled rows as negative, and the other trains on the labeled rows alone.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -25,21 +28,31 @@ class Baselines:
 
 def compare(
     baselines: Baselines,
-    unseen: np.ndarray,
+    out_of_fold: np.ndarray,
     calibration: Calibration,
     prior: Proportion,
     worth: EffectiveSize,
     is_found: bool = True,
 ) -> dict[str, Any]:
-    """Each baseline's estimated error, ours less theirs, and a verdict on the two rankings."""
+    """Compare a model with each baseline, as result.json has it.
+
+    Args:
+        out_of_fold: the model's out-of-fold logit for every row.
+        is_found: whether the positives turned up by themselves, and were not checked rows.
+
+    Returns:
+        By name: the baseline's estimated error, ours less theirs, and a verdict on the rankings.
+    """
     if baselines.rows is None:
         return {}
-    others = {name: as_judges(own, prior, is_found)[0] for name, own in baselines.scores.items()}
-    ours, prior = as_judges(baselines.rows.pick(unseen), prior, is_found)
+    others = {
+        name: reference_sample(own, prior, is_found)[0] for name, own in baselines.scores.items()
+    }
+    ours, prior = reference_sample(baselines.rows.pick(out_of_fold), prior, is_found)
     our_flags = ours.map(replace(calibration, threshold=0.5).flags)
     comparisons = {}
     for name, theirs in others.items():
-        # Blank as negative has no boundary of its own, so it flags the share π.
+        # That baseline has no boundary of its own, so it flags the share π.
         cut = np.quantile(theirs.unlabeled, 1 - prior.value) if name == "blank_as_negative" else 0
         gain = metrics.auc_gain(ours, theirs, prior.value, worth)
         better = gain["low"] > _MATTERS
@@ -55,10 +68,12 @@ def compare(
     return comparisons
 
 
-def as_judges(scores: Groups, prior: Proportion, is_found: bool) -> tuple[Groups, Proportion]:
-    """The rows that tell a better ranking from a worse one, and their share of positives.
+def reference_sample(
+    scores: Groups, prior: Proportion, is_found: bool
+) -> tuple[Groups, Proportion]:
+    """Return the scores that tell a better ranking from a worse one, and their share of positives.
 
-    Unless positives were found, they are no sample of the population's, and the labeled rows judge.
+    Checked rows are no sample of the population's positives, so there the labeled rows decide.
     """
     if is_found or not len(scores.negative):
         return scores, prior

@@ -1,28 +1,30 @@
-"""One score from several learners, and for each row a score from models that never saw it."""
+"""One score from several models, and for each row a score from models that never saw it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold, is_cross_fitted
-from keras_pubn.data.task import Task
 from keras_pubn.estimates.blending import Blend, fit_blend
 from keras_pubn.groups import Groups
 from keras_pubn.models.crossfit import CrossFitted
+from keras_pubn.training.plan import Plan
 from keras_pubn.training.steps import Member
 
-_NETWORK_SAY = 0.2  # beside 1 for all other learners, until the data shows better
+_NETWORK_WEIGHT = 0.2  # beside 1 for all other learners together, until the data shows better
 
 
 @dataclass(frozen=True)
 class Networks:
+    """The networks of all folds as one model."""
+
     members: list[Member]
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        """From the members that held a row out, else from those that validated on it, else all."""
+        """Score a row by the members that held it out, else by those it validated, else by all."""
         logits, left = np.empty(len(rows), "float32"), np.arange(len(rows))
         for part in ("holdout", "validation", None):
             total, count = np.zeros(len(left), "float32"), np.zeros(len(left), "int8")
@@ -36,99 +38,116 @@ class Networks:
         return logits
 
     def joint_logits(self, rows: np.ndarray) -> np.ndarray:
+        """Score the rows by all members, as the saved model does."""
         return np.mean([member.logits(rows) for member in self.members], axis=0)
 
 
-class Trained(NamedTuple):
+class Component(NamedTuple):
+    """A model of the blend.
+
+    Attributes:
+        family: its name in result.json.
+        weight: its ensemble weight before the data moves it.
+        supervised: whether it learned P against N. Its weight is then a fixed share of the whole.
+    """
+
     model: CrossFitted | Networks
     family: str
-    say: float
-    of_labels: bool = False  # It learned from the labeled rows alone. Such says are shares of 1.
+    weight: float
+    supervised: bool = False
 
 
-def follows_labels(say_of_labels: float) -> bool:
-    """Whether the network, too, learns from the labeled rows alone."""
-    return say_of_labels > 0.5
+class Models(NamedTuple):
+    """All that a run has trained: a network for each fold, and the other models."""
 
-
-@dataclass(frozen=True)
-class Models:
-    """All that a run has trained."""
-
-    members: list[Member]  # the networks
-    others: Sequence[Trained] = field(default_factory=list)
-
-    @property
-    def say_of_labels(self) -> float:
-        return sum(one.say for one in self.others if one.of_labels)
-
-    def all(self) -> list[Trained]:
-        side = follows_labels(self.say_of_labels)
-        say = _NETWORK_SAY * sum(one.say for one in self.others if one.of_labels == side) or 1
-        networks = [Trained(Networks(self.members), "network", say, side)] if self.members else []
-        return [*self.others, *networks]
+    members: list[Member]
+    others: Sequence[Component]
 
 
 @dataclass(frozen=True)
 class Blended:
-    models: list[tuple[CrossFitted | Networks, float]]  # those with a say, and their weights
+    """A weighted sum of models' logits.
+
+    Attributes:
+        models: those in use, each with its coefficient.
+        shift: what is added to their sum.
+        weights: the ensemble weight of each family.
+        out_of_fold: a logit for every row that was asked for.
+    """
+
+    models: list[tuple[CrossFitted | Networks, float]]
     shift: float
-    shares: Mapping[str, float]  # each family's say
-    unseen: np.ndarray  # a raw logit for every row that was asked for
+    weights: Mapping[str, float]
+    out_of_fold: np.ndarray
 
-    def listed(self, rows: np.ndarray) -> np.ndarray:
-        """The rows' unseen logits, dealt out in the order that the saved model gives the rows.
+    def for_ranking(self, rows: np.ndarray) -> np.ndarray:
+        """Deal the rows' out-of-fold logits out in the order that the saved model gives the rows.
 
-        All folds' models together rank better than any one of them. But only the unseen logits
-        can be held against those of the labeled rows, and so they keep the scale.
+        All folds' models together rank better than any one of them. But only out-of-fold logits
+        can be compared with those of the labeled rows, and so they keep the scale.
         """
+        own = self.out_of_fold[rows]
         if all(isinstance(model, Networks) for model, _ in self.models):
-            return self.unseen[rows]  # Alone, a network learns its rows by heart.
+            return own  # Alone, a network learns its rows by heart.
         joint = sum(weight * model.joint_logits(rows) for model, weight in self.models)
-        return np.interp(joint, np.sort(joint), np.sort(self.unseen[rows])).astype("float32")
+        return np.interp(joint, np.sort(joint), np.sort(own)).astype("float32")
 
 
-def choosing_rows(folds: Sequence[Fold]) -> Groups:
+def selection_rows(folds: Sequence[Fold]) -> Groups:
+    """Return the rows on which a blend's weights, calibration and threshold are chosen."""
     crossed = is_cross_fitted(folds)
     return Groups.union([fold.holdout if crossed else fold.validation for fold in folds])
 
 
-def blend(
-    task: Task, folds: Sequence[Fold], models: Models, prior: float, rows: np.ndarray
-) -> Blended:
-    """`rows` are sorted, and are those to score. A holdout has no say in its own rows' weights."""
-    trained, unseen = models.all(), np.zeros(task.size, "float32")
+def blend(plan: Plan, models: Models, rows: np.ndarray) -> Blended:
+    """Fit the ensemble weights, and score the sorted `rows`.
+
+    Each fold's rows are scored with weights that were fitted without them.
+    """
+    task, prior = plan.task, plan.priors.prior.value
+    networks, logits = Networks(models.members), np.zeros(task.size, "float32")
     if not models.others:
-        unseen[rows] = trained[0].model.logits(rows)
-        return Blended([(trained[0].model, 1.0)], 0.0, {"network": 1.0}, unseen)
+        logits[rows] = networks.logits(rows)
+        return Blended([(networks, 1.0)], 0.0, {"network": 1.0}, logits)
 
-    choosing = choosing_rows(folds)
-    sample = some_of_each(choosing._replace(unlabeled=task.without_labeled(choosing.unlabeled)))
-    groups = (sample.positive, sample.unlabeled)
-    scores = [np.stack([one.model.logits(group) for one in trained], axis=1) for group in groups]
-    share, worth = task.hidden_share(prior), task.worth(*groups).positive
-    says = np.array([one.say for one in trained])
-    own = ~np.array([one.of_labels for one in trained])
+    components = list(models.others)
+    if models.members:
+        side = plan.network_is_supervised
+        weight = _NETWORK_WEIGHT * sum(one.weight for one in components if one.supervised == side)
+        components.append(Component(networks, "network", weight, side))
+    fixed = np.array([one.supervised for one in components])
+    default = np.array([one.weight for one in components])
+    default[fixed] *= plan.supervised_weight / (default[fixed].sum() or 1)
 
-    def chosen(without: np.ndarray) -> Blend:
-        positive, others = (s[~np.isin(g, without)] for s, g in zip(scores, groups, strict=True))
-        found = fit_blend(positive[:, own], others[:, own], share * len(others), says[own], worth)
-        return found if own.all() else found.joined(others, own, says, models.say_of_labels)
+    selection = selection_rows(plan.folds)
+    sample = some_of_each(selection._replace(unlabeled=task.without_labeled(selection.unlabeled)))
+    on_p = np.stack([one.model.logits(sample.positive) for one in components], axis=1)
+    on_u = np.stack([one.model.logits(sample.unlabeled) for one in components], axis=1)
+    worth = task.worth(sample.positive, sample.unlabeled).positive
 
-    saved = chosen(rows[:0])
+    def fit_without(held: np.ndarray) -> Blend:
+        p, u = on_p[~np.isin(sample.positive, held)], on_u[~np.isin(sample.unlabeled, held)]
+        hidden = task.hidden_share(prior) * len(u)
+        found = fit_blend(p[:, ~fixed], u[:, ~fixed], hidden, default[~fixed], worth)
+        return found.with_fixed(u, fixed, default) if fixed.any() else found
+
+    saved = fit_without(rows[:0])
     parts = [(rows, saved)]
-    if is_cross_fitted(folds):
-        held = [fold.holdout.rows() for fold in folds]
-        parts = [(np.intersect1d(rows, part), chosen(part)) for part in held]
+    if is_cross_fitted(plan.folds):
+        holdouts = [fold.holdout.rows() for fold in plan.folds]
+        parts = [(np.intersect1d(rows, held), fit_without(held)) for held in holdouts]
     to_population = task.blank_to_population(prior)
-    for part, mix in parts:
-        used = np.flatnonzero(mix.weights)
-        total = sum(mix.weights[at] * trained[at].model.logits(part) for at in used)
-        unseen[part] = total + mix.shift + to_population
-    families = np.array([one.family for one in trained])
+    for part, own in parts:
+        used = np.flatnonzero(own.coefficients)
+        total = sum(own.coefficients[at] * components[at].model.logits(part) for at in used)
+        logits[part] = total + own.shift + to_population
+    families = np.array([one.family for one in components])
     return Blended(
-        [(one.model, float(w)) for one, w in zip(trained, saved.weights, strict=True) if w],
+        [(one.model, float(c)) for one, c in zip(components, saved.coefficients, strict=True) if c],
         saved.shift + to_population,
-        {name: round(float(saved.shares[families == name].sum()), 4) for name in families.tolist()},
-        unseen,
+        {
+            name: round(float(saved.weights[families == name].sum()), 4)
+            for name in families.tolist()
+        },
+        logits,
     )

@@ -1,25 +1,27 @@
-"""Findings that catch a wrong run, each from plain values."""
+"""Refusals and warnings that catch a wrong run. Each is a function of plain values."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from keras_pubn.config import Config
+from keras_pubn.config import Config, ends_of_range
+from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.metrics import Interval, area
+from keras_pubn.estimates.metrics import Interval, auc_between
 from keras_pubn.estimates.shares import Proportion
 from keras_pubn.findings import Finding, Findings, notice, warning
 from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
 from keras_pubn.method.risks import METHODS
 
 _FEW_POSITIVES = 100
-_CLEAR_OF_BLANKS = 15
+_LEAST_SEPARATED = 15
 # A given share is questioned only when it lies this far outside the estimate's interval.
 _SLACK = 0.03
 _MEND_PRIOR = "Check --prior, which is the share in the whole population, or --found."
 
 
 def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> None:
+    """Refuse a method or a ρ that needs labeled negatives where there are none."""
     if counts["negative"]:
         if method == "pu_pn" and rho == 0:
             raise PUbNError(
@@ -31,8 +33,15 @@ def check_method(counts: Mapping[str, int], method: str, rho: float | None) -> N
         raise PUbNError(f"rho is {rho}, but no rows are labeled negative. Leave rho out.")
 
 
-def check_knowledge(config: Config, pooled: bool, negatives: int) -> None:
-    """Refuse a --found or --labeled-by that the data rules out."""
+def check_knowledge(config: Config, task: Task) -> None:
+    """Refuse a --prior, --found or --labeled-by that the data rules out."""
+    pooled, least = task.pooled, task.labeled_shares()[0]
+    if config.prior is not None and (most := ends_of_range(config.prior)[1]) < least:
+        raise PUbNError(
+            f"--prior is at most {most:g}, but {least:.3f} of the rows are already labeled "
+            "positive. Give the share of positives among all rows, the labeled ones included, or "
+            "leave it out."
+        )
     if config.found is not None and not pooled:
         raise PUbNError(
             "--found is the share of one collection's positives that have a label, but these are "
@@ -40,7 +49,7 @@ def check_knowledge(config: Config, pooled: bool, negatives: int) -> None:
         )
     if (labeled_by := config.labeled_by) in (None, "found"):
         return
-    if not negatives:
+    if not task.counts["negative"]:
         raise PUbNError(
             f"--labeled-by {labeled_by} means that rows were marked either way, but none is "
             "labeled negative. Label those that were not positive, or leave --labeled-by out."
@@ -53,23 +62,17 @@ def check_knowledge(config: Config, pooled: bool, negatives: int) -> None:
 
 
 def check_narrow(prior: Proportion) -> Iterator[Finding]:
+    """Warn if π's interval is too wide for its middle to mean much."""
     if prior.upper_bound_only:
         yield warning(
             "prior_upper_bound",
-            f"The data cannot pin the share of positives down: anything from {prior.low:.1%} to "
-            f"{prior.high:.1%} of all rows fits.",
+            f"The labels leave the share of positives open: anything from {prior.low:.1%} to "
+            f"{prior.high:.1%} of all rows fits them.",
         )
 
 
-def check_least_prior(known: Proportion | None, least: float) -> Findings:
-    """`least` is the share of the population that is labeled positive."""
-    if not known or known.high >= least:
-        return ()
-    message = f"The prior is {_given(known)}, but {least:.3f} of the rows are labeled positive."
-    return (warning("prior_contradicted", f"{message} {_MEND_PRIOR}"),)
-
-
 def check_prior(known: Proportion | None, estimated: Proportion) -> Findings:
+    """Warn if a given π lies far from what the labels suggest."""
     if not known or known.source != "given":
         return ()
     if known.high >= 0.75 * estimated.low and known.low <= estimated.high + _SLACK:
@@ -88,6 +91,7 @@ def _given(share: Proportion) -> str:
 def check_rho(
     prior: Proportion, rho: Proportion, estimated: Proportion | None
 ) -> Iterator[Finding]:
+    """Warn if a given ρ is too high."""
     most = min(1 - prior.value, estimated.high + _SLACK if estimated else 1)
     if rho.source == "given" and rho.value > most + 1e-9:
         yield warning(
@@ -98,8 +102,8 @@ def check_rho(
 
 
 def check_negatives(scores: Groups) -> Iterator[Finding]:
-    """`scores` come, out of fold, from a classifier of P against bN."""
-    auc = area(scores.positive, scores.negative)
+    """Warn if the out-of-fold `scores` of a classifier of P against N hardly tell them apart."""
+    auc = auc_between(scores.positive, scores.negative)
     if auc < 0.7:
         yield warning(
             "negatives_like_positives",
@@ -109,17 +113,17 @@ def check_negatives(scores: Groups) -> Iterator[Finding]:
 
 
 def check_separation(
-    positive: np.ndarray, blank: np.ndarray, pooled: bool, worth: float = 1.0
+    positive: np.ndarray, unlabeled: np.ndarray, pooled: bool, worth: float = 1.0
 ) -> Iterator[Finding]:
-    """Fair positives have their likes among the blank rows. Both are held-out scores."""
+    """Warn if held-out positives score above nearly all unlabeled rows, as with a leak."""
     for cut in np.quantile(positive, [0.2, 0.5, 0.7]):
-        above, alike = int((positive > cut).sum()), int((blank > cut).sum())
-        rare = pooled or alike <= 0.001 * len(blank)
-        if above * worth >= _CLEAR_OF_BLANKS and alike <= 0.1 * above and rare:
+        above, alike = int((positive > cut).sum()), int((unlabeled > cut).sum())
+        rare = pooled or alike <= 0.001 * len(unlabeled)
+        if above * worth >= _LEAST_SEPARATED and alike <= 0.1 * above and rare:
             yield warning(
                 "label_leak",
                 f"{above:,} of {len(positive):,} held-out positives score above all but {alike:,} "
-                "of the blank rows. Either you have found nearly all positives already, or "
+                "of the unlabeled rows. Either you have found nearly all positives already, or "
                 "something in the input gives the label away, and then no estimate holds. See "
                 "what the model relies on in the report, and drop such a column with --ignore.",
             )
@@ -132,7 +136,7 @@ def check_scores(
     estimated: dict[str, Interval],
     worth: EffectiveSize = ALL_ROWS,
 ) -> Iterator[Finding]:
-    """`flags` are the predictions on the holdout rows."""
+    """Warn of few positives, too high a π, or no signal. `flags` are held-out predictions."""
     count = max(1, round(len(flags.positive) * worth.positive))
     if count < _FEW_POSITIVES:
         kind = "positives" if worth.positive == 1 else "independent positives"
@@ -161,6 +165,7 @@ def check_scores(
 
 
 def check_keywords(learners: Mapping[str, float]) -> Iterator[Finding]:
+    """Warn if the keyword model leads the blend, as it does after a keyword search."""
     if learners.get("keywords", 0) > 1 / 3:
         yield warning(
             "few_words",
@@ -170,7 +175,7 @@ def check_keywords(learners: Mapping[str, float]) -> Iterator[Finding]:
 
 
 def check_latest_labels(change: float, positives: int) -> Iterator[Finding]:
-    """`change` is the latest rows' share of labeled positives, as a multiple of all rows'."""
+    """Note it if labeled positives are `change` times as common in the latest rows as in all."""
     if abs(np.log(change)) > max(np.log(1.3), 2 / np.sqrt(positives)):
         yield notice(
             "latest_labels",
@@ -181,6 +186,7 @@ def check_latest_labels(change: float, positives: int) -> Iterator[Finding]:
 
 
 def check_predictions(flags: np.ndarray, prior: float, threshold: float) -> Iterator[Finding]:
+    """Warn if every row gets the same prediction."""
     if flags.all() or not flags.any():
         yield warning(
             "one_class",

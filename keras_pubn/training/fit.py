@@ -1,85 +1,74 @@
-"""The one training path: from a plan to models, and from them to an outcome."""
+"""The one training path, for the commands, the estimator and `fit_network`."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from keras_pubn.findings import merged, warning
+from keras_pubn.config import Config
+from keras_pubn.data.task import Task
+from keras_pubn.findings import merged
 from keras_pubn.models.neural.checkpoints import Checkpoints
-from keras_pubn.models.weights import between_labels
+from keras_pubn.models.neural.jobs import Learner
 from keras_pubn.progress import Progress
-from keras_pubn.training.assess import Outcome, assess, measured_apart, measured_later
-from keras_pubn.training.blend import Models, Trained, follows_labels
+from keras_pubn.scoring.scorer import Scorer
+from keras_pubn.training import checks
+from keras_pubn.training.assess import Assessment, assess, measured_apart, measured_later
+from keras_pubn.training.blend import Networks
+from keras_pubn.training.encoding import Encoded
+from keras_pubn.training.first_stage import NetworkFirstStage
 from keras_pubn.training.plan import Plan
-from keras_pubn.training.second_step import by_chances, second_step
-from keras_pubn.training.self_training import guided, self_train
-from keras_pubn.training.steps import Member, train_steps
-
-__all__ = ["Outcome", "fit", "train", "train_networks", "train_quick"]
-
-_TIME_UNUSED = warning(
-    "time_unused",
-    "No cut in time leaves enough labeled positives both before and after it. So quality was "
-    "measured on rows of all times, and may be lower on new ones.",
-)
+from keras_pubn.training.priors import find_priors
+from keras_pubn.training.second_stage import train_models
 
 
-def fit(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Outcome:
-    outcome = assess(plan, train(plan, checkpoints, progress))
+@dataclass(frozen=True)
+class Outcome(Assessment):
+    """A finished training, with the rows' features and the model that is saved."""
 
-    def again(other: Plan, name: str) -> Outcome:
-        apart = replace(checkpoints, folder=checkpoints.folder and checkpoints.folder / name)
-        return assess(other, train(other, apart, progress.fleeting()))
-
-    if plan.task.times is not None:
-        if earlier := plan.before_latest_rows(progress):
-            progress.say("Training on the earlier rows alone, to measure on the latest ones.")
-            return measured_later(outcome, again(earlier, "earlier"))
-        findings = merged(outcome.result.findings, [_TIME_UNUSED])
-        outcome = replace(outcome, result=replace(outcome.result, findings=findings))
-    if plan.relatives is not None:
-        progress.say("Training with related rows kept together, to measure on unrelated ones.")
-        return measured_apart(outcome, again(plan.with_relatives_together(progress), "unrelated"))
-    return outcome
+    rows: Encoded
+    scorer: Scorer
 
 
-def train(plan: Plan, checkpoints: Checkpoints, progress: Progress) -> Models:
-    others = train_quick(plan)
-    return Models(train_networks(plan, checkpoints, progress), others)
+def fit(plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress) -> Outcome:
+    """Train the models of a plan, blend and calibrate them, and estimate their quality."""
+
+    def train(plan: Plan, progress: Progress) -> Assessment:
+        own = checkpoints_of(plan, checkpoints)
+        learner = rows.network_learner(plan.config, own) if plan.trains_networks else None
+        return assess(plan, train_models(plan, learner, progress))
+
+    assessment = train(plan, progress)
+    if second := plan.second:
+        progress.say(f"Training once more, to measure on the {second.measured_on}.")
+        measured = measured_later if second.measured_on == "latest rows" else measured_apart
+        assessment = measured(assessment, train(second, progress.fleeting()))
+    return Outcome(**vars(assessment), rows=rows, scorer=_scorer(assessment, rows))
 
 
-def train_networks(
-    plan: Plan,
-    checkpoints: Checkpoints,
-    progress: Progress,
-    sigma_rates: Sequence[float] = (),
-    stop_epoch: int | None = None,
-) -> list[Member]:
-    """A search passes rates for the first step to choose from, and may pause the second."""
-    if not plan.trains_networks:
-        return []
-    learner = replace(plan.network_learner(checkpoints), stop_epoch=stop_epoch)
-    by_labels = follows_labels(plan.say_of_labels)
-    if plan.look and plan.trained_by == "pseudo_labels":
-        labels = between_labels(plan.look.labels)
-        weigh = (lambda _: labels) if by_labels else by_chances(plan.look, plan.share_to_guess)
-        sigma = plan.look.sigma(plan.shares.prior.value, plan.shares.rho.value)
-        members = guided(plan.course, learner, plan.look.cross_fitting, weigh, progress)
-        members = [replace(member, sigma=sigma) for member in members]
-    else:
-        for_sigma = [learner.with_sigma_rate(rate) for rate in sigma_rates]
-        members = train_steps(plan.course, learner, progress, for_sigma)
-    return self_train(plan.course, learner, members, progress)
+def fit_own_network(task: Task, config: Config, learner: Learner, progress: Progress) -> Assessment:
+    """Do what `make_plan` and `fit` do, for a network that reads the user's rows itself."""
+    checks.check_knowledge(config, task)
+    folds = task.folds(config.folds or 1, config.seed, common_holdout=False)
+    stage = NetworkFirstStage(task, folds[0], learner, config.seed, progress)
+    priors = find_priors(task, config, lambda: stage, assume_scar=True)
+    plan = Plan(task, config, folds, priors, merged(task.findings, priors.findings))
+    return assess(plan, train_models(plan, learner, progress))
 
 
-def train_quick(plan: Plan) -> list[Trained]:
-    """They take seconds and depend only on the seed, so they need no checkpoint."""
-    if plan.look is None:
-        return []
-    chosen = plan.candidates()
-    fitted = second_step(plan.look, chosen, plan.share_to_guess)
-    trained = [Trained(fitted[name], one.family, one.say) for name, one in chosen.items()]
-    if not (say := plan.say_of_labels) or plan.look.between is None:
-        return trained
-    of_labels = [(chosen[n], one) for n, one in plan.look.between.fitted.items() if n in chosen]
-    say /= sum(one.say for one, _ in of_labels)
-    return trained + [Trained(model, one.family, say * one.say, True) for one, model in of_labels]
+def checkpoints_of(plan: Plan, checkpoints: Checkpoints) -> Checkpoints:
+    """Give a second training a folder of its own within the run's checkpoints."""
+    name = {"folds": "", "latest rows": "earlier", "unrelated rows": "unrelated"}[plan.measured_on]
+    return replace(checkpoints, folder=checkpoints.folder and checkpoints.folder / name)
+
+
+def _scorer(assessment: Assessment, rows: Encoded) -> Scorer:
+    members, blended = assessment.members, assessment.blended
+    others = [(model, w) for model, w in blended.models if not isinstance(model, Networks)]
+    of_networks = sum(w for model, w in blended.models if isinstance(model, Networks))
+    return Scorer(
+        rows.preprocessor,
+        [voter.as_layer() for member in members for voter in member.voters],
+        len(members[0].voters) if members else 1,
+        [member.steps["sigma"].as_layer() for member in members if "sigma" in member.steps],
+        assessment.calibration,
+        [model.as_layer() for model, _ in others],
+        [blended.shift, of_networks, *(weight for _, weight in others)],
+    )

@@ -1,139 +1,89 @@
-"""Everything that precedes training: features, folds, settings and shares."""
+"""Everything that precedes the final models: features, folds, settings, π and ρ."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from keras_pubn.config import Config, Encoding, Machine, Quick, Training
-from keras_pubn.data import fingerprint
-from keras_pubn.data.schema import Batch
+from keras_pubn.config import Config, Quick
 from keras_pubn.data.splits import Fold
-from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.shares import Proportion
-from keras_pubn.findings import Findings, merged
+from keras_pubn.findings import Findings, merged, warning
 from keras_pubn.groups import Groups
-from keras_pubn.models.candidates import Candidate, Inputs, candidates
-from keras_pubn.models.features.base import Preprocessor
-from keras_pubn.models.features.kinds import fit_preprocessor
+from keras_pubn.models.candidates import Inputs
 from keras_pubn.models.features.plain import KernelFeatures
-from keras_pubn.models.neural.checkpoints import Checkpoints
 from keras_pubn.models.neural.devices import choose_strategy
-from keras_pubn.models.neural.learner import NetworkLearner
-from keras_pubn.models.neural.networks import OwnNetwork, build_network
-from keras_pubn.models.neural.trainer import Trainer
+from keras_pubn.models.neural.networks import OwnNetwork
 from keras_pubn.progress import Progress
 from keras_pubn.training import checks, recipes
 from keras_pubn.training.baselines import Baselines
-from keras_pubn.training.blend import follows_labels
-from keras_pubn.training.first_look import FirstLook, make_cross_fitting
+from keras_pubn.training.encoding import Encoded, encode
+from keras_pubn.training.first_stage import FirstStage, make_cross_fitting
+from keras_pubn.training.priors import Priors, find_priors
 from keras_pubn.training.related import find_related
-from keras_pubn.training.shares import Shares, find_shares
-from keras_pubn.training.steps import Course, first_step_loss
 
-
-@dataclass(frozen=True)
-class Encoded:
-    """A task's rows after the one pass that reads them all."""
-
-    preprocessor: Preprocessor
-    store: FeatureStore
-    ids: pa.ChunkedArray
-    fingerprint: fingerprint.Fingerprint
-    findings: Findings
+_TIME_UNUSED = warning(
+    "time_unused",
+    "No cut in time leaves enough labeled positives both before and after it. So quality was "
+    "measured on rows of all times, and may be lower on new ones.",
+)
+_TOO_FEW_UNRELATED = warning(
+    "repeated_rows",
+    "Many rows are copies or share a code, and the labeled ones fall into too few such groups to "
+    "measure on unrelated rows. The estimated quality holds only for rows with such relatives.",
+)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A task, ready for any number of trainings."""
+    """A task that is ready for any number of trainings.
+
+    Attributes:
+        config: with every setting filled in.
+        learner: as in the config, but "network" wherever only that can be trained.
+        first_stage: None if only networks are trained.
+        measured_on: what the folds hold out: "folds", "latest rows" or "unrelated rows".
+        second: the same training on other folds, if these would flatter the quality on new rows.
+            It only measures, and its model is not kept.
+    """
 
     task: Task
-    config: Config  # with every setting resolved
+    config: Config
     folds: list[Fold]
-    rows: Encoded
-    shares: Shares
+    priors: Priors
     findings: Findings
-    learner: str  # as in the config, but "network" wherever only that can be trained
-    look: FirstLook | None  # if learners other than the network are in use
-    own_network: OwnNetwork | None = None
-    relatives: np.ndarray | None = None  # clusters that `folds` divide, and new rows may lack
-    only_measures: bool = False  # on other folds than those of the posterior's evidence
+    learner: str = "network"
+    first_stage: FirstStage | None = None
+    measured_on: str = "folds"
+    second: "Plan | None" = None
 
     def with_settings(self, **settings: Any) -> "Plan":
-        return replace(self, config=self.config.replace(**settings))
-
-    @property
-    def course(self) -> Course:
-        config, prior, rho = self.config, self.shares.prior.value, self.shares.rho.value
-        settings = config.view(Training)
-        folds = [replace(fold, train=self.task.with_answered(fold.train)) for fold in self.folds]
-        return Course(config.method, prior, rho, settings, folds, self.task.size, config.seed)
-
-    @property
-    def blank_share(self) -> float:
-        """The positives' share of the rows that came without a label."""
-        return self.task.hidden_share(self.shares.prior.value)
-
-    @property
-    def share_to_guess(self) -> float:
-        """A low `blank_share`, since false pseudo-labels cost the list more than missing ones."""
-        posterior = self.shares.posterior
-        return float(posterior.quantiles(np.array(0.2))) if posterior else self.blank_share
-
-    @property
-    def say_of_labels(self) -> float:
-        """The share of the blend that goes to models of the labeled rows alone."""
-        return self.shares.posterior.blend_weight if self.look and self.shares.posterior else 0.0
+        second = self.second and self.second.with_settings(**settings)
+        return replace(self, config=self.config.replace(**settings), second=second)
 
     @property
     def trains_networks(self) -> bool:
         return self.learner in ("auto", "network")
 
     @property
+    def supervised_weight(self) -> float:
+        """The ensemble weight of the models of P against N, which ignore the unlabeled rows."""
+        posterior = self.priors.posterior
+        return posterior.blend_weight if self.first_stage and posterior else 0.0
+
+    @property
+    def network_is_supervised(self) -> bool:
+        """Whether the network, too, learns P against N."""
+        return self.supervised_weight > 0.5
+
+    @property
     def trained_by(self) -> str:
-        """Whether any network minimises the method's own risk."""
-        is_guided = self.look and (self.config.guided or follows_labels(self.say_of_labels))
-        return "risk" if self.trains_networks and not is_guided else "pseudo_labels"
-
-    def candidates(self) -> dict[str, Candidate]:
-        """The learners in use besides the network."""
-        every = _candidates(self.task, self.config, self.rows)
-        return {name: one for name, one in every.items() if one.is_chosen_by(self.learner)}
-
-    def before_latest_rows(self, progress: Progress) -> "Plan | None":
-        """The same plan with the latest rows as its only holdout, if the rows have times."""
-        if (fold := self.task.timed_fold(self.config.seed)) is None:
-            return None
-        return self._to_measure(replace(self.task, times=None), [fold], progress)
-
-    def with_relatives_together(self, progress: Progress) -> "Plan":
-        """The same plan with folds that keep `relatives` on one side."""
-        task, config = replace(self.task, clusters=self.relatives), self.config
-        folds = task.folds(len(self.folds), config.seed, config.common_holdout)
-        return self._to_measure(task, folds, progress)
-
-    def _to_measure(self, task: Task, folds: list[Fold], progress: Progress) -> "Plan":
-        look = self.look and first_look_at(task, self.config, self.rows, folds, progress)
-        baselines = look.baselines() if look and self.shares.baselines.scores else Baselines()
-        shares = replace(self.shares, baselines=baselines)
-        return replace(self, task=task, folds=folds, shares=shares, look=look, only_measures=True)
-
-    def network_learner(self, checkpoints: Checkpoints, strategy: str = "") -> NetworkLearner:
-        rows, settings = self.rows, self.config.view(Training)
-        trainer = Trainer(
-            rows.store,
-            lambda: build_network(rows.store.layout, rows.preprocessor, settings, self.own_network),
-            settings,
-            self.config.view(Machine),
-            choose_strategy(strategy or self.config.strategy),
-            checkpoints,
-        )
-        return NetworkLearner(trainer, settings)
+        """Either "risk", if a network minimises the method's own risk, or "pseudo_labels"."""
+        by_pseudo_labels = self.first_stage and (self.config.guided or self.network_is_supervised)
+        return "risk" if self.trains_networks and not by_pseudo_labels else "pseudo_labels"
 
 
 def make_plan(
@@ -142,101 +92,80 @@ def make_plan(
     progress: Progress,
     own_network: OwnNetwork | None = None,
     prior: Proportion | None = None,
-) -> Plan:
-    """`prior` is one that an audit has measured."""
+) -> tuple[Plan, Encoded]:
+    """Compute the features, draw the folds, fill in the settings, and settle π and ρ.
+
+    Args:
+        own_network: a function that builds the user's network.
+        prior: π, if an audit has measured it.
+
+    Returns:
+        The plan and the rows' features, both for `fit`.
+    """
     choose_strategy(config.strategy)  # Workers can join only before TensorFlow has run anything.
     checks.check_method(task.counts, config.method, config.rho)
-    checks.check_knowledge(config, task.pooled, task.counts["negative"])
+    checks.check_knowledge(config, task)
     is_own = own_network is not None or ":" in config.network
-    pixels = task.schema.kind == "images" and not config.encoder
-    learner = recipes.learner_choice(config, pixels, is_own)
+    has_pixels = task.schema.kind == "images" and not config.encoder
+    learner = recipes.learner_choice(config, has_pixels, is_own)
+
     split = (recipes.fold_count(task, config), config.seed, config.common_holdout)
     folds = task.folds(*split)
     training = Groups.union([fold.train for fold in folds]).rows()
-    rows = encode(task, config, training, is_own, progress)
-    task, apart, about_rows = find_related(
-        task, rows.store, rows.preprocessor.origins(), rows.ids, config.seed
-    )
+    rows = encode(task, config, training, progress, own_network)
+    task, relatives, about_relatives = find_related(task, rows, config.seed)
     folds = folds if task.clusters is None else task.folds(*split)
-    resolved = recipes.resolve(config, rows.store, folds, blends=learner == "auto")
+    config = recipes.resolve(config, rows.store, folds, blends=learner == "auto")
 
-    only_a_network_reads_it = pixels or (is_own and task.schema.kind == "array")
-    make_look = _first_look_by_kernel if only_a_network_reads_it else first_look_at
-    first_look = cache(lambda: make_look(task, resolved, rows, folds, progress))
-    # The mechanisms' signs were learned on tables and texts, and mislead on kernel features.
-    shares = find_shares(task, resolved, first_look, prior, assumes_fair=only_a_network_reads_it)
-    findings = merged(task.findings, rows.findings, about_rows, shares.findings)
-    look = None if learner == "network" else first_look()
-    plan = Plan(task, resolved, folds, rows, shares, findings, learner, look, own_network, apart)
-    sparse = recipes.sparse_alternative(config, resolved, rows.store.layout)
-    # Beside a network, trees already serve the tables in which a few columns say it all.
-    if sparse and not is_own and look is None:
-        return _better(plan, plan.with_settings(**sparse), progress.fleeting())
-    return plan
+    # Pixels and raw arrays get kernel features, on which the labeling mechanism cannot be told.
+    by_kernel = has_pixels or (is_own and task.schema.kind == "array")
+    first_stage = cache(lambda: make_first_stage(task, config, rows, folds, progress, by_kernel))
+    priors = find_priors(task, config, first_stage, prior, assume_scar=by_kernel)
+    findings = merged(task.findings, rows.findings, about_relatives, priors.findings)
+    stage = None if learner == "network" else first_stage()
+    plan = Plan(task, config, folds, priors, findings, learner, stage)
+    return _with_second_training(plan, rows, relatives, progress), rows
 
 
-def _inputs(config: Config, rows: Encoded) -> Inputs:
-    preprocessor, shapes = rows.preprocessor, {name: s for name, (s, _) in rows.store.layout}
-    return Inputs(
-        [origin.kind for origin in preprocessor.origins()] or ["component"] * shapes["vector"][0],
-        preprocessor.term_count if "terms" in shapes else 0,
-        shapes.get("terms", [0])[0],
-        preprocessor.level_count,
-        from_encoder=bool(config.encoder),
-    )
-
-
-def _candidates(task: Task, config: Config, rows: Encoded) -> dict[str, Candidate]:
-    return candidates(_inputs(config, rows), task.counts["positive"], config.view(Quick))
-
-
-def first_look_at(
-    task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
-) -> FirstLook:
+def make_first_stage(
+    task: Task,
+    config: Config,
+    rows: Encoded,
+    folds: list[Fold],
+    progress: Progress,
+    by_kernel: bool = False,
+) -> FirstStage:
+    """Set up the first stage on the rows' own features, or on kernel features of those."""
     cross_fitting = make_cross_fitting(task, rows.store, folds, config.seed, progress)
-    return FirstLook(task, folds, cross_fitting, _candidates(task, config, rows))
-
-
-def _first_look_by_kernel(
-    task: Task, config: Config, rows: Encoded, folds: list[Fold], progress: Progress
-) -> FirstLook:
-    cross_fitting = make_cross_fitting(task, rows.store, folds, config.seed, progress)
+    if not by_kernel:
+        return FirstStage(task, folds, cross_fitting, rows.inputs(config), config.view(Quick))
     kernel = KernelFeatures(rows.store, cross_fitting.rows, config.seed)
-    learners = candidates(Inputs(kernel.kinds), task.counts["positive"], Quick())
-    return FirstLook(task, folds, replace(cross_fitting, take=kernel.take), learners)
+    cross_fitting = replace(cross_fitting, take=kernel.take)
+    return FirstStage(task, folds, cross_fitting, Inputs(kernel.kinds), Quick())
 
 
-def _better(one: Plan, other: Plan, progress: Progress) -> Plan:
-    """`other` if a short first step's validation loss, which is negative, is 5% lower with it.
+def _with_second_training(
+    plan: Plan, rows: Encoded, relatives: np.ndarray | None, progress: Progress
+) -> Plan:
+    """Hold out the latest rows if rows have times, or else keep `relatives` on one side."""
+    task, config = plan.task, plan.config
 
-    A stronger penalty always helps σ̂ a little, even where it then holds the classifier back.
-    """
+    def measuring(name: str, task: Task, folds: list[Fold]) -> Plan:
+        stage = plan.first_stage and make_first_stage(task, config, rows, folds, progress)
+        baselines = stage.baselines() if stage and plan.priors.posterior else Baselines()
+        priors = replace(plan.priors, baselines=baselines)
+        second = Plan(task, config, folds, priors, (), plan.learner, stage, measured_on=name)
+        return replace(plan, second=second)
 
-    def loss(plan: Plan) -> float:
-        short = plan.with_settings(steps_per_epoch=min(plan.config.steps_per_epoch, 50))
-        learner = short.network_learner(Checkpoints(), strategy="one")
-        return first_step_loss(short.course, learner, "Choosing a penalty", progress)
-
-    return other if loss(other) < 1.05 * loss(one) else one
-
-
-def encode(
-    task: Task, config: Config, training: np.ndarray, own_network: bool, progress: Progress
-) -> Encoded:
-    """Fit the preprocessor on the `training` rows, and store every row's features."""
-
-    def sample(size: int) -> Iterator[Batch]:
-        drawn = np.random.default_rng(config.seed).choice(training, min(size, len(training)), False)
-        return task.source(np.sort(drawn))
-
-    preprocessor = fit_preprocessor(task.schema, sample, config.view(Encoding), own_network)
-    store, ids, digests, findings = None, [], fingerprint.of_labels(task), task.findings
-    for batch in progress.rows(task.source(None), "Reading", task.size):
-        features = preprocessor.features(batch)
-        store = store or FeatureStore(layout_of(features), task.size, config.memory_mb)
-        store.append(features)
-        ids.append(pa.array(batch.ids, pa.string()))
-        digests, findings = fingerprint.extended(digests, batch), batch.findings
-    if store is None or sum(map(len, ids)) != task.size:
-        raise PUbNError("The data changed while it was being read. Try again.")
-    return Encoded(preprocessor, store, pa.chunked_array(ids), digests, findings)
+    if task.times is not None:
+        if fold := task.timed_fold(config.seed):
+            return measuring("latest rows", task, [fold])
+        plan = replace(plan, findings=merged(plan.findings, [_TIME_UNUSED]))
+    if relatives is None:
+        return plan
+    task = replace(task, clusters=relatives)
+    try:
+        folds = task.folds(len(plan.folds), config.seed, config.common_holdout)
+    except PUbNError:
+        return replace(plan, findings=merged(plan.findings, [_TOO_FEW_UNRELATED]))
+    return measuring("unrelated rows", task, folds)

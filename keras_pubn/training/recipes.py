@@ -3,31 +3,29 @@
 import math
 from typing import Any
 
-from keras_pubn.config import RISK_KEYS, Config, Training
+from keras_pubn.config import RISK_KEYS, Config
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import FeatureStore, Layout
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.models.candidates import LONG_TEXT_TERMS
 from keras_pubn.training import image_recipes
-from keras_pubn.training.first_look import LEAST_PARTS
+from keras_pubn.training.first_stage import LEAST_FOLDS
 
 # With this many positives, one holdout measures well enough and an ensemble adds little.
 _MANY_POSITIVES = 5000
-# Guesses are smooth, so that a small network learns them in few steps.
-_GUIDED: dict[str, Any] = {
+# Pseudo-labels are smooth, so that a small network learns them in few steps.
+_ON_PSEUDO_LABELS: dict[str, Any] = {
     "width": 64,
     "dropout": 0.25,
     "learning_rate": 6e-3,
     "epochs": 4,
     "refine_rounds": 0,
 }
-# For tables in which a few columns say it all. A short trial decides between this and the default.
-_SPARSE = {"sparsity": 0.02, "dropout": 0.1, "learning_rate": 0.01, "sigma_learning_rate": 0.01}
 
 
 def learner_choice(config: Config, pixels: bool, own_network: bool) -> str:
-    """`config.learner`, or "network" where nothing else can be trained."""
+    """Return `config.learner`, or "network" where nothing else can be trained."""
     obstacles = {
         "--recipe paper": config.recipe == "paper",
         f"--method {config.method}": config.method != "pubn",
@@ -45,6 +43,7 @@ def learner_choice(config: Config, pixels: bool, own_network: bool) -> str:
 
 
 def fold_count(task: Task, config: Config) -> int:
+    """Return the number of folds, each of which trains a model."""
     if config.folds:
         return config.folds
     if task.fixed_fold or config.recipe == "paper" or task.counts["positive"] >= _MANY_POSITIVES:
@@ -53,34 +52,25 @@ def fold_count(task: Task, config: Config) -> int:
 
 
 def resolve(config: Config, store: FeatureStore, folds: list[Fold], blends: bool) -> Config:
-    """`config` with every setting that it leaves open filled in."""
+    """Fill in the settings that `config` leaves open. `blends` is whether trees join a network."""
     config, layout = config.replace(folds=len(folds)), store.layout
     unlabeled = len(folds[0].train.unlabeled)
     if config.recipe == "paper":
         config = config.with_defaults(**_paper_recipe(config, layout, unlabeled))
         return _with_augmentation(config, store, folds[0])
-    config = _with_guidance(config, blends)
+    config = _with_pseudo_labels(config, blends)
     if "pixels" in dict(layout):
         config = config.with_defaults(augmentation="auto")
     config = _with_augmentation(config, store, folds[0])
     return config.with_defaults(**_default_recipe(config, layout, unlabeled, len(folds)))
 
 
-def sparse_alternative(given: Config, resolved: Config, layout: Layout) -> dict[str, Any]:
-    """The settings that a short trial should try against the resolved ones, if any."""
-    open_settings = Training.model_fields.keys() - given.given().keys()
-    plain = [name for name, _ in layout] == ["vector"] and not given.encoder
-    if plain and resolved.network in ("mlp", "table") and "sparsity" in open_settings:
-        return {key: value for key, value in _SPARSE.items() if key in open_settings}
-    return {}
-
-
-def _with_guidance(config: Config, blends: bool) -> Config:
-    """Beside other learners the network takes their weights, unless a setting asks for the risk."""
+def _with_pseudo_labels(config: Config, blends: bool) -> Config:
+    """In a blend the network learns from pseudo-labels, unless a setting asks for the risk."""
     searched = config.search.space if config.search else {}
     usual = Config.model_fields
     asks = any(key in searched or getattr(config, key) != usual[key].default for key in RISK_KEYS)
-    if asks or not blends or (config.folds or 0) < LEAST_PARTS:
+    if asks or not blends or (config.folds or 0) < LEAST_FOLDS:
         return config.replace(guided=False)
     return config.with_defaults(guided=True)
 
@@ -101,6 +91,7 @@ def _with_augmentation(config: Config, store: FeatureStore, fold: Fold) -> Confi
 
 
 def _paper_recipe(config: Config, layout: Layout, unlabeled: int) -> dict[str, Any]:
+    """The settings of the authors' published experiments."""
     shape = dict(layout).get("pixels", [None])[0]
     settings: dict[str, Any] = {
         "network": "paper_mlp",
@@ -150,7 +141,9 @@ def _default_recipe(config: Config, layout: Layout, unlabeled: int, folds: int) 
         settings = {"augmentation": "dropout", "network": "table", "dropout": 0.1, "width": 128}
         passes, least, most = 15, 300, 4000
     if config.guided:
-        settings |= _GUIDED | {"dropout": max(settings["dropout"], _GUIDED["dropout"])}
+        settings |= _ON_PSEUDO_LABELS | {
+            "dropout": max(settings["dropout"], _ON_PSEUDO_LABELS["dropout"])
+        }
         passes, least, most = 7, 200, 800
     chosen = config.with_defaults(**settings)
     steps = min(max(passes * unlabeled / chosen.unlabeled_batch, least), most)

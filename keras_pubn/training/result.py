@@ -10,6 +10,8 @@ from keras_pubn.estimates.shares import Proportion
 
 @dataclass(frozen=True)
 class Result:
+    """docs/reference.md describes each key."""
+
     method: str
     trained_by: str  # "risk", the method's own, or "pseudo_labels"
     recipe: str
@@ -26,7 +28,7 @@ class Result:
     threshold: float
     flagged: int
     validation_risk: float
-    remaining: Interval  # the positives among the blank rows
+    remaining: Interval  # the positives among the unlabeled rows
     top: list[dict[str, float]]  # and among the first so many of them
     value: dict[str, Any] | None  # with --value: what those positives are worth
     cost: dict[str, Any] | None  # with --cost: how far down the list checking pays
@@ -34,7 +36,7 @@ class Result:
     doubted: int  # labels and answers that the model doubts
     measured_on: str  # "folds", "latest rows" or "unrelated rows"
     estimated: dict[str, Interval]  # for the whole population
-    estimated_blank: dict[str, Interval]
+    estimated_blank: dict[str, Interval]  # for the unlabeled rows
     baselines: dict[str, Any]
     findings: findings.Findings
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,12 @@ from keras_pubn.models.neural.checkpoints import Checkpoints
 from keras_pubn.models.neural.devices import helps_search, in_parallel_search
 from keras_pubn.models.neural.learner import Network
 from keras_pubn.progress import Progress
-from keras_pubn.training import fit
-from keras_pubn.training.baselines import Baselines, as_judges
-from keras_pubn.training.blend import Models, Trained, blend, choosing_rows
+from keras_pubn.training.baselines import Baselines, reference_sample
+from keras_pubn.training.blend import Component, Models, blend, selection_rows
+from keras_pubn.training.encoding import Encoded
+from keras_pubn.training.fit import checkpoints_of
 from keras_pubn.training.plan import Plan
+from keras_pubn.training.second_stage import train_models, train_networks, train_others
 from keras_pubn.training.spaces import SIGMA_RATE, for_learner
 from keras_pubn.training.steps import validation_scores
 from keras_pubn.training.tuners import declare, make_oracle
@@ -35,6 +37,8 @@ _WORST_LOSS = 2.0
 
 @dataclass(frozen=True)
 class Trial:
+    """One set of settings, and how it did on the validation rows."""
+
     settings: dict[str, Any]
     epochs: int
     validation_risk: float | None = None
@@ -56,42 +60,32 @@ class Trial:
 
 
 def chooses_by_risk(config: Config) -> bool:
-    """The paper does. Elsewhere what counts is the order of the list, and so the AUC."""
+    """Tell whether the validation risk picks the best trial, as in the paper, or the AUC."""
     return config.recipe == "paper"
 
 
-@dataclass(frozen=True)
-class _Timed(Plan):
-    """A plan whose trials run on the earlier rows, since the latest ones are to measure it."""
-
-    earlier: Plan = field(kw_only=True)
-
-    def before_latest_rows(self, progress: Progress) -> Plan:
-        return replace(self.earlier, config=self.config)
-
-
-def for_search(plan: Plan, progress: Progress) -> Plan:
-    if (earlier := plan.before_latest_rows(progress)) is None:
-        return plan
-    return _Timed(**{one.name: getattr(plan, one.name) for one in fields(plan)}, earlier=earlier)
-
-
-def _tried(plan: Plan, folder: Path) -> tuple[Plan, Path]:
-    """The plan that trials train, and where `fit` looks for that plan's checkpoints."""
-    if not isinstance(plan, _Timed):
-        return plan, folder
-    (folder / "earlier").mkdir(exist_ok=True)  # for the locks of a parallel search
-    return plan.earlier, folder / "earlier"
+def _tried(plan: Plan) -> Plan:
+    """The plan that trials train. If the latest rows are to measure, no trial may see them."""
+    return plan.second if plan.second and plan.second.measured_on == "latest rows" else plan
 
 
 def search(
-    plan: Plan, folder: Path, progress: Progress, on_trial: Callable[[str, Trial], None]
+    plan: Plan,
+    rows: Encoded,
+    folder: Path,
+    progress: Progress,
+    on_trial: Callable[[str, Trial], None],
 ) -> list[Trial]:
-    """The trials of all processes that share the checkpoints in `folder`, the best first.
+    """Run the search of `plan.config`.
 
-    `plan` comes from `for_search`.
+    Args:
+        folder: for checkpoints and the trials' records, shared by all processes of the search.
+        on_trial: called with the name and the outcome of each new trial.
+
+    Returns:
+        The trials of all processes, the best first.
     """
-    trials = _Trials(plan, folder, progress, on_trial)
+    trials = _Trials(_tried(plan), rows, folder, progress, on_trial)
     if not helps_search():
         trials.recorded(trials.default)
     # keras-tuner's own files are not written atomically and lose a grid's place. So a resumed
@@ -105,7 +99,8 @@ def search(
     return sorted(trials.finished(), key=lambda t: (t.loss(plan.config), not t.is_default))
 
 
-def with_best(plan: Plan, trials: list[Trial], folder: Path) -> Plan:
+def with_best(plan: Plan, rows: Encoded, trials: list[Trial], folder: Path) -> Plan:
+    """Return the plan with the best trial's settings, and the default ones as a baseline."""
     failed = [trial for trial in trials if trial.failure]
     if len(failed) == len(trials):
         raise PUbNError(f"All {len(trials)} trials failed. The first one {failed[0].failure}")
@@ -116,33 +111,37 @@ def with_best(plan: Plan, trials: list[Trial], folder: Path) -> Plan:
         )
         plan = replace(plan, findings=merged(plan.findings, [warning("failed_trials", message)]))
     if any(trial.is_default and not trial.failure for trial in trials[1:]):
-        tried, folder = _tried(plan, folder)
-        tried = _against_default(tried, Checkpoints(folder))
-        plan = replace(plan, earlier=tried) if isinstance(plan, _Timed) else tried
+        tried = _against_default(_tried(plan), rows, folder)
+        plan = tried if _tried(plan) is plan else replace(plan, second=tried)
     return plan.with_settings(**trials[0].settings)
 
 
-def _against_default(plan: Plan, checkpoints: Checkpoints) -> Plan:
+def _against_default(plan: Plan, rows: Encoded, folder: Path) -> Plan:
     """Add the default settings to the baselines, which only holdout rows judge."""
-    baselines = plan.shares.baselines
-    rows = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
-    models = fit.train(plan, checkpoints, Progress())
-    unseen = blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
-    baselines = Baselines(rows, {**baselines.scores, "default_settings": rows.pick(unseen)})
-    return replace(plan, shares=replace(plan.shares, baselines=baselines))
+    baselines, checkpoints = plan.priors.baselines, checkpoints_of(plan, Checkpoints(folder))
+    held = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
+    learner = rows.network_learner(plan.config, checkpoints) if plan.trains_networks else None
+    logits = blend(plan, train_models(plan, learner, Progress()), held.rows()).out_of_fold
+    baselines = Baselines(held, {**baselines.scores, "default_settings": held.pick(logits)})
+    return replace(plan, priors=replace(plan.priors, baselines=baselines))
 
 
 class _Trials:
     """Runs trials and keeps a record of each, which all processes of a search share."""
 
     def __init__(
-        self, plan: Plan, folder: Path, progress: Progress, on_trial: Callable[[str, Trial], None]
+        self,
+        plan: Plan,
+        rows: Encoded,
+        folder: Path,
+        progress: Progress,
+        on_trial: Callable[[str, Trial], None],
     ) -> None:
-        self._plan, checkpoints = _tried(plan, folder)
+        self._plan, self._rows = plan, rows
         self._progress, self._on_trial = progress, on_trial
-        self._checkpoints = Checkpoints(checkpoints, shared=in_parallel_search())
+        self._checkpoints = checkpoints_of(plan, Checkpoints(folder, shared=in_parallel_search()))
         self._folder = folder / "trials"
-        self._quick: dict[Quick, list[Trained]] = {}
+        self._others: dict[Quick, list[Component]] = {}
         self.space = for_learner((plan.config.search or Search()).space, plan.learner)
         usual = {name: getattr(plan.config, name) for name in self.space}
         self.default = Trial(usual, plan.config.epochs, is_default=True)
@@ -172,7 +171,7 @@ class _Trials:
         self._on_trial(name, trial)
         write_json(path, asdict(trial))
         outcome = trial.failure or (
-            f"validation AUC {trial.validation_auc:.4f}, risk {trial.validation_risk:.4f}"
+            f"validation AUC {trial.validation_auc:.4f}, error {trial.validation_risk:.4f}"
         )
         title = f"Trial {len(self.finished())}" + " (the default)" * trial.is_default
         length = f", {trial.epochs} epochs" * self._plan.trains_networks
@@ -184,30 +183,32 @@ class _Trials:
         refines = any(name.startswith(("refine", "mixup")) for name in trial.settings)
         settings = trial.settings if refines else {**trial.settings, "refine_rounds": 0}
         plan, progress = self._plan.with_settings(**settings), self._progress.fleeting()
-        rates = () if trial.is_default else self._sigma_rates
-        try:
-            members = fit.train_networks(plan, self._checkpoints, progress, rates, trial.epochs)
-        except TrainingFailed as error:
-            return replace(trial, failure=f"failed. {error}")
-        first = members[0].steps.get("sigma") if members else None
-        if rates and isinstance(first, Network):
-            trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
-        if (quick := plan.config.view(Quick)) not in self._quick:
-            self._quick[quick] = fit.train_quick(plan)
-        scores = _validation_scores(plan, Models(members, self._quick[quick]))
-        risk = metrics.sigmoid_risk(scores, plan.shares.prior.value)
-        judges, prior = as_judges(scores, plan.shares.prior, plan.shares.labeled_by == "found")
-        auc = metrics.auc(judges, prior.value)
-        return replace(trial, validation_risk=risk, validation_auc=auc)
+        rates, members = () if trial.is_default else self._sigma_rates, []
+        if plan.trains_networks:
+            learner = self._rows.network_learner(plan.config, self._checkpoints)
+            learner = replace(learner, stop_epoch=trial.epochs)
+            for_sigma = [learner.with_sigma_rate(rate) for rate in rates]
+            try:
+                members = train_networks(plan, learner, progress, for_sigma)
+            except TrainingFailed as error:
+                return replace(trial, failure=f"failed. {error}")
+            if rates and isinstance(first := members[0].steps.get("sigma"), Network):
+                trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
+        if (quick := plan.config.view(Quick)) not in self._others:
+            self._others[quick] = train_others(plan)
+        scores = _validation_scores(plan, Models(members, self._others[quick]))
+        risk = metrics.sigmoid_risk(scores, plan.priors.prior.value)
+        scores, prior = reference_sample(
+            scores, plan.priors.prior, plan.priors.labeled_by == "found"
+        )
+        return replace(trial, validation_risk=risk, validation_auc=metrics.auc(scores, prior.value))
 
 
 def _validation_scores(plan: Plan, models: Models) -> Groups:
     if not models.others:
         return validation_scores(models.members)
-    rows = choosing_rows(plan.folds)
-    return rows.pick(
-        blend(plan.task, plan.folds, models, plan.shares.prior.value, rows.rows()).unseen
-    )
+    rows = selection_rows(plan.folds)
+    return rows.pick(blend(plan, models, rows.rows()).out_of_fold)
 
 
 class _Tuner(keras_tuner.Tuner):

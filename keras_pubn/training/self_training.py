@@ -4,44 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_pubn.data.splits import is_cross_fitted
 from keras_pubn.estimates.metrics import error_difference
 from keras_pubn.groups import Groups
-from keras_pubn.models.crossfit import OUTSIDE, CrossFitting, Weigh
 from keras_pubn.models.neural.jobs import Job, Learner
 from keras_pubn.progress import Progress
 from keras_pubn.runtime import derive_seed
-from keras_pubn.training.steps import Course, Member, run_jobs, validation_scores
-
-_DRAWS = 50_000  # for each side, which is about as many as a training reads
-
-
-def guided(
-    course: Course, learner: Learner, cross_fitting: CrossFitting, weigh: Weigh, progress: Progress
-) -> list[Member]:
-    """One step on rows that are drawn by their weights, in place of the method's own steps."""
-    jobs, crossed = [], is_cross_fitted(course.folds)
-    for number, fold in enumerate(course.folds):
-        # The last epoch is kept, so rows that would only validate can train.
-        watched = fold.holdout if crossed else fold.validation
-        usable, seed = (
-            ~np.isin(cross_fitting.rows, watched.rows()),
-            derive_seed(course.seed, number),
-        )
-        sides = (usable * side for side in weigh(number if crossed else OUTSIDE))
-        draw = np.random.default_rng(seed).choice
-        up, down = (draw(cross_fitting.rows, _DRAWS, p=side / side.sum()) for side in sides)
-        drawn = Groups(up, down, fold.train.unlabeled)
-        jobs.append(Job("guided", number, seed, course.risk("pn", course.prior), drawn, watched))
-    fitted = run_jobs(learner, jobs, "Training: network", progress)
-    return [
-        Member(learner.name, number, fold, {"guided": network}, (network,))
-        for number, (fold, network) in enumerate(zip(course.folds, fitted, strict=True))
-    ]
+from keras_pubn.training.steps import Member, MethodConfig, run_jobs, validation_scores
 
 
 def self_train(
-    course: Course, learner: Learner, members: list[Member], progress: Progress
+    course: MethodConfig, learner: Learner, members: list[Member], progress: Progress
 ) -> list[Member]:
     """The members after all rounds, or with their old voters if validation objects."""
     rounds, students = course.settings.refine_rounds, members
@@ -62,7 +34,7 @@ def self_train(
     ]
 
 
-def _round(course: Course, member: Member, done: int) -> Job:
+def _round(course: MethodConfig, member: Member, done: int) -> Job:
     rows, settings = member.fold.train, course.settings
     share = 1 - (1 - settings.refine_share) / settings.refine_growth**done
     ranked = rows.unlabeled[np.argsort(-member.logits(rows.unlabeled), kind="stable")]

@@ -15,7 +15,7 @@ DEFAULTS: dict[str, list[Any]] = {
     "learning_rate": [1e-3, 3e-3, 1e-2],
     SIGMA_RATE: [1e-3, 3e-3, 1e-2],
 }
-# For each quick learner: its setting, the values to try alone, and those to try in a blend.
+# For trees and linear models: its setting, the values to try alone, and those to try in a blend.
 QUICK = {
     "trees": ("leaf_scale", [0.5, 1.0, 2.0, 4.0], [1.0, 3.0]),
     "linear": ("penalty_scale", [0.1, 0.3, 1.0, 3.0, 10.0], [0.3, 1.0]),
@@ -23,7 +23,7 @@ QUICK = {
 
 
 def full_space(method: str, wanted: Space, fixed: set[str]) -> Space:
-    """`wanted`, and default values for the method's main settings that are not `fixed`."""
+    """Add to `wanted` the default values of the method's main settings that are not `fixed`."""
     tunes = METHODS[method].tunes
     used = {*tunes, *(["eta"] if "tau" in tunes else [])}
     if idle := sorted(wanted.keys() & {*DEFAULTS, "eta"} - used):
@@ -36,6 +36,7 @@ def full_space(method: str, wanted: Space, fixed: set[str]) -> Space:
 
 
 def with_full_space(config: Config, search: Search) -> Config:
+    """Return `config` with that search, whose space is checked and completed."""
     given = {name for name, value in config.given().items() if value is not None}
     # A finished run's config fixes everything, and whoever tunes it means the usual search.
     space = full_space(config.method, search.space, given)
@@ -54,6 +55,6 @@ def with_full_space(config: Config, search: Search) -> Config:
 
 
 def for_learner(space: Space, learner: str) -> Space:
-    """Without the settings of quick learners that this input or method leaves out."""
+    """Drop the settings of learners that this input or method leaves out."""
     idle = {name for family, (name, *_) in QUICK.items() if learner not in ("auto", family)}
     return {name: values for name, values in space.items() if name not in idle}

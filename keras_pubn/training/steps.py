@@ -1,4 +1,7 @@
-"""The steps of a method, for any learner and on each fold."""
+"""Training a network on each fold through the steps of a method, which `method.risks` lists.
+
+For PUbN, step 1 fits σ̂. Step 2 chooses η from it, and fits the classifier.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +20,8 @@ from keras_pubn.runtime import derive_seed
 
 
 @dataclass(frozen=True)
-class Course:
-    """What is to be learned. There is no place in it for a true label."""
+class MethodConfig:
+    """A method with its π, ρ and settings, and the folds to train it on."""
 
     method: str
     prior: float
@@ -29,7 +32,7 @@ class Course:
     seed: int
 
     def risk(self, name: str, prior: float, rho: float = 0.0, given: Risk | None = None) -> Risk:
-        """A `given` risk keeps its own settings, unless the config changes them."""
+        """Make a step's risk. A `given` one keeps the settings that the config leaves alone."""
         own = {
             key: getattr(self.settings, key) for key in ("gamma", "loss", "beta", "reversal_rate")
         }
@@ -43,13 +46,19 @@ class Course:
 
 @dataclass(frozen=True)
 class Member:
-    """One learner's model of one fold, as far as it has been trained."""
+    """The ensemble member of one fold, as far as it has been trained.
 
-    learner: str
+    Attributes:
+        steps: the network that each step gave.
+        voters: those that predict. The lowest of their logits counts, as PU→PN asks.
+        sigma: σ̂ of every row.
+        refined: whether self-training's result was kept, if there was any.
+    """
+
     number: int
     fold: Fold
     steps: Mapping[str, Predictor] = field(default_factory=dict)
-    voters: tuple[Predictor, ...] = ()  # the lowest of their logits counts
+    voters: tuple[Predictor, ...] = ()
     sigma: np.ndarray | None = None
     eta: float | None = None
     refined: bool | None = None
@@ -66,35 +75,30 @@ class Member:
 
 
 def validation_scores(members: Sequence[Member]) -> Groups:
+    """Return each member's logits of its own validation rows."""
     return Groups.joined([member.scores(member.fold.validation) for member in members])
 
 
 def train_steps(
-    course: Course, learner: Learner, progress: Progress, for_sigma: Sequence[Learner] = ()
+    config: MethodConfig, learner: Learner, progress: Progress, for_sigma: Sequence[Learner] = ()
 ) -> list[Member]:
-    """Of several learners `for_sigma`, the first step's own validation loss picks one."""
-    members = [Member(learner.name, number, fold) for number, fold in enumerate(course.folds)]
-    steps = METHODS[course.method].steps
+    """Train all steps. Of several learners `for_sigma`, the best on the validation rows is kept."""
+    members = [Member(number, fold) for number, fold in enumerate(config.folds)]
+    steps = METHODS[config.method].steps
     for at, step in enumerate(steps, 1):
         title = f"Step {at}/{len(steps)}: {step.risk}"
-        jobs = [_job(course, member, step) for member in members]
+        jobs = [_job(config, member, step) for member in members]
         rivals = for_sigma if step.risk == "sigma" and for_sigma else [learner]
         fitted = _best_of(rivals, jobs, title, progress)
         members = [
-            _after(course, member, step, job, predictor)
+            _after(config, member, step, job, predictor)
             for member, job, predictor in zip(members, jobs, fitted, strict=True)
         ]
     return members
 
 
-def first_step_loss(course: Course, learner: Learner, title: str, progress: Progress) -> float:
-    """How well a learner finds σ, by the squared error on the validation rows."""
-    step = METHODS["pubn"].steps[0]
-    jobs = [_job(course, Member(learner.name, *at), step) for at in enumerate(course.folds)]
-    return _mean_risk(run_jobs(learner, jobs, title, progress))
-
-
 def run_jobs(learner: Learner, jobs: list[Job], title: str, progress: Progress) -> list[Predictor]:
+    """Fit one step on every fold, under one progress bar."""
     with progress.step(title, jobs[0].name, len(jobs), learner.epochs) as watcher:
         return [learner.fit(job, watcher(job.member)) for job in jobs]
 
@@ -110,14 +114,16 @@ def _best_of(
             if learner is learners[-1] and not fitted:
                 raise
             progress.say(f"{title}: {error}")
-    return fitted[0] if len(fitted) == 1 else min(fitted, key=_mean_risk)
+    if len(fitted) == 1:
+        return fitted[0]
+    return min(fitted, key=lambda folds: np.mean([one.curve.validation_risk for one in folds]))
 
 
-def _job(course: Course, member: Member, step: Step) -> Job:
-    prior, rho, settings = course.prior, course.rho, course.settings
+def _job(config: MethodConfig, member: Member, step: Step) -> Job:
+    prior, rho, settings = config.prior, config.rho, config.settings
     if step.within_labeled:
         prior, rho = prior / (prior + rho), 0.0
-    risk, sigma = course.risk(step.risk, prior, rho, METHODS[course.method].own_risk()), None
+    risk, sigma = config.risk(step.risk, prior, rho, METHODS[config.method].own_risk()), None
     if step.risk == "pubn" and member.sigma is not None:
         sigma = member.sigma
         unlabeled = sigma[member.fold.train.unlabeled]
@@ -125,7 +131,7 @@ def _job(course: Course, member: Member, step: Step) -> Job:
     return Job(
         step.risk,
         member.number,
-        derive_seed(course.seed, member.number, len(member.steps)),
+        derive_seed(config.seed, member.number, len(member.steps)),
         risk,
         member.fold.train,
         member.fold.validation,
@@ -136,16 +142,12 @@ def _job(course: Course, member: Member, step: Step) -> Job:
     )
 
 
-def _after(course: Course, member: Member, step: Step, job: Job, fitted: Predictor) -> Member:
+def _after(config: MethodConfig, member: Member, step: Step, job: Job, fitted: Predictor) -> Member:
     finds_sigma = step.risk == "sigma"
     return replace(
         member,
         steps={**member.steps, step.risk: fitted},
         voters=(*member.voters, fitted) if step.votes else member.voters,
-        sigma=expit(fitted.logits(np.arange(course.size))) if finds_sigma else member.sigma,
+        sigma=expit(fitted.logits(np.arange(config.size))) if finds_sigma else member.sigma,
         eta=job.risk.eta if step.risk == "pubn" else None,
     )
-
-
-def _mean_risk(fitted: list[Predictor]) -> float:
-    return float(np.mean([predictor.curve.validation_risk for predictor in fitted]))

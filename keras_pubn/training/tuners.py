@@ -30,27 +30,28 @@ def declare(hp: keras_tuner.HyperParameters, space: Space) -> dict[str, Any]:
 
 
 def make_oracle(config: Config, space: Space) -> keras_tuner.Oracle:
-    plan = config.search or Search()
+    """Make the oracle that proposes the trials of `config.search`."""
+    search = config.search or Search()
     hp = keras_tuner.HyperParameters()
     declare(hp, space)
     options = {
         "hyperparameters": hp,
         "seed": config.seed % 2**30 + 1,  # keras-tuner takes 0 for no seed
     }
-    if plan.tuner == "grid":
-        return oracles.GridSearchOracle(OBJECTIVE, plan.max_trials, **options)
-    if plan.tuner == "hyperband":
-        return _Hyperband(config.epochs, plan.max_trials, **options)
-    random = plan.tuner == "random"
+    if search.tuner == "grid":
+        return oracles.GridSearchOracle(OBJECTIVE, search.max_trials, **options)
+    if search.tuner == "hyperband":
+        return _Hyperband(config.epochs, search.max_trials, **options)
+    random = search.tuner == "random"
     kind = oracles.RandomSearchOracle if random else oracles.BayesianOptimizationOracle
-    return kind(OBJECTIVE, plan.max_trials or _DEFAULT_TRIALS, **options)
+    return kind(OBJECTIVE, search.max_trials or _DEFAULT_TRIALS, **options)
 
 
 class _Hyperband(oracles.HyperbandOracle):
     """Narrows a bracket to what the space and `max_trials` allow, so that it reaches its end.
 
     keras-tuner's stops for good when it cannot fill a first round, having promoted nothing. The
-    methods here are private there; tests/pipeline/test_tuners.py fails if they change.
+    methods here are private there; tests/training/test_tuners.py fails if they change.
     """
 
     def __init__(self, epochs: int, max_trials: int | None, **options: Any) -> None:

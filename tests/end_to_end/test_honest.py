@@ -59,6 +59,17 @@ def test_a_repeated_code_does_not_flatter_the_quality_on_new_rows(pubn, code):
     assert result["estimated"]["auc"]["low"] < 0.55 and result["estimated"]["auc"]["value"] < 0.7
 
 
+def test_positives_in_too_few_groups_of_relatives_still_get_their_list(pubn):
+    generator = np.random.default_rng(0)
+    customer = np.repeat(np.arange(80), [150] * 2 + [10] * 78)
+    table = pd.DataFrame(generator.normal(size=(len(customer), 3))).add_prefix("x")
+    label = np.where((customer < 2) & (generator.random(len(customer)) < 0.5), "positive", "")
+    codes = generator.permutation(80)[customer]
+    table.assign(customer=[f"K-{n}" for n in codes], label=label).to_csv("rows.csv", index=False)
+    said = pubn("train", "rows.csv", "--out", "run", *FAST).out
+    assert "too few such groups" in said and result_of("run")["measured_on"] == "folds"
+
+
 def test_near_copies_that_were_labeled_one_by_one_help_the_list(pubn):
     generator = np.random.default_rng(0)
     origin = np.repeat(np.arange(400), 4)
@@ -161,7 +172,9 @@ def test_labels_that_lag_do_not_pass_for_poor_precision(pubn):
     assert "on the latest rows" in said and "as common in the latest rows" in said
     flagged = pd.read_csv("run/scores.csv").query("prediction == 1").id - 1
     precision = result_of("run")["estimated_blank"]["precision"]["value"]
-    assert precision == pytest.approx(truth[flagged].mean(), abs=0.2)
+    # The 25 or so latest labeled positives give the recall to within 0.07, and so the precision.
+    # Taken at the earlier rows' rate of labeling, they would put it near 0.3.
+    assert precision == pytest.approx(truth[flagged].mean(), abs=2 * 0.07)
 
 
 def test_times_that_allow_no_cut_are_not_dropped_in_silence(pubn):

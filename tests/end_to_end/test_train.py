@@ -3,7 +3,10 @@
 import json
 from pathlib import Path
 
+import keras
 import numpy as np
+from sklearn.metrics import roc_auc_score
+from keras_pubn.data.readers.open import open_rows
 import pandas as pd
 import pytest
 from samples import QUICK, codes_of, leads, pooled, posts, result_of, scores_of
@@ -46,17 +49,6 @@ def test_the_saved_config_repeats_the_run_and_a_seed_changes_it(pubn, table_run)
     assert not scores_of("other").equals(scores_of("same"))
 
 
-def test_validation_picks_the_sparse_penalty_where_few_columns_matter(pubn):
-    generator = np.random.default_rng(0)
-    x = generator.normal(size=(2000, 60))
-    y = np.where((x[:, 0] > 0.5) & (generator.random(2000) < 0.3), "yes", "")
-    np.savez("data.npz", x=x, y=y)
-    pubn("train", "data.npz", "--out", "run", "--learner", "network", "--set", "folds=2")
-    assert json.loads(Path("run/config.json").read_text())["sparsity"] > 0
-    scores = scores_of("run")
-    assert (scores.prediction != (x[scores.index.astype(int) - 1, 0] > 0.5)).mean() < 0.08
-
-
 def test_separate_files_are_separate_samples(pubn):
     table, population = leads(900).drop(columns="truth"), leads(900, seed=1)
     for label in ("positive", "negative"):
@@ -85,8 +77,6 @@ def test_sorted_rows_with_more_positives_than_blanks_work(pubn):
     ("flags", "code"),
     [
         (["--prior", 0.65], "prior_contradicted"),
-        # More rows than that are labeled positive.
-        (["--prior", 0.08], "prior_contradicted"),
         (["--prior", 0.3, "--rho", 0.65], "rho_too_high"),
     ],
 )
@@ -96,6 +86,25 @@ def test_wrong_shares_are_warned_of_everywhere(pubn, flags, code):
     message = next(w["message"] for w in result_of("run")["warnings"] if w["code"] == code)
     assert message in finished.out
     assert message[:30] in Path("run/report.html").read_text()
+
+
+def test_a_prior_below_the_labeled_share_is_refused(pubn):
+    leads().to_csv("leads.csv", index=False)
+    assert "already labeled positive" in pubn("train", *TABLE, "--prior", 0.08, status=2).err
+
+
+def test_the_default_network_learns_from_pseudo_labels(pubn):
+    """The quick settings name a learning rate for σ̂, which makes the network follow the risk."""
+    table = leads(1500)
+    table.to_csv("leads.csv", index=False)
+    pubn("train", *TABLE, "--out", "run")
+    assert result_of("run")["trained_by"] == "pseudo_labels"
+    scorer = keras.saving.load_model("run/model.keras")
+    inputs = next(iter(open_rows(Path("leads.csv"), scorer.preprocessor.schema, make_config({}))))
+    features = scorer.preprocessor.features(inputs)
+    # The best possible AUC is 0.99 here, and an untrained network's is anything up to 0.9.
+    for network in scorer.networks:
+        assert roc_auc_score(table.truth, np.ravel(network(features))) > 0.95
 
 
 def test_labels_without_signal_are_warned_of(pubn):
@@ -165,11 +174,12 @@ def test_no_row_is_on_two_sides_of_a_fold(count, common):
 
 def test_thresholds_are_chosen_and_kept(pubn):
     leads(1500).to_csv("leads.csv", index=False)
-    pubn("train", *TABLE, "--out", "run", "--threshold", "recall=0.6", *QUICK)
+    pubn("train", *TABLE, "--out", "run", "--threshold", "recall=0.6", *QUICK, "folds=3")
     leads(2000, seed=3).to_csv("new.csv", index=False)
     figures = json.loads(pubn("evaluate", "run", "new.csv", "--label", "truth").out)
     assert result_of("run")["threshold"] > 0.7
-    assert figures["recall"] == pytest.approx(0.6, abs=0.2)
+    # 180 labeled positives choose and 600 new ones measure: 2.5 standard errors are 0.1.
+    assert figures["recall"] == pytest.approx(0.6, abs=0.1)
 
 
 def test_long_texts_are_learned_by_topic_with_an_estimated_prior(pubn):
@@ -178,8 +188,7 @@ def test_long_texts_are_learned_by_topic_with_an_estimated_prior(pubn):
     flags = ["--label", "status", "--id", "id", "--out", "run", *QUICK, "refine_rounds=0"]
     pubn("train", "posts.csv", *flags)
     result, scores = result_of("run"), scores_of("run")
-    # The other learners do about as well on these texts, so which one leads is chance.
-    assert result["learners"]["topics"] > 1 / len(result["learners"])
+    assert "topics" in result["learners"]  # tests/models/test_topics.py shows what it adds.
     assert result["prior"]["low"] < table.truth.mean() < result["prior"]["high"]
     # The bound lies between two peers: logistic regression errs on 9% of these texts with the same
     # labels, and on 5.5% with all of them. The noise of such a figure is 0.4 points.

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from keras_pubn.estimates.calibration import fit_pu_logistic, shift_to_total
 from scipy.special import expit
 
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.blending import fit_blend
-from keras_pubn.estimates.chances import fit_chances
 from keras_pubn.estimates.counts import count_left
 from keras_pubn.estimates.posterior import Posterior
 from keras_pubn.estimates.shares import Proportion
@@ -33,7 +35,7 @@ ODD_SHAPES = {
 def fair_posterior(positive, blank, bounds=(0, 1), worth=ALL_ROWS):
     sizes = len(positive), 0, len(blank)
     evidence = Evidence(Groups(positive, NONE, blank), None, None, sizes, False, worth)
-    return Posterior.of(evidence, ["fair"], bounds)
+    return Posterior(evidence, ["fair"], bounds)
 
 
 def fair_rates(*arguments):
@@ -142,8 +144,8 @@ def test_chances_are_calibrated_and_add_up():
     logits = generator.normal(-2, 2, 20_000)
     truth, labeled = generator.random((2, len(logits))) < [expit(logits), [0.3] * len(logits)]
     scores, blank = 5 * logits + 7, ~(truth & labeled)
-    curve = fit_chances(scores[~blank], scores[blank], truth[blank].sum())
-    chances = curve.of(scores[blank])
+    curve = fit_pu_logistic(scores[~blank], scores[blank], truth[blank].sum())
+    chances = curve.probabilities(scores[blank])
     assert chances.sum() == pytest.approx(truth[blank].sum())
     assert np.abs(chances - expit(logits[blank] + np.log(0.7))).mean() < 0.02
 
@@ -158,7 +160,7 @@ def test_the_blend_follows_the_data_as_far_as_the_positives_carry(positives, lea
 
     blank = scores(generator.random(4000) < 0.2)
     blend = fit_blend(scores(np.ones(positives)), blank, 800, default=np.array([1.0, 1.0]))
-    assert least <= blend.shares[0] <= most
+    assert least <= blend.weights[0] <= most
 
 
 def test_intervals_count_clusters_and_not_rows():
@@ -196,3 +198,12 @@ def test_rows_that_joined_later_may_be_richer_than_those_that_were_picked_over()
     arguments = (fair_rates(positive, blank), blank, answers, np.zeros(4000, bool))
     unaware, aware = (count_left(*arguments, later=own).remaining for own in (None, later))
     assert covers(aware, 600 - truth[read].sum()) and aware["high"] > 1.3 * unaware["high"]
+
+
+@given(st.lists(st.floats(-60, 60), min_size=1, max_size=30), st.floats(1e-6, 0.999))
+def test_any_logits_can_be_shifted_to_any_total(logits, share):
+    lists = np.array([logits, logits[::-1]])
+    sizes = 1.0 + np.arange(len(logits))
+    totals = np.array([share, share / 2]) * sizes.sum()
+    shifted = lists + shift_to_total(lists, totals, sizes)
+    assert expit(shifted) @ sizes == pytest.approx(totals, rel=1e-6)

@@ -14,7 +14,7 @@ from keras_pubn.models.base import rows_of
 from keras_pubn.models.candidates import Inputs, candidates
 from keras_pubn.models.crossfit import OUTSIDE, CrossFitting
 from keras_pubn.models.linear import KeywordLearner, LinearLearner
-from keras_pubn.models.weights import Weights, against_rest, self_training
+from keras_pubn.models.weights import Weights, against_rest, pseudo_labels
 
 LEVELS, ROWS = 800, 4000
 LEARNERS = candidates(Inputs(["rank"] * 3, level_count=LEVELS), 300, Quick())
@@ -29,7 +29,7 @@ def features_of(generator):
     return {"vector": vector, "levels": levels}
 
 
-def crossing_of(features, labels, clusters=None, rows=ROWS):
+def cross_fitting_of(features, labels, clusters=None, rows=ROWS):
     parts = make_parts(labels, clusters, 5, np.random.default_rng(0))
     parts[rows:] = OUTSIDE
     return CrossFitting(lambda wanted: rows_of(features, wanted), np.arange(rows), parts, seed=0)
@@ -46,7 +46,7 @@ def test_a_category_of_many_levels_is_learned_and_the_graph_agrees(name):
     truth = features["levels"][:, 1] % 4 == 0
     labels = np.where(truth & (generator.random(ROWS) < 0.5), POSITIVE, UNLABELED)
     new = np.arange(3500, ROWS)
-    model = fitted(name, crossing_of(features, labels, rows=3500), against_rest(labels[:3500]))
+    model = fitted(name, cross_fitting_of(features, labels, rows=3500), against_rest(labels[:3500]))
     # The peer counts each level's labeled positives, and knows which column matters.
     counted = np.bincount(features["levels"][:3500, 1], labels[:3500] == POSITIVE, LEVELS)
     peer = roc_auc_score(truth[new], counted[features["levels"][new, 1]])
@@ -63,7 +63,7 @@ def test_no_score_comes_from_a_model_that_saw_the_row_or_its_copy(name):
     labels = np.where(generator.random(ROWS)[clusters] < 0.1, POSITIVE, UNLABELED)
 
     def area(clusters):
-        model = fitted(name, crossing_of(features, labels, clusters), against_rest(labels))
+        model = fitted(name, cross_fitting_of(features, labels, clusters), against_rest(labels))
         return roc_auc_score(labels == POSITIVE, model.logits(np.arange(ROWS)))
 
     assert area(clusters) < 0.57 < 0.8 < area(None)
@@ -72,8 +72,8 @@ def test_no_score_comes_from_a_model_that_saw_the_row_or_its_copy(name):
 def test_nested_scores_know_nothing_of_the_part_that_they_teach():
     features, rows = features_of(np.random.default_rng(3)), np.arange(ROWS)
     labels = np.where(features["vector"][:, 0] > 1.2, POSITIVE, UNLABELED)
-    cross_fitting = crossing_of(features, labels)
-    changed = np.where(cross_fitting.parts == 2, labels[::-1], labels)
+    cross_fitting = cross_fitting_of(features, labels)
+    changed = np.where(cross_fitting.fold_of == 2, labels[::-1], labels)
     one, other = (fitted("linear", cross_fitting, against_rest(r), True) for r in (labels, changed))
     np.testing.assert_array_equal(one.logits(rows, without=2), other.logits(rows, without=2))
     assert not np.allclose(one.logits(rows, without=1), other.logits(rows, without=1))
@@ -86,7 +86,7 @@ def test_folds_side_by_side_give_what_folds_in_turn_give(name, monkeypatch):
 
     def held_out(threads):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        return fitted(name, crossing_of(features, labels), against_rest(labels)).sample_scores
+        return fitted(name, cross_fitting_of(features, labels), against_rest(labels)).sample_scores
 
     np.testing.assert_array_equal(held_out("1"), held_out("2"))
 
@@ -102,13 +102,21 @@ def test_a_learner_follows_the_weights_alone(name):
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.floats(0, 1)), min_size=1))
-def test_self_training_keeps_labels_and_never_outweighs_them(rows):
+def test_pseudo_labels_keeps_labels_and_never_outweighs_them(rows):
     labels, chances = map(np.array, zip(*rows, strict=True))
-    up, down = self_training(labels, chances)
+    up, down = pseudo_labels(labels, chances)
     assert (up >= 0).all() and (down >= 0).all()
     assert (up[labels == POSITIVE] == 1).all() and not down[labels == POSITIVE].any()
     assert (down[labels == NEGATIVE] == 1).all() and not up[labels == NEGATIVE].any()
-    assert up[labels == UNLABELED].sum() <= (labels == POSITIVE).sum()
+    assert up[labels == UNLABELED].sum() <= 0.3 * (labels == POSITIVE).sum() + 1e-9
+
+
+@pytest.mark.parametrize(("probability", "in_all"), [(0.01, 1), (0.5, 3)])
+def test_pseudo_positives_count_in_full_up_to_three_tenths_of_the_labels(probability, in_all):
+    labels = np.repeat([POSITIVE, UNLABELED], [10, 100])
+    up, down = pseudo_labels(labels, np.full(110, probability))
+    assert up[10:].sum() == pytest.approx(in_all)
+    assert down[10:] == pytest.approx(1 - probability)
 
 
 @pytest.mark.parametrize("seed", range(3))

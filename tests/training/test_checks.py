@@ -27,20 +27,18 @@ def scores(gap, positives=400, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("prior", "labeled", "expected"),
+    ("prior", "expected"),
     [
-        (Proportion.given(0.3), 0.1, set()),
-        (Proportion.given(0.6), 0.1, {"prior_contradicted"}),
-        (Proportion.given(0.1), 0.05, {"prior_contradicted"}),
-        (Proportion.given(0.25), 0.28, {"prior_contradicted"}),
-        (Proportion(0.4, 0.2, 0.6, "given"), 0.1, set()),
-        (Proportion(0.6, 0.5, 0.7, "given"), 0.1, {"prior_contradicted"}),
-        (Proportion(0.6, 0.5, 0.7, "audit"), 0.1, set()),
+        (Proportion.given(0.3), set()),
+        (Proportion.given(0.6), {"prior_contradicted"}),
+        (Proportion.given(0.1), {"prior_contradicted"}),
+        (Proportion(0.4, 0.2, 0.6, "given"), set()),
+        (Proportion(0.6, 0.5, 0.7, "given"), {"prior_contradicted"}),
+        (Proportion(0.6, 0.5, 0.7, "audit"), set()),
     ],
 )
-def test_a_prior_is_checked_against_the_data(prior, labeled, expected):
-    found = checks.check_least_prior(prior, labeled) + checks.check_prior(prior, ESTIMATE)
-    assert codes(found) == expected
+def test_a_prior_is_checked_against_the_data(prior, expected):
+    assert codes(checks.check_prior(prior, ESTIMATE)) == expected
 
 
 def test_only_too_high_a_rho_is_questioned():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_pubn.training.codes import repeated_code
+from keras_pubn.training.related import repeated_code
 
 
 @pytest.mark.parametrize("rows", [200, 3000])

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Predictor(Protocol):
+    """A trained network, with the figures of its epochs."""
+
     @property
     def curve(self) -> Curve: ...
 
@@ -47,13 +49,12 @@ class Job:
 
     @property
     def refines(self) -> bool:
-        """Whether its two sides are another model's guesses."""
+        """Whether its two sides are pseudo-labels."""
         return self.name.startswith(("refine", "guided"))
 
 
 class Learner(Protocol):
-    @property
-    def name(self) -> str: ...
+    """Trains networks: on stored features, or with Keras's `fit` on the user's own rows."""
 
     @property
     def epochs(self) -> int:
