@@ -55,38 +55,13 @@ def pu_log_loss(
     return float(value), in_positive, in_unlabeled
 
 
-def shift_to_total(
-    logits: np.ndarray, total: np.ndarray | float, sizes: np.ndarray | None = None
-) -> np.ndarray:
-    """Find what to add to `logits` for their probabilities to add up to `total`.
-
-    This is Newton's method inside a shrinking bracket, for many lists at once.
-
-    Args:
-        logits: one list, or several as [list, entry].
-        total: for each list.
-        sizes: how many rows each entry stands for. By default one.
-
-    Returns:
-        The shift of each list, in a shape that can be added to `logits`.
-    """
-    logits = logits.astype(float)
-    sizes = np.ones(logits.shape[-1]) if sizes is None else sizes
-    total = np.clip(total, 1e-9, sizes.sum() - 1e-6)
-    # Equal probabilities would all lie at this logit, so the shift moves some entry onto it.
-    even = logit(total / sizes.sum())
-    low, high = even - logits.max(axis=-1) - 1, even - logits.min(axis=-1) + 1
-    shift = (low + high) / 2
-    for _ in range(60):
-        probabilities = expit(logits + shift[..., None]).clip(1e-200, 1 - 1e-15)
-        found = probabilities @ sizes
-        step = np.log(total / found) * found / (probabilities * (1 - probabilities) @ sizes)
-        if np.abs(step).max() < 1e-9:
-            break
-        low, high = np.where(step > 0, shift, low), np.where(step > 0, high, shift)
-        shift = shift + step
-        shift = np.where((low <= shift) & (shift <= high), shift, (low + high) / 2)
-    return shift[..., None]
+def shift_to_total(logits: np.ndarray, total: float) -> float:
+    """Find what to add to `logits` for their probabilities to add up to `total`."""
+    total = float(np.clip(total, 1e-6, len(logits) - 1e-6))
+    # Equal probabilities would all lie at this logit, so the shift moves some row onto it.
+    even = logit(total / len(logits))
+    ends = (even - logits.max() - 1, even - logits.min() + 1)
+    return float(optimize.brentq(lambda s: np.log(expit(logits + s).sum() / total), *ends))
 
 
 def fit_pu_logistic(positive: np.ndarray, unlabeled: np.ndarray, hidden: float) -> Calibration:
@@ -106,7 +81,7 @@ def fit_pu_logistic(positive: np.ndarray, unlabeled: np.ndarray, hidden: float) 
 
     best = optimize.minimize_scalar(loss, bounds=(-4, 3.5), options={"xatol": 0.02}).x
     slope = float(np.exp(best) / spread)
-    return Calibration(slope, shift_to_total(slope * unlabeled, hidden).item())
+    return Calibration(slope, shift_to_total(slope * unlabeled, hidden))
 
 
 def fit_calibration(

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp, softmax
 
 from keras_pubn.estimates.calibration import shift_to_total
-from keras_pubn.estimates.curves import BINS, bins_of
+from keras_pubn.estimates.curves import BINS, bins_of, with_totals
 from keras_pubn.estimates.metrics import Interval, interval
 from keras_pubn.estimates.shares import Proportion
 from keras_pubn.groups import POSITIVE, UNLABELED
@@ -204,9 +204,8 @@ def count_left(
     if audited:
         ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
         totals = rows * Proportion.of(audited).times(1 / rows).quantiles(ranks)
-    if (audited or by_hand.any()) and sizes.any():
-        logits = logit(left)
-        left = expit(logits + shift_to_total(logits, totals, sizes))
+    if audited or by_hand.any():
+        left = expit(with_totals(logit(left), sizes, totals))
     return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
 
 

@@ -1,8 +1,7 @@
 """The share of positives along a ranked list, which is cut into bins by score."""
 
 import numpy as np
-
-from keras_pubn.estimates.calibration import shift_to_total
+from scipy.special import expit
 
 BINS = 40
 _KNOTS = (0.03, 0.25)  # the shares of the list at which the top ends and the tail begins
@@ -44,5 +43,17 @@ def curves(
     top, tail = np.quantile(scores, np.subtract(1, _KNOTS))
     pieces = [middles.clip(tail, top), middles.clip(top), middles.clip(None, tail)]
     steepness = np.exp(slopes + slopes[:, :1] * [0, 1, 1])
-    logits = steepness @ np.array(pieces) + bends
-    return logits + shift_to_total(logits, shares, np.diff(edges))
+    return with_totals(steepness @ np.array(pieces) + bends, np.diff(edges), shares)
+
+
+def with_totals(logits: np.ndarray, sizes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Shift each curve until its probabilities times the bins' `sizes` add up to its total.
+
+    It bisects thousands of curves at once, for which `shift_to_total` would be too slow.
+    """
+    low, high = -logits.max(axis=1) - 25, -logits.min(axis=1) + 25
+    for _ in range(27):
+        middle = (low + high) / 2
+        too_few = expit(logits + middle[:, None]) @ sizes < totals
+        low, high = np.where(too_few, middle, low), np.where(too_few, high, middle)
+    return logits + middle[:, None]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit, softmax
+from scipy.stats import norm
 
 from keras_pubn.estimates import prior
 from keras_pubn.estimates.counts import Rates
@@ -61,9 +62,8 @@ class Posterior:
         """The probability of each [level, Gaussian]."""
         mixture = self.mixture
         allowed = np.isin(np.array(MECHANISMS)[self._mechanism_of], list(self.allowed))
-        z = (self.levels[:, None] - mixture.level) / mixture.level_sd
-        density = mixture.log_weight - z**2 / 2 - np.log(mixture.level_sd)
-        return softmax(np.where(allowed, density, -np.inf))
+        density = norm.logpdf(self.levels[:, None], mixture.level, mixture.level_sd)
+        return softmax(np.where(allowed, mixture.log_weight + density, -np.inf))
 
     @cached_property
     def mechanisms(self) -> dict[str, float]:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from sklearn.metrics import roc_auc_score
-from keras_pubn.data.readers.open import open_rows
 import pandas as pd
 import pytest
 from samples import QUICK, codes_of, leads, pooled, posts, result_of, scores_of
+from sklearn.metrics import roc_auc_score
 
 from keras_pubn.config import make_config, presets, read_config
+from keras_pubn.data.readers.open import open_rows
 from keras_pubn.data.splits import make_folds
 from keras_pubn.method.risks import METHODS
 
@@ -100,8 +100,8 @@ def test_the_default_network_learns_from_pseudo_labels(pubn):
     pubn("train", *TABLE, "--out", "run")
     assert result_of("run")["trained_by"] == "pseudo_labels"
     scorer = keras.saving.load_model("run/model.keras")
-    inputs = next(iter(open_rows(Path("leads.csv"), scorer.preprocessor.schema, make_config({}))))
-    features = scorer.preprocessor.features(inputs)
+    (batch,) = open_rows(Path("leads.csv"), scorer.preprocessor.schema, make_config({}))(None)
+    features = scorer.preprocessor.features(batch)
     # The best possible AUC is 0.99 here, and an untrained network's is anything up to 0.9.
     for network in scorer.networks:
         assert roc_auc_score(table.truth, np.ravel(network(features))) > 0.95

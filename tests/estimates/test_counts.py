@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from keras_pubn.estimates.calibration import fit_pu_logistic, shift_to_total
 from scipy.special import expit
 
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.blending import fit_blend
+from keras_pubn.estimates.calibration import fit_pu_logistic, shift_to_total
 from keras_pubn.estimates.counts import count_left
+from keras_pubn.estimates.curves import with_totals
 from keras_pubn.estimates.posterior import Posterior
 from keras_pubn.estimates.shares import Proportion
 from keras_pubn.estimates.summaries import Evidence
@@ -205,5 +206,6 @@ def test_any_logits_can_be_shifted_to_any_total(logits, share):
     lists = np.array([logits, logits[::-1]])
     sizes = 1.0 + np.arange(len(logits))
     totals = np.array([share, share / 2]) * sizes.sum()
-    shifted = lists + shift_to_total(lists, totals, sizes)
-    assert expit(shifted) @ sizes == pytest.approx(totals, rel=1e-6)
+    assert expit(with_totals(lists, sizes, totals)) @ sizes == pytest.approx(totals, rel=1e-4)
+    shifted = lists[0] + shift_to_total(lists[0], share * len(logits))
+    assert expit(shifted).mean() == pytest.approx(share, rel=1e-6)

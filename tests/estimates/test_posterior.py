@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from keras_pubn.estimates.calibration import doubted_labels
 from scipy.special import expit
 
+from keras_pubn.estimates.calibration import doubted_labels
 from keras_pubn.estimates.counts import count_left, is_narrow
 from keras_pubn.estimates.posterior import LABELED_BY, Posterior
 from keras_pubn.estimates.summaries import Evidence
