@@ -139,7 +139,7 @@ def check_scores(
     """Warn of few positives, too high a π, or no signal. `flags` are held-out predictions."""
     count = max(1, round(len(flags.positive) * worth.positive))
     if count < _FEW_POSITIVES:
-        kind = "positives" if worth.positive == 1 else "independent positives"
+        kind = "held-out positives" if worth.positive == 1 else "independent held-out positives"
         yield warning(
             "few_positives",
             f"Only {count} {kind} stand behind the estimates, so they are rough. Go by their "

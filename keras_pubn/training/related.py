@@ -68,8 +68,8 @@ def _column_of_codes(task: Task, seed: int) -> str | None:
 
 def _about(what: str, new_rows: str) -> Findings:
     message = (
-        f"{what}. The list and its counts make use of that. The quality on new rows is given for "
-        f"{new_rows}, and its intervals reach up to the quality for the others."
+        f"{what}. That helps to rank your unlabeled rows. The estimated quality on new rows is for "
+        f"{new_rows}, and other rows may do better."
     )
     return (warning("repeated_rows", message),)
 
@@ -91,6 +91,8 @@ def repeated_code(columns: Mapping[str, np.ndarray], is_positive: np.ndarray) ->
         others, their_positives = rows[codes] - 1, positives[codes] - is_positive
         own = (their_positives - others * is_positive.mean()) / rows[codes]
         beside = (surplus / (rows + 1))[codes - 1]
+        # A common value, such as an amount's 0, will come again in new rows, and so is no code.
+        beside = np.where(rows[codes] > len(codes) / _LEAST_CODES, own, beside)
         by_own, by_next = (auc_between(s[is_positive], s[~is_positive]) for s in (own, beside))
         if (gain := by_own - max(by_next, 0.5)) > least:
             best, least = name, gain

@@ -86,7 +86,7 @@ def train_steps(
     members = [Member(number, fold) for number, fold in enumerate(config.folds)]
     steps = METHODS[config.method].steps
     for at, step in enumerate(steps, 1):
-        title = f"Step {at}/{len(steps)}: {step.risk}"
+        title = f"Step {at}/{len(steps)}: {'classifier' if step.votes else 'estimate σ'}"
         jobs = [_job(config, member, step) for member in members]
         rivals = for_sigma if step.risk == "sigma" and for_sigma else [learner]
         fitted = _best_of(rivals, jobs, title, progress)

@@ -136,7 +136,7 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     first, hidden = result_of("run")["remaining"], TRUTH[TOP.label == ""].sum()
     assert "cannot pin down" in said and covers(first, hidden)
     report = Path("run/report.html").read_text("utf-8")
-    assert "high end</span>" in report and "chance</span>" not in report
+    assert "high end</span>" in report and "probability</span>" not in report
     assert "About <b>" not in Path("run/report.html").read_text("utf-8")
     review = Review("run")
     assert "about 50 rows" in report and review.status()["next_step"] == "count"

@@ -61,10 +61,10 @@ def test_a_repeated_code_does_not_flatter_the_quality_on_new_rows(pubn, code):
 
 def test_positives_in_too_few_groups_of_relatives_still_get_their_list(pubn):
     generator = np.random.default_rng(0)
-    customer = np.repeat(np.arange(80), [150] * 2 + [10] * 78)
+    customer = np.repeat(np.arange(200), [30] * 2 + [10] * 198)
     table = pd.DataFrame(generator.normal(size=(len(customer), 3))).add_prefix("x")
     label = np.where((customer < 2) & (generator.random(len(customer)) < 0.5), "positive", "")
-    codes = generator.permutation(80)[customer]
+    codes = generator.permutation(200)[customer]
     table.assign(customer=[f"K-{n}" for n in codes], label=label).to_csv("rows.csv", index=False)
     said = pubn("train", "rows.csv", "--out", "run", *FAST).out
     assert "too few such groups" in said and result_of("run")["measured_on"] == "folds"

@@ -23,7 +23,7 @@ def test_with_no_data_it_learns_digits(pubn):
     assert result_of("runs/digits")["test"]["error"] < 0.1
     assert "250 positive, 120 negative, 900 unlabeled" in finished.out
     assert "Device: CPU" in finished.out
-    assert finished.out.count("validation risk") >= 2
+    assert finished.out.count("validation loss") >= 2
     assert list(Path("runs/digits/logs").rglob("events.*"))
 
 

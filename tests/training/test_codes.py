@@ -25,3 +25,10 @@ def test_a_code_is_found_among_them():
     is_positive = (generator.random(500) < 0.3)[customer] & (generator.random(2000) < 0.5)
     columns = {"measure": generator.normal(is_positive).round(2), "customer": customer}
     assert repeated_code(columns, is_positive) == "customer"
+
+
+def test_an_amount_that_is_mostly_zero_is_no_code():
+    generator = np.random.default_rng(0)
+    amounts = generator.lognormal(size=3000) * (generator.random(3000) < 0.25)
+    is_positive = generator.random(3000) < np.where(amounts > 0, 0.3, 0.02)
+    assert repeated_code({"amount": amounts}, is_positive) is None
