@@ -22,7 +22,7 @@ import pandas as pd
 from common import arguments, markdown
 
 from keras_pubn.config import Data
-from keras_pubn.data.readers.sources import read_collection
+from keras_pubn.data.readers.open import read_collection
 
 SURNAMES = """Smith Wang Li Zhang Kim Müller García Nguyen Johnson Brown Lee Chen Kowalski Rossi
 Sørensen O'Brien van_der_Berg Martínez-López Åström Dubois Yılmaz Novák Silva Patel Cohen Tanaka

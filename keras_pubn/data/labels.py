@@ -1,7 +1,10 @@
-"""From labels as people write them to the three roles. Nothing here guesses."""
+"""From labels as people write them to POSITIVE, NEGATIVE and UNLABELED.
+
+A *spelling* is a label's text in its normal form, such as "yes" or "1". A spelling whose meaning is
+not certain is an error that says how to name it: nothing here guesses.
+"""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,14 +26,14 @@ _FLAGS = "--positive-label, --negative-label and --unlabeled-label"
 
 
 def spelling(value: Any) -> str:
-    """A label with its case, padding and a spreadsheet's ".0" taken off."""
+    """Return a cell's text without its case, its padding and a spreadsheet's ".0"."""
     text = "" if pd.isna(value) else name_key(str(value)).replace("−", "-")
     number = re.fullmatch(r"\+?(-?\d+)([.,]0{1,2})?", text)
     return number[1] if number else text
 
 
 def known_labels(spellings: Spellings) -> dict[str, int]:
-    """The role of each label that the flags or an everyday word settle."""
+    """Return the label of each spelling that a flag names, or that is an everyday word."""
     named = [spellings.positive_label, spellings.negative_label, spellings.unlabeled_label]
     known = dict.fromkeys(_WORDS[UNLABELED], UNLABELED)
     for label in (POSITIVE, NEGATIVE):
@@ -43,9 +46,9 @@ def known_labels(spellings: Spellings) -> dict[str, int]:
     return known | claimed
 
 
-def _meanings(found: Iterable[str], spellings: Spellings) -> dict[str, int]:
+def _meanings(found: dict[str, str], spellings: Spellings) -> dict[str, int]:
     known = known_labels(spellings)
-    return {label: known[label] for label in found if label in known}
+    return {word: known[word] for word in found if word in known}
 
 
 def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Spellings) -> None:
@@ -58,7 +61,13 @@ def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Sp
 
 
 def read_labels(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
-    """The role of each label in a file. `found` says where each was first seen."""
+    """Return the label of each spelling in a file, or raise a `PUbNError` if one is unclear.
+
+    Args:
+        found: Each spelling, and the place where it was first seen, such as "row 7".
+        spellings: What the user's flags say.
+        where: The file and the column, for messages.
+    """
     meanings = _meanings(found, spellings)
     if UNLABELED in meanings.values():
         _add_clear_integers(set(found), meanings, spellings)
@@ -83,7 +92,7 @@ def read_labels(found: dict[str, str], spellings: Spellings, where: str) -> dict
 
 
 def read_truth(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
-    """As `read_roles`, for true labels: in the run's spellings, or else in everyday ones."""
+    """As `read_labels`, for true labels: in the run's spellings, or else in everyday ones."""
     for attempt in (spellings.model_copy(update={"unlabeled_label": []}), Spellings()):
         meanings = _meanings(found, attempt)
         _add_clear_integers(set(found), meanings, attempt)
@@ -100,10 +109,13 @@ def read_truth(found: dict[str, str], spellings: Spellings, where: str) -> dict[
 
 
 def labels_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
-    """Roles by scikit-learn's convention: 1 positive, 0 negative, −1 or None unlabeled."""
+    """Return labels by scikit-learn's convention: 1 positive, 0 negative, −1 or None unlabeled.
+
+    Everyday words count too. With `need_unlabeled`, a `y` without unlabeled rows is an error.
+    """
     codes, values = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
     found = [spelling(value) for value in values]
-    meanings = {"1": POSITIVE, "0": NEGATIVE, "-1": UNLABELED} | _meanings(found, Spellings())
+    meanings = {"1": POSITIVE, "0": NEGATIVE, "-1": UNLABELED} | known_labels(Spellings())
     convention = "Use 1 for positive, 0 for negative and -1 (or None) for unlabeled rows"
     if unknown := [label for label in found if label not in meanings]:
         raise PUbNError(f"Unknown label type: y holds {listing(unknown)}. {convention}.")
@@ -122,4 +134,5 @@ def labels_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
 
 
 def count_labels(labels: np.ndarray) -> dict[str, int]:
+    """Return the number of rows with each label, by the label's name."""
     return dict(zip(GROUP_NAMES, np.bincount(labels, minlength=3).tolist(), strict=True))

@@ -1,10 +1,14 @@
-"""What a model expects as input. The schema travels with the model."""
+"""What a model expects as input, and the form in which rows are handed to it.
+
+A `Schema` is settled in training and saved with the model. A `Source` reads rows as `Batch`es of
+the *inputs* that a schema names: values that are cleaned, but not yet turned into features.
+"""
 
 import keyword
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,14 +20,13 @@ from keras_pubn.findings import Findings
 
 CHUNK_ROWS = 4096
 CHUNK_CHARACTERS = 4 << 20
-IMAGE_CHUNK_ROWS = 64
 # Version 2 made equal text and equal instants equal, and stores each column's format.
 # Version 3 keeps the words in a column of numbers or dates.
 SCHEMA_VERSION = 3
 
 
 class Column(Strict):
-    """A column and its format, as training settled them. Defaults read as version 1 did."""
+    """One input of a table, with the format that training found. The defaults are version 1's."""
 
     name: str
     type: ColumnType
@@ -72,6 +75,8 @@ class Column(Strict):
 
 
 class Schema(Strict):
+    """The inputs of a model: a table's columns, images, or an array's rows."""
+
     kind: Literal["table", "images", "array"]
     version: int = 1
     columns: list[Column] = []
@@ -84,14 +89,16 @@ class Schema(Strict):
 
     @property
     def is_text(self) -> bool:
+        """Whether every input is a text."""
         return self.kind == "table" and all(column.type == "text" for column in self.columns)
 
     @property
     def headings(self) -> list[str]:
+        """The name in the user's table of each of `columns`."""
         return [column.heading for column in self.columns]
 
     def input_names(self) -> dict[str, str]:
-        """Each column's name in the model: what TensorFlow accepts of it, made unique."""
+        """Return each column's name in the model: what TensorFlow accepts of it, made unique."""
         names: dict[str, str] = {}
         taken: set[str] = set()
         copies: Counter[str] = Counter()
@@ -131,30 +138,11 @@ Source = Callable[[np.ndarray | None], Iterator[Batch]]
 
 
 def in_chunks(rows: np.ndarray | None, count: int, size: int) -> Iterator[np.ndarray]:
+    """Yield `rows`, or all numbers below `count` if that is None, `size` at a time."""
     rows = np.arange(count) if rows is None else rows
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def chain(parts: list[tuple[Source, int, str]]) -> Source:
-    """The rows of several sources, each given with its size and a prefix for its IDs."""
-
-    def read(rows: np.ndarray | None) -> Iterator[Batch]:
-        start = 0
-        for source, size, prefix in parts:
-            stop = start + size
-            wanted = None if rows is None else rows[(rows >= start) & (rows < stop)] - start
-            for batch in source(wanted) if wanted is None or len(wanted) else ():
-                yield replace(batch, ids=prefix + batch.ids) if prefix else batch
-            start = stop
-
-    return read
-
-
-def with_inputs(source: Source, names: list[str]) -> Source:
-    """A source with only these of its inputs."""
-    return lambda rows: (replace(b, inputs={n: b.inputs[n] for n in names}) for b in source(rows))
-
-
 def subset(source: Source, kept: np.ndarray) -> Source:
-    """The rows `kept` of a source, numbered from zero."""
+    """Return a source of only the rows with the sorted numbers `kept`, numbered anew from 0."""
     return lambda rows: source(kept if rows is None else kept[rows])

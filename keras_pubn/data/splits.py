@@ -1,4 +1,12 @@
-"""The division of rows into training, validation and holdout."""
+"""Stratified splits of rows into training, validation and holdout.
+
+Rows that share a number in `clusters` always stay on one side. A cluster's *stratum* is the first
+label that it has of positive, negative and unlabeled.
+
+Every split is made in the same way. The clusters of each stratum are shuffled and spread over the
+*positions* from 0 to 1, and each side takes a range of positions. So each side gets its share of
+every stratum.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -34,30 +42,38 @@ def make_folds(
     common_holdout: bool = False,
     clusters: np.ndarray | None = None,
 ) -> list[Fold]:
-    """Divide the rows first and pool afterwards, so that no row is on two sides of a fold.
+    """Split the rows into `count` folds, which together hold out each row once.
 
-    Several folds hold out each row once. With `common_holdout` they all hold out the same rows,
-    which a choice made across folds, as in a search, then cannot have seen. Rows that share a
-    number in `clusters` stay on one side.
+    Args:
+        labels: Each row's label.
+        pooled: Whether U also holds the labeled rows. They join the U of their own side only.
+        count: The number of folds. A single fold holds out a fifth of the rows.
+        seed: The seed of the shuffle.
+        common_holdout: Whether all folds hold out the same fifth instead. A choice that is made
+            across folds, as in a search, then cannot have seen those rows.
+        clusters: A number for each row, or None if every row stands alone.
+
+    Raises:
+        PUbNError: If a label occurs in too few clusters to be on every side.
     """
-    generator = np.random.default_rng(seed)
+    generator, common_holdout = np.random.default_rng(seed), common_holdout or count == 1
     if clusters is None:
-        place = _spread(labels, np.ones(len(labels)), generator)
+        positions = _Strata(labels, None).draw_positions(generator)
     else:
-        place = _place_clusters(labels, clusters, pooled, count, common_holdout, generator)
-    return [_fold(masks, labels, pooled) for masks in _arcs(place, count, common_holdout)]
+        strata = _Strata(labels, clusters)
+        positions = _best_positions(strata, pooled, count, common_holdout, generator)
+    return [_fold(masks, labels, pooled) for masks in _sides(positions, count, common_holdout)]
 
 
 def make_timed_fold(
     labels: np.ndarray, pooled: bool, times: np.ndarray, seed: int, clusters: np.ndarray | None
 ) -> Fold | None:
-    """The latest rows as the holdout of earlier ones, or None if the labels allow no such cut.
+    """Hold out the latest fifth or so of the rows, or return None if the labels allow no cut.
 
-    A cluster with rows before and after the cut goes to one side by lot. Its rows on the other
+    A cluster with rows before and after the cut goes to one side at random. Its rows on the other
     side are left out, since they would either cross the cut or divide the cluster.
     """
-    generator = np.random.default_rng(seed)
-    cluster = np.arange(len(labels)) if clusters is None else _numbered(clusters)
+    generator, cluster = np.random.default_rng(seed), _Strata(labels, clusters).cluster
     drawn_late = (generator.random(cluster.max() + 1) < 0.5)[cluster]
     for cut in np.quantile(times, 1 - np.array(_LATEST_SHARES), method="higher"):
         # Many rows may share the time of the cut, so they go where the share comes out nearer.
@@ -66,14 +82,13 @@ def make_timed_fold(
         holdout, early = late & (~divided | drawn_late), ~late & (~divided | ~drawn_late)
         if (labels[early] == POSITIVE).sum() < _EARLY_POSITIVES:
             continue
-        own = _numbered(cluster[early])
-        kinds, weights = _kinds(_tally(labels[early], own))
+        strata = _Strata(labels[early], cluster[early])
+        positions = strata.draw_positions(generator, by_size=True)[strata.cluster]
         validation = np.zeros(len(labels), bool)
-        share = _VALIDATION_SHARE / (1 - _HOLDOUT_SHARE)
-        validation[early] = _spread(kinds, weights, generator)[own] < share
+        validation[early] = positions < _VALIDATION_SHARE / (1 - _HOLDOUT_SHARE)
         masks = (early & ~validation, validation, holdout)
         counts = np.array([[np.bincount(labels[mask], minlength=3) for mask in masks]])
-        if counts[0, 2, POSITIVE] >= _LATE_POSITIVES and _lacking(counts, pooled) is None:
+        if counts[0, 2, POSITIVE] >= _LATE_POSITIVES and _lacking_label(counts, pooled) is None:
             return _fold(masks, labels, pooled)
     return None
 
@@ -81,70 +96,56 @@ def make_timed_fold(
 def make_parts(
     labels: np.ndarray, clusters: np.ndarray | None, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    """Each row's part of `count`. The parts are alike in their roles, and keep clusters whole."""
-    cluster = np.arange(len(labels)) if clusters is None else _numbered(clusters)
-    kinds, _ = _kinds(_tally(labels, cluster))
-    return (_spread(kinds, np.ones(len(kinds)), generator)[cluster] * count).astype(int)
+    """Return each row's fold number, from 0 to `count` − 1, for plain cross-fitting."""
+    strata = _Strata(labels, clusters)
+    return (strata.draw_positions(generator)[strata.cluster] * count).astype(int)
 
 
 def is_cross_fitted(folds: Sequence[Fold]) -> bool:
-    """Whether each fold holds out rows of its own, so that all rows are held out once."""
+    """Return whether each fold holds out rows of its own, so that all rows are held out once."""
     return not np.array_equal(folds[0].holdout.positive, folds[-1].holdout.positive)
 
 
-def worth_of(rows: np.ndarray, clusters: np.ndarray | None) -> float:
-    """What each of the rows counts for, if those of a cluster say the same."""
-    if clusters is None or not len(rows):
-        return 1.0
-    return len(rows) / float((np.unique_counts(clusters[rows]).counts ** 2).sum())
+class _Strata:
+    """Each row's `cluster` from 0, and each cluster's `counts` of rows by label and `stratum`."""
+
+    def __init__(self, labels: np.ndarray, clusters: np.ndarray | None) -> None:
+        self.cluster = (
+            np.arange(len(labels)) if clusters is None else np.unique_inverse(clusters)[1]
+        )
+        cells = 3 * (self.cluster.max() + 1)
+        self.counts = np.bincount(3 * self.cluster + labels, minlength=cells).reshape(-1, 3)
+        self.stratum = (self.counts > 0).argmax(axis=1)
+
+    def draw_positions(self, generator: np.random.Generator, by_size: bool = False) -> np.ndarray:
+        """Return each cluster's position. `by_size` spaces clusters by their number of rows."""
+        positions = np.empty(len(self.stratum))
+        for label in np.unique(self.stratum):
+            members = generator.permutation(np.flatnonzero(self.stratum == label))
+            widths = self.counts[members, label] if by_size else np.ones(len(members))
+            positions[members] = (np.cumsum(widths) - widths / 2) / widths.sum()
+        return positions
 
 
 def _fold(masks: Masks, labels: np.ndarray, pooled: bool) -> Fold:
     return Fold(*(Groups.of(np.flatnonzero(m).astype("int32"), labels, pooled) for m in masks))
 
 
-def _spread(kinds: np.ndarray, weights: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Each kind's members in random order around a circle of length 1, with room by weight."""
-    place = np.empty(len(kinds))
-    for kind in np.unique(kinds):
-        members = generator.permutation(np.flatnonzero(kinds == kind))
-        room = weights[members]
-        place[members] = (np.cumsum(room) - room / 2) / room.sum()
-    return place
-
-
-def _arcs(place: np.ndarray, count: int, common_holdout: bool) -> Iterator[Masks]:
+def _sides(positions: np.ndarray, count: int, common_holdout: bool) -> Iterator[Masks]:
+    """Yield each fold's masks. The ranges move on from fold to fold, and wrap around at 1."""
     for number in range(count):
-        if common_holdout or count == 1:
-            holdout = place < _HOLDOUT_SHARE
-            rest = 1 - _HOLDOUT_SHARE
-            start = (place - _HOLDOUT_SHARE - rest * number / count) % rest
+        if common_holdout:
+            holdout, rest = positions < _HOLDOUT_SHARE, 1 - _HOLDOUT_SHARE
+            shifted = (positions - _HOLDOUT_SHARE - rest * number / count) % rest
         else:
-            turned = (place - number / count) % 1
-            holdout = (place * count).astype(int) == number
-            start = (turned - 1 / count) % 1
-        validation = ~holdout & (start < _VALIDATION_SHARE)
+            holdout = (positions * count).astype(int) == number
+            shifted = ((positions - number / count) % 1 - 1 / count) % 1
+        validation = ~holdout & (shifted < _VALIDATION_SHARE)
         yield ~holdout & ~validation, validation, holdout
 
 
-def _numbered(clusters: np.ndarray) -> np.ndarray:
-    return np.unique(clusters, return_inverse=True)[1]
-
-
-def _tally(labels: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """How many rows of each role each cluster has."""
-    cells = np.bincount(3 * cluster + labels, minlength=3 * (cluster.max() + 1))
-    return cells.reshape(-1, 3).astype(float)
-
-
-def _kinds(tally: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first role that each cluster has, positive before negative, and its rows of that role."""
-    kinds = (tally > 0).argmax(axis=1)
-    return kinds, tally[np.arange(len(tally)), kinds]
-
-
-def _lacking(counts: np.ndarray, pooled: bool) -> int | None:
-    """A role that some part needs and has not. `counts` is by fold, part and role."""
+def _lacking_label(counts: np.ndarray, pooled: bool) -> int | None:
+    """Return a label that some side needs and lacks. `counts` is by fold, side and label."""
     if not counts[..., POSITIVE].all():
         return POSITIVE
     if counts[..., NEGATIVE].any() and not counts[:, 0, NEGATIVE].all():
@@ -152,38 +153,28 @@ def _lacking(counts: np.ndarray, pooled: bool) -> int | None:
     return None if pooled or counts[..., UNLABELED].all() else UNLABELED
 
 
-def _place_clusters(
-    labels: np.ndarray,
-    clusters: np.ndarray,
-    pooled: bool,
-    count: int,
-    common_holdout: bool,
-    generator: np.random.Generator,
+def _best_positions(
+    strata: _Strata, pooled: bool, count: int, common_holdout: bool, generator: np.random.Generator
 ) -> np.ndarray:
-    """Each row's place on the circle. Few clusters fall unevenly, so they get several draws."""
-    cluster = _numbered(clusters)
-    tally = _tally(labels, cluster)
-    kinds, weights = _kinds(tally)
+    """Return each row's position in the most even of several draws, as clusters fall unevenly."""
+    shares = [_VALIDATION_SHARE, _HOLDOUT_SHARE if common_holdout else 1 / count]
+    wanted = np.outer(shares, strata.counts.sum(axis=0))
     best, least, lacking = None, np.inf, POSITIVE
-    for attempt in range(int(np.clip(20_000 // len(tally), 2, 40))):
-        # One large cluster can cover a whole part's arc, which equal room for all prevents.
-        place = _spread(kinds, np.ones(len(kinds)) if attempt % 2 else weights, generator)
-        arcs = _arcs(place, count, common_holdout)
-        counts = np.array([[mask @ tally for mask in masks] for masks in arcs])
-        if (label := _lacking(counts, pooled)) is not None:
-            lacking = label
-            continue
-        held = _HOLDOUT_SHARE if common_holdout or count == 1 else 1 / count
-        wanted = np.outer([_VALIDATION_SHARE, held], tally.sum(axis=0))
+    for attempt in range(int(np.clip(20_000 // len(strata.counts), 2, 40))):
+        # Spaced by size, one large cluster can cover a side's whole range. So both ways are tried.
+        positions = strata.draw_positions(generator, by_size=attempt % 2 == 0)
+        counts = np.array(list(_sides(positions, count, common_holdout))) @ strata.counts
         unevenness = (((counts[:, 1:] - wanted) / (wanted + 1)) ** 2).sum()
-        if unevenness < least:
-            best, least = place, unevenness
+        if (label := _lacking_label(counts, pooled)) is not None:
+            lacking = label
+        elif unevenness < least:
+            best, least = positions, unevenness
     if best is None:
-        name = GROUP_NAMES[lacking]
+        name, clusters = GROUP_NAMES[lacking], np.count_nonzero(strata.counts[:, lacking])
         raise PUbNError(
-            f"The {name} rows fall in only {np.count_nonzero(tally[:, lacking])} group(s) of rows "
+            f"The {name} rows fall in only {clusters} group(s) of rows "
             "that must stay together (one --group value, or copies of one row): too few to "
             f"train, validate and test on different groups. Add {name} rows from other groups "
             f"({max(count, 7)} are enough), or name a finer column with --group."
         )
-    return best[cluster]
+    return best[strata.cluster]

@@ -10,26 +10,33 @@ import numpy as np
 
 from keras_pubn.errors import PUbNError
 
-Features = dict[str, np.ndarray]
-Layout = list[tuple[str, tuple[tuple[int, ...], str]]]
+Features = dict[str, np.ndarray]  # by name, each with one entry for each row
+Layout = list[tuple[str, tuple[tuple[int, ...], str]]]  # each feature's name, shape and dtype
 
 
 class Origin(NamedTuple):
-    """The column behind one feature, and what the feature says of it."""
+    """The column that one entry of the feature "vector" comes from, and the entry's kind."""
 
     column: str
     kind: Literal["score", "rank", "gap", "level", "component"]
 
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 def layout_of(features: Features) -> Layout:
+    """Return the name, the shape for one row and the dtype of each feature."""
     return [(name, (rows.shape[1:], rows.dtype.name)) for name, rows in sorted(features.items())]
 
 
 class FeatureStore:
-    """Fixed-size records. Beyond `memory_mb` they go to a temporary file."""
+    """The features of all rows, as records of one size.
+
+    Args:
+        layout: The features of one row, from `layout_of`.
+        rows: How many rows will be appended.
+        memory_mb: The size beyond which the records go to a temporary file.
+    """
 
     def __init__(self, layout: Layout, rows: int, memory_mb: int) -> None:
         self.layout = layout
@@ -47,6 +54,7 @@ class FeatureStore:
             weakref.finalize(self, self._file.close)
 
     def append(self, features: Features) -> None:
+        """Add the next rows."""
         records = np.empty(len(features[self.layout[0][0]]), self._record)
         for name, rows in features.items():
             records[name] = rows
@@ -67,11 +75,12 @@ class FeatureStore:
             ) from error
 
     def take(self, rows: np.ndarray) -> Features:
-        """The features of `rows`, an array of any shape."""
+        """Return the features of `rows`, an array of row numbers of any shape."""
         records = self._read(rows) if self._memory is None else self._memory[rows]
         return {name: np.ascontiguousarray(records[name]) for name, _ in self.layout}
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
+        """Read each run of consecutive rows with one call."""
         flat = rows.ravel()
         starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
         runs = zip(flat[starts].tolist(), np.diff(starts, append=len(flat)).tolist(), strict=True)
@@ -83,6 +92,7 @@ class FeatureStore:
         return np.frombuffer(b"".join(parts), self._record).reshape(rows.shape)
 
     def chunks(self, rows: np.ndarray) -> Iterator[Features]:
-        size = int(np.clip(_CHUNK_BYTES // self.row_bytes // 4, 64, 4096))
+        """Yield the features of `rows`, about a megabyte at a time."""
+        size = int(np.clip(_CHUNK_BYTES // self.row_bytes, 64, 4096))
         for start in range(0, len(rows), size):
             yield self.take(rows[start : start + size])

@@ -89,9 +89,15 @@ def test_separate_sampling_is_obeyed_and_keeps_the_pairs_together():
     assert len(set(task.clusters)) == 600
 
 
-def test_a_row_in_both_labeled_files_is_named_and_left_blank():
+def test_a_row_in_both_labeled_files_is_named_and_left_unlabeled():
     task = files(ROWS[:100], ROWS, ROWS[99:150], id="id")
     assert task.labels[99] == UNLABELED and "'r99'" in said(task, "conflicting_labels")
+
+
+def test_a_merged_row_fills_the_gaps_in_side_columns_and_overwrites_nothing():
+    shops = ["" if n < 50 else f"shop {n}" for n in range(600)]
+    task = files(ROWS[:100].assign(shop="x"), ROWS.assign(shop=shops), id="id", group="shop")
+    assert len(set(task.clusters[:50])) == 1 and len(set(task.clusters)) == 551
 
 
 def test_arrays_are_recognised_by_content():
@@ -137,6 +143,12 @@ def test_python_rows_take_groups():
     assert len(set(python_task(x, labels, config, False, groups).clusters)) == 128
     with pytest.raises(PUbNError, match="each of the 600 rows"):
         python_task(x, labels, config, False, groups[1:])
+
+
+def test_python_groups_hold_beside_a_column_of_asked_rows():
+    x, config = ROWS.assign(asked=["yes", "", "", ""] * 150), make_config({"asked": "asked"})
+    task = python_task(x, table(ROWS).labels, config, False, np.arange(600) // 5)
+    assert len(set(task.clusters)) == 120 and len(task.found) == 50
 
 
 def test_a_repeated_id_suggests_group():

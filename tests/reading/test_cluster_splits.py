@@ -24,7 +24,7 @@ def assert_apart(fold, clusters):
 
 
 @pytest.mark.parametrize("count, common", [(1, False), (5, False), (3, True), (10, False)])
-def test_clusters_stay_whole_and_roles_stay_even(count, common):
+def test_clusters_stay_whole_and_labels_stay_even(count, common):
     for fold in make_folds(LABELS, False, count, 0, common, CLUSTERS):
         assert_apart(fold, CLUSTERS)
         shares = [len(rows) for rows in fold.holdout] / np.bincount(LABELS)

@@ -1,12 +1,15 @@
 """Copies are found, and rows that are alike by chance are left alone."""
 
+from hashlib import blake2b
 from io import BytesIO
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import sparse
 
 from keras_pubn.data.duplicates import copy_findings, find_copies, joined
+from keras_pubn.data.similarity import hash_rows, pair_equal
 from keras_pubn.data.store import FeatureStore, Origin, layout_of
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
@@ -100,6 +103,21 @@ def test_empty_texts_are_no_copies_but_equal_texts_beside_them_are(random):
     terms[-1] = terms[-2]
     clusters = copies_of_texts(terms, lengths)
     assert clusters[-1] == clusters[-2] and len(set(clusters)) == 999
+
+
+def test_row_hashes_are_those_that_reviews_have_stored():
+    def stored(content):
+        return [int.from_bytes(blake2b(content, digest_size=8).digest(), "little")]
+
+    row = np.array([[0, 1.5]], "float32")
+    assert hash_rows([b"a\x1fb"]).tolist() == stored(b"a\x1fb")
+    assert hash_rows(row).tolist() == stored(b"\0\0\0\0\0\0\xc0\x3f")
+    assert hash_rows(sparse.csr_array(row)).tolist() == stored(b"\1\0\0\0\0\0\xc0\x3f")
+
+
+def test_equal_keys_are_paired_one_to_one_in_their_order():
+    assert pair_equal(np.array([7, 5, 7, 7, 9]), np.array([7, 7, 5])).tolist() == [0, 2, 1, -1, -1]
+    assert pair_equal(np.array([7]), np.empty(0, int)).tolist() == [-1]
 
 
 def test_joined_clusters_follow_both():

@@ -1,4 +1,4 @@
-"""Marks of the labeling are named, and honest signs of positives are not."""
+"""Columns that leak the labels are named, and honest signs of positives are not."""
 
 import numpy as np
 import pytest
@@ -14,12 +14,12 @@ NUMBERS = RANDOM.normal(size=SIZE)
 NOTES = np.array([f"call {n % 97} on day {n % 29}" for n in range(SIZE)], object)
 
 
-def roles_with(labeled_share):
+def labels_with(labeled_share):
     others = np.where(~TRUTH & (LUCK < 0.1), NEGATIVE, UNLABELED)
     return np.where(TRUTH & (labeled_share > LUCK), POSITIVE, others)
 
 
-LABELS = roles_with(0.35)
+LABELS = labels_with(0.35)
 KNOWN, LABELED = LABELS == POSITIVE, LABELS != UNLABELED
 
 
@@ -72,8 +72,8 @@ def test_a_text_loses_only_the_words_that_labeling_added(added):
 
 
 @pytest.mark.parametrize("labeled_share", [0.35, 0.8, 0.9])
-def test_a_perfect_sign_that_blank_positives_share_is_honest(labeled_share):
-    labels = roles_with(labeled_share)
+def test_a_perfect_sign_that_unlabeled_positives_share_is_honest(labeled_share):
+    labels = labels_with(labeled_share)
     assert not leaks("category", np.where(TRUTH, "foul", "none"), labels)
     assert not leaks("number", NUMBERS + 10 * TRUTH, labels)
     assert not leaks("text", NOTES + np.where(TRUTH & (COIN < 0.6), " prize", ""), labels)

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from keras_pubn import PUbNError
 from keras_pubn.config import make_config
-from keras_pubn.data.readers.open import load_task
-from keras_pubn.data.readers.sources import read_collection
+from keras_pubn.data.readers.open import load_task, read_collection
 from keras_pubn.data.references.matching import citation, same_papers
-from keras_pubn.data.references.writing import write_ris
+from keras_pubn.data.references.papers import write_ris
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
 WORDS = "owl vole marsh nest reed tide heron dune moss fern lichen gull peat newt".split()  # noqa: SIM905

@@ -1,1 +1,1 @@
-"""From files and Python objects to rows. `open` picks the reader."""
+"""From files and Python objects to rows. Start with `open`, which picks the reader."""

@@ -1,4 +1,4 @@
-"""Folders of images or of text files."""
+"""Reading folders of images or of text files. Each file is a row, and its path is its ID."""
 
 import os
 import warnings
@@ -7,23 +7,17 @@ from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
-from keras_pubn.config import Reading
+from keras_pubn.config import Reading, Spellings
 from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.readers import limits
 from keras_pubn.data.readers.encodings import open_text
 from keras_pubn.data.readers.log import Log
-from keras_pubn.data.schema import (
-    IMAGE_CHUNK_ROWS,
-    SCHEMA_VERSION,
-    Batch,
-    Column,
-    Schema,
-    Source,
-    in_chunks,
-)
+from keras_pubn.data.schema import SCHEMA_VERSION, Batch, Column, Schema, Source, in_chunks
 from keras_pubn.data.tables.cells import composed
+from keras_pubn.data.tables.scan import LabelCodes, Reader
 from keras_pubn.errors import PUbNError, listing
 
 _IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp"}
@@ -31,6 +25,7 @@ _OTHER_IMAGES = {".tif", ".tiff", ".heic", ".heif", ".avif", ".dcm"}
 _FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP"]
 _TEXTS = {"", ".txt", ".text", ".md", ".eml", ".html", ".htm", ".xml", ".rst", ".log"}
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx"}
+_PLURALS = {"positives": "positive", "negatives": "negative"}
 
 TEXT_SCHEMA = Schema(
     kind="table", version=SCHEMA_VERSION, columns=[Column(name="text", type="text")]
@@ -38,22 +33,22 @@ TEXT_SCHEMA = Schema(
 IMAGE_SCHEMA = Schema(kind="images", version=SCHEMA_VERSION)
 
 
-def is_visible(name: str) -> bool:
+def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
 
 
 def list_files(folder: Path) -> list[str]:
-    """The visible files below a folder, as sorted relative paths."""
+    """Return the visible files below a folder, as sorted relative paths. Links are followed."""
     found, visited = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [
             name
             for name in sorted(folders)
-            if is_visible(name) and os.path.realpath(Path(parent, name)) not in visited
+            if _is_visible(name) and os.path.realpath(Path(parent, name)) not in visited
         ]
         relative = Path(parent).relative_to(folder)
-        found += [(relative / name).as_posix() for name in files if is_visible(name)]
+        found += [(relative / name).as_posix() for name in files if _is_visible(name)]
     return sorted(found)
 
 
@@ -62,14 +57,28 @@ def _suffix(name: str) -> str:
     return "" if suffix[1:].isdigit() else suffix
 
 
+def labels_of(folder: Path, names: list[str], spellings: Spellings, read: Reader) -> np.ndarray:
+    """Return each file's label, which is the name of the subfolder that it lies in."""
+    if loose := [name for name in names if "/" not in name]:
+        raise PUbNError(
+            f"{folder}: {listing(loose)} lie outside any subfolder, so they have no label. Put "
+            "each file in positive/, negative/ or unlabeled/."
+        )
+    tops = [name.partition("/")[0] for name in names]
+    codes = LabelCodes()
+    codes.add(pd.Series([_PLURALS.get(top.lower(), top) for top in tops], names), place="")
+    return codes.labels(read, spellings, f"The folder {folder}")
+
+
 def schema_of(names: Sequence[str]) -> Schema:
+    """Return the schema of images or of texts, whichever more of the files' endings suggest."""
     images = sum(_suffix(name) in _IMAGES | _OTHER_IMAGES for name in names)
     texts = sum(_suffix(name) in _TEXTS for name in names)
     return IMAGE_SCHEMA if images >= max(texts, 1) else TEXT_SCHEMA
 
 
 def usable(folder: Path, names: Sequence[str], schema: Schema, log: Log) -> list[str]:
-    """The files of the schema's kind. Others are left out with a notice."""
+    """Return the names of the files of the schema's kind. Others are left out with a notice."""
     images = schema.kind == "images"
     if images and (unread := [name for name in names if _suffix(name) in _OTHER_IMAGES]):
         raise PUbNError(f"{folder}: {listing(unread)} cannot be decoded. Convert to PNG or JPEG.")
@@ -84,6 +93,7 @@ def usable(folder: Path, names: Sequence[str], schema: Schema, log: Log) -> list
 
 
 def file_source(folder: Path, names: Sequence[str], schema: Schema, reading: Reading) -> Source:
+    """Return a source of the named files: of their encoded bytes if images, or of their text."""
     images = schema.kind == "images"
     key = "image_bytes" if images else schema.columns[0].name
 
@@ -96,7 +106,7 @@ def file_source(folder: Path, names: Sequence[str], schema: Schema, reading: Rea
         return composed(text) if schema.version > 1 else text
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
-        for chunk in in_chunks(rows, len(names), IMAGE_CHUNK_ROWS if images else 512):
+        for chunk in in_chunks(rows, len(names), 64 if images else 512):
             ids = [names[row] for row in chunk]
             contents = [content_of(name) for name in ids]
             inputs, files = {key: np.array(contents, dtype=object)}, [folder / n for n in ids]
@@ -106,7 +116,10 @@ def file_source(folder: Path, names: Sequence[str], schema: Schema, reading: Rea
 
 
 def decodable_image(content: bytes, name: str) -> bytes:
-    """An image of a known format and a sane size, in a form that the graph decodes right."""
+    """Check an encoded image's format and size, and return bytes that TensorFlow decodes right.
+
+    BMP, GIF and images with a transparent colour become PNG. `name` is for messages.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(BytesIO(content), formats=_FORMATS)

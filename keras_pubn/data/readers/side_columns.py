@@ -1,6 +1,12 @@
-"""Columns that describe a row and are no feature of it: --group, --time and --asked."""
+"""The columns that flags name, other than the label and the ID.
 
+The *side columns*, of `--group`, `--time` and `--asked`, describe a row and are no feature of it.
+The columns of `--value` and `--by` are features as well.
+"""
+
+import itertools
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,66 +15,63 @@ import pandas as pd
 
 from keras_pubn.config import Data
 from keras_pubn.data.duplicates import joined
-from keras_pubn.data.labels import count_labels
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
-from keras_pubn.data.readers import stakes
-from keras_pubn.data.schema import Column, Source
+from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.data.tables import cells, dates, numbers
 from keras_pubn.data.tables.base import Table
-from keras_pubn.data.task import Task, check_counts
-from keras_pubn.errors import PUbNError
+from keras_pubn.data.task import Task
+from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.findings import Findings, merged, notice, warning
 from keras_pubn.groups import UNLABELED
 
-_SAMPLE_ROWS = 8000
+_MOST_UNREADABLE = 0.05  # of the cells of --time or --value
+_MOST_SEGMENTS = 200
 _ID_WORDS = r"id|key|uuid|customer|client|patient|user|account|household|subject|person|member"
 _ID_NAME = re.compile(rf"(^|[\W_])(?i:({_ID_WORDS})([\W_]?(id|no|nr|number))?)$|[a-z]I[dD]$")
 _CODE = re.compile(r"[a-z]{1,8}[-_]?\d{3,}|[0-9a-f-]{16,}|\S+@\S+")
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
 
 
-def column_of(frame: pd.DataFrame, name: str) -> pd.Series:
-    """The cells of a column as trimmed text. They are empty if this file has no such column."""
+def column_of(frame: pd.DataFrame, name: str, purpose: str) -> pd.Series:
+    """Return a column's cells as trimmed text. `purpose` is the flag that named it."""
     alike = (column for column in frame if name_key(str(column)) == name_key(name))
     own = name if name in frame else next(alike, None)
     if own is None:
-        return pd.Series("", frame.index, "str")
+        hint = did_you_mean(name, map(str, frame))
+        raise PUbNError(f"There is no column {name!r} ({purpose}) in every file. {hint}")
     return cells.texts(frame[own]).str.strip()
 
 
-def read_side_columns(source: Source, size: int, config: Data) -> pd.DataFrame:
-    """The named columns under their flags, with empty text for a gap. This reads every row."""
-    named, parts = config.side_columns(), []
-    for batch in source(None) if named else ():
-        if batch.cells is None:
-            raise PUbNError(
-                f"{' and '.join(named)} must name a table's column, and this data is no table. "
-                "Leave that out."
-            )
-        parts.append(pd.DataFrame({key: column_of(batch.cells, n) for key, n in named.items()}))
-    side = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(index=range(size))
-    for key in side:
-        side[key] = side[key].mask(side[key].str.lower().isin(MISSING_WORDS), "")
-    return side
+def read_side_columns(source: Source, names: Mapping[str, str]) -> dict[str, pd.Series]:
+    """Read the column that each flag names, in one pass, with empty text for a missing value."""
+    chunks: dict[str, list[pd.Series]] = {purpose: [] for purpose in names}
+    for batch in source(None) if names else ():
+        for purpose, name in names.items():
+            chunks[purpose].append(_read_cells(batch, name, purpose))
+    return {purpose: pd.concat(own, ignore_index=True) for purpose, own in chunks.items()}
 
 
-def with_side_columns(task: Task, side: pd.DataFrame, config: Data) -> Task:
+def with_side_columns(task: Task, side: Mapping[str, pd.Series], config: Data) -> Task:
+    """Give the task its answers, clusters, times, values and segments, as far as flags name them.
+
+    `side` is the result of `read_side_columns` for the side columns.
+    """
     if config.asked:
-        task = _with_asked(task, side["--asked"], config.asked)
+        task = _with_answers(task, side["--asked"], config.asked)
     if config.group:
         task = with_groups(task, side["--group"])
     if config.time:
         task = _with_times(task, side["--time"], config)
     if config.value:
-        values, found = stakes.read_values(task.source, task.schema, config.value, config.decimal)
+        values, found = read_values(task.source, task.schema, config.value, config.decimal)
         task = replace(task, values=values, findings=merged(task.findings, found))
     if config.by:
-        task = replace(task, levels=stakes.read_levels(task.source, config.by))
+        task = replace(task, levels=_read_segments(task.source, config.by))
     return task
 
 
 def with_groups(task: Task, groups: Any) -> Task:
-    """Rows with one value of `groups` form a cluster, and a row with none stands alone."""
+    """Put the rows with one value of `groups` in a cluster. A row without a value stands alone."""
     values = np.asarray(groups, dtype=object)
     if values.shape != (task.size,):
         raise PUbNError(f"groups needs one value for each of the {task.size:,} rows.")
@@ -77,19 +80,71 @@ def with_groups(task: Task, groups: Any) -> Task:
     return replace(task, clusters=joined(task.clusters, codes))
 
 
-def _with_asked(task: Task, column: pd.Series, name: str) -> Task:
+def read_values(
+    source: Source, schema: Schema, name: str, decimal: str | None
+) -> tuple[np.ndarray, Findings]:
+    """Read the column of `--value`: what each row is worth if it is positive.
+
+    If the model reads it as a number, it is in the model's unit. A gap counts as the median.
+    """
+    own = next((c for c in schema.columns if name_key(c.name) == name_key(name)), None)
+    is_input = own is not None and own.type == "number" and not own.log_scale
+    texts, inputs = [pd.Series(dtype="str")], [np.empty(0)]
+    for batch in source(None):
+        texts.append(_read_cells(batch, name, "--value"))
+        if own and is_input:
+            inputs.append(batch.inputs[own.name])
+    written = pd.concat(texts, ignore_index=True)
+    values = np.concatenate(inputs) if is_input else numbers.as_amounts(written, decimal)
+    gaps = ~np.isfinite(values)
+    if not gaps.any():
+        return values, ()
+    unread = written[gaps & (written != "")]
+    if len(unread) > _MOST_UNREADABLE * len(values) or gaps.mean() > 0.5:
+        example = f"such as {unread.iloc[0]!r}" if len(unread) else "but are empty"
+        raise PUbNError(
+            f"Column {name!r} (--value) must hold amounts, and {gaps.sum():,} of {len(values):,} "
+            f"cells hold none, {example}. Name another column, or fill those in."
+        )
+    usual = np.median(values[~gaps])
+    message = (
+        f"{gaps.sum():,} row(s) have no amount in {name!r}, and count as its median, {usual:g}."
+    )
+    return np.where(gaps, usual, values), (notice("value_missing", message),)
+
+
+def _read_cells(batch: Batch, name: str, purpose: str) -> pd.Series:
+    if batch.cells is None:
+        raise PUbNError(f"{purpose} must name a table's column, and this data is no table.")
+    column = column_of(batch.cells, name, purpose)
+    return column.mask(column.str.lower().isin(MISSING_WORDS), "")
+
+
+def _read_segments(source: Source, name: str) -> pd.Categorical:
+    """Spellings that differ only in case are one segment, under the first of them."""
+    written = read_side_columns(source, {"--by": name})["--by"]
+    segments = pd.Categorical(written.groupby(written.str.casefold()).transform("first"))
+    if len(segments.categories) > _MOST_SEGMENTS:
+        raise PUbNError(
+            f"Column {name!r} (--by) has {len(segments.categories):,} different values, and at "
+            f"most {_MOST_SEGMENTS} can be counted apart. Name a column such as a region."
+        )
+    return segments
+
+
+def _with_answers(task: Task, column: pd.Series, name: str) -> Task:
+    """Turn the labels of the rows that are marked in the column of `--asked` into answers."""
     asked = ~column.str.lower().isin(("", "none", "-", "0.0", *FALSE_WORDS)).to_numpy()
     labels = np.where(asked, UNLABELED, task.labels).astype("int8")
+    answers = np.where(asked, task.labels, UNLABELED).astype("int8")
     try:
-        check_counts(count_labels(labels))
+        task = Task.from_labels(task.schema, task.source, labels, task.pooled, task.findings)
     except PUbNError as error:
         raise PUbNError(
             f"Rows that are marked in {name!r} (--asked) are no fair sample, and without them "
             f"too few labels are left. {error}"
         ) from None
-    fair = Task.from_labels(task.schema, task.source, labels, task.pooled, task.findings)
-    answers = np.where(asked, task.labels, UNLABELED).astype("int8")
-    return fair.with_answers(answers) if (answers != UNLABELED).any() else fair
+    return task.with_answers(answers) if (answers != UNLABELED).any() else task
 
 
 def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
@@ -97,14 +152,14 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
     times = _as_times(pd.Series(written, dtype="str"), config)[codes]
     known, name = np.isfinite(times), config.time
     unread = column[~known & (column != "")]
-    if len(unread) > 0.05 * len(column):
+    if len(unread) > _MOST_UNREADABLE * len(column):
         raise PUbNError(
             f"Column {name!r} (--time) must hold dates or numbers, and {len(unread):,} cells are "
             f"neither, such as {unread.iloc[0]!r}. Write dates as 2024-01-31."
         )
     if len(np.unique(times[known])) < 2:
         raise PUbNError(f"Column {name!r} (--time) has no two different times. Name another.")
-    found = _one_period(times[known], task.labels[known], column[known], str(name))
+    found = _check_period(times[known], task.labels[known], column[known], str(name))
     if not known.all():
         message = (
             f"{(~known).sum():,} row(s) have no date or number in {name!r} (--time), and count as "
@@ -116,7 +171,7 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
 
 
 def _as_times(written: pd.Series, config: Data) -> np.ndarray:
-    """Each text as a number or as a date's seconds, whichever reads more of them, or as NaN."""
+    """Read the texts as numbers or as dates in seconds, whichever reads more. The rest are NaN."""
     amounts = numbers.as_amounts(written, config.decimal)
     if np.isfinite(amounts).sum() >= (written != "").sum():
         return amounts
@@ -133,43 +188,40 @@ def _as_times(written: pd.Series, config: Data) -> np.ndarray:
     return max(seconds, amounts, key=lambda values: np.isfinite(values).sum())
 
 
-def _one_period(times: np.ndarray, labels: np.ndarray, written: pd.Series, name: str) -> Findings:
+def _check_period(times: np.ndarray, labels: np.ndarray, written: pd.Series, name: str) -> Findings:
+    """Warn if the labels come from one period, and many unlabeled rows lie outside it."""
     labeled = np.flatnonzero(labels != UNLABELED)
-    if not len(labeled) or len(labeled) == len(labels):
+    if len(labeled) in (0, len(labels)):
         return ()
-    strays = len(labeled) // 50
-    first, last = labeled[np.argsort(times[labeled])[[strays, -1 - strays]]]
+    outliers = len(labeled) // 50
+    first, last = labeled[np.argsort(times[labeled])[[outliers, -1 - outliers]]]
     inside = (times >= times[first]) & (times <= times[last])
     outside = 1 - inside[labels == UNLABELED].mean()
-    by_chance = len(labeled) * inside.mean() ** (len(labeled) - 1 - 2 * strays)
+    by_chance = len(labeled) * inside.mean() ** (len(labeled) - 1 - 2 * outliers)
     if outside < 0.3 or by_chance > 0.01:
         return ()
     message = (
         f"The labels lie between {written.iloc[first]} and {written.iloc[last]} in {name!r}, and "
-        f"{outside:.0%} of the blank rows lie outside that time. The model may learn the period "
-        "and not your target, and the estimates may not hold outside it. Label some rows from "
-        "the other periods."
+        f"{outside:.0%} of the unlabeled rows lie outside that time. The model may learn the "
+        "period and not your target, and the estimates may not hold outside it. Label some rows "
+        "from the other periods."
     )
     return (warning("labels_in_one_period", message),)
 
 
 def suggest_group(table: Table, config: Data) -> Findings:
-    """A notice for each column that looks like a repeated ID in the first rows."""
-    frames: list[pd.DataFrame] = []
-    for frame in () if config.group else table.frames():
-        frames.append(frame)
-        if sum(map(len, frames)) >= _SAMPLE_ROWS:
-            break
+    """Return a notice for each column that looks like a repeated ID in the table's first rows."""
+    if config.group:
+        return ()
+    frames = table.frames()
+    first = next(frames)
     taken = {name_key(n) for n in (config.id, config.label, *config.side_columns().values()) if n}
+    starts = zip(table.columns, first.head(20).to_numpy(object).T, strict=True)
+    names = [n for n, start in starts if _looks_like_id(n, start) and name_key(n) not in taken]
+    sample = [first, *itertools.islice(frames, 1)] if names else []
     found = []
-    for name, column in frames[0].items() if frames else ():
-        first = (cells.as_text(cell).strip().lower() for cell in column.array[:20].tolist())
-        looks = [cell[:100] for cell in first if cell]
-        by_name = _ID_NAME.search(str(name)) and not any(map(_FRACTION.fullmatch, looks))
-        by_form = all(map(_CODE.fullmatch, looks)) and re.search("[a-z]", "".join(looks))
-        if name_key(str(name)) in taken or not (by_name or by_form):
-            continue
-        values = pd.concat([column_of(frame, str(name)) for frame in frames])
+    for name in names:
+        values = pd.concat([column_of(frame, name, "--group") for frame in sample])
         counts = values[~values.str.lower().isin(MISSING_WORDS)].value_counts()
         # A category has few values, or some that are common.
         repeats = counts.sum() - len(counts)
@@ -177,7 +229,14 @@ def suggest_group(table: Table, config: Data) -> Findings:
             message = (
                 f"Column {name!r} looks like an ID that repeats: {counts.index[0]!r} is in several "
                 "rows. If such rows belong together, the estimates are too good unless you add "
-                f"{flag('--group', str(name))}"
+                f"{flag('--group', name)}"
             )
-            found.append(notice("repeated_id", message, str(name)))
+            found.append(notice("repeated_id", message, name))
     return tuple(found)
+
+
+def _looks_like_id(name: str, first_cells: np.ndarray) -> bool:
+    texts = [text[:100] for cell in first_cells if (text := cells.as_text(cell).strip().lower())]
+    by_name = _ID_NAME.search(name) and not any(map(_FRACTION.fullmatch, texts))
+    by_form = all(map(_CODE.fullmatch, texts)) and re.search("[a-z]", "".join(texts))
+    return bool(by_name or by_form)

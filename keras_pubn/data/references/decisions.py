@@ -1,4 +1,8 @@
-"""Decisions that screening tools keep in a reference's notes or keywords."""
+"""Reading the decisions that screening tools keep in a reference's notes or keywords.
+
+ASReview and Rayyan write *marks* of their own, which count wherever they stand. A plain word, such
+as "include", counts only in the field that `--label` names. Each decision is a *vote* for a label.
+"""
 
 import re
 from collections.abc import Mapping
@@ -16,19 +20,19 @@ NOTE, EARLIER = "Note: ", "Earlier: "
 
 MARK = re.compile(r"(?i)\bASReview_(relevant|irrelevant|not_seen)\b")
 _RAYYAN = re.compile(r"RAYYAN-INCLUSION: *\{([^{}]*)\}")
-_ROLES = {"relevant": POSITIVE, "included": POSITIVE, "irrelevant": NEGATIVE, "excluded": NEGATIVE}
+_LABELS = {"relevant": POSITIVE, "included": POSITIVE, "irrelevant": NEGATIVE, "excluded": NEGATIVE}
 # Words that are no subject of a paper, unlike "NO" or "positive".
-_PLAIN = _ROLES | {"include": POSITIVE, "exclude": NEGATIVE}
+_PLAIN = _LABELS | {"include": POSITIVE, "exclude": NEGATIVE}
 
 
 def votes_in(entry: str, words: Mapping[str, int]) -> set[int]:
-    """The roles that one note or keyword gives. Rayyan's "Maybe" is a vote for unlabeled."""
+    """Return the votes in one note or keyword. Rayyan's "Maybe" is a vote for UNLABELED."""
     if entry.startswith((NOTE, EARLIER)):
         return set()
-    votes = {_ROLES[mark.lower()] for mark in MARK.findall(entry) if mark.lower() in _ROLES}
+    votes = {_LABELS[mark.lower()] for mark in MARK.findall(entry) if mark.lower() in _LABELS}
     for reviewers in _RAYYAN.findall(entry):
         said = re.findall(r'(?:=>|:) *"(\w+)"', reviewers)
-        votes |= {_ROLES.get(word.lower(), UNLABELED) for word in said}
+        votes |= {_LABELS.get(word.lower(), UNLABELED) for word in said}
     for part in re.sub(r"</?\w+>", "", entry).split(";") if words else ():
         if (label := words.get(spelling(part), UNLABELED)) != UNLABELED:
             votes.add(label)
@@ -36,7 +40,7 @@ def votes_in(entry: str, words: Mapping[str, int]) -> set[int]:
 
 
 def words_for(place: str, spellings: Spellings) -> dict[str, int]:
-    """What an entry may say on its own, in the place that --label names."""
+    """Return the label of each plain word that counts in `place`, the field of `--label`."""
     meanings = {"1": POSITIVE, "0": NEGATIVE} | known_labels(spellings)
     named = set(map(spelling, spellings.positive_label + spellings.negative_label))
     return {
@@ -47,7 +51,7 @@ def words_for(place: str, spellings: Spellings) -> dict[str, int]:
 
 
 def votes_of(entries: Mapping[str, list[str]], place: str, words: Mapping[str, int]) -> set[int]:
-    """The tools' marks wherever they stand, and `words` in that one place."""
+    """Return a record's votes: from marks in any of `PLACES`, and from `words` in `place`."""
     votes: set[int] = set()
     for name in PLACES:
         for entry in entries.get(name, ()):
@@ -56,7 +60,7 @@ def votes_of(entries: Mapping[str, list[str]], place: str, words: Mapping[str, i
 
 
 def without_marks(keywords: list[str]) -> list[str]:
-    """A model must not read the decision among the keywords."""
+    """Return the keywords without ASReview's marks, from which a model would read the label."""
     if not MARK.search("; ".join(keywords)):
         return keywords
     return [kept for word in keywords if (kept := MARK.sub("", word).strip("; "))]

@@ -1,7 +1,10 @@
-"""Which references are the same paper.
+"""Deciding which references are the same paper.
+
+This is record linkage by rules. Each record is normalised to a `Citation`. Citations that share a
+blocking key, such as a DOI or the start of a title, are compared in pairs, and `_same` decides.
 
 A wrong merge hides a paper from its reviewers, and a missed one costs a second reading. So two
-records stay apart on any sign that they differ.
+records stay apart on any sign that they differ. `benchmarks/duplicates.py` counts both errors.
 """
 
 import bisect
@@ -43,7 +46,6 @@ _NOTICE = re.compile(
 _NOTICE_OF_ANOTHER = re.compile("errat|corrigend|correction|retraction|reply|comment|vol ")
 _YEAR, _NUMBER = re.compile(r"\b(1[5-9]|20)\d\d"), re.compile(r"\d+")
 _PAGES_AS_DATE = re.compile(r"[A-Z][a-z]{2}-\d|\d-[A-Z][a-z]{2}|\d+[-/]\d+[-/]\d")  # by Excel
-_MEDLINE = re.compile("pubmed|medline|nlm")
 _PUBMED_LINK = re.compile(r"(?:pubmed\.ncbi\.nlm\.nih\.gov|nih\.gov/pubmed)/(\d+)")
 _GROUP = re.compile(r"(?i)group|investigator|consortium|collaborat|committee|network|team|study")
 _PARTICLES = {"van", "von", "der", "den", "de", "del", "da", "di", "la", "le", "al", "el", "et"}
@@ -51,7 +53,7 @@ _PARTICLES |= {"anonymous", "anon", "no", "author", "authors", "name", "availabl
 
 
 class Citation(NamedTuple):
-    """What tells one paper from another, in one spelling. What is unknown is empty."""
+    """The normalised fields that tell one paper from another. An unknown one is empty or 0."""
 
     doi: str
     pmid: str
@@ -71,12 +73,15 @@ class Citation(NamedTuple):
 
 
 def citation(row: Mapping[str, str]) -> Citation:
-    def field(name: str, *others: str) -> str:
-        return row.get(name) or (field(*others) if others else "")
+    """Normalise a record, given as `Record.row` returns it."""
+
+    def field(*names: str) -> str:
+        return next(filter(None, map(row.get, names)), "")
 
     title = row.get("title", "").strip()[:1000]
-    for _ in range(3 * title.rstrip(" .").endswith((")", "]"))):
-        title = _ADDED.sub("", title)
+    if title.rstrip(" .").endswith((")", "]")):
+        for _ in range(3):
+            title = _ADDED.sub("", title)
     words = " ".join([_SYNONYMS.get(w, w) for w in _words(title) if w not in _FILLERS])
     year = _YEAR.search(field("year", "date"))
     pages = field("start_page", "beginning_page")
@@ -104,6 +109,7 @@ def citation(row: Mapping[str, str]) -> Citation:
 
 
 def _words(text: str) -> list[str]:
+    """Return a text's words without markup, case, accents or British and American spelling."""
     if "&" in text or "<" in text:
         text = re.sub(r"</?[a-zA-Z][^<>]{0,40}>", "", html.unescape(text))
     if not text.isascii():
@@ -119,13 +125,14 @@ def _words(text: str) -> list[str]:
 
 @functools.lru_cache(1 << 14)
 def _surname(name: str) -> tuple[str, ...]:
+    """Return the parts of an author's name without the initials."""
     parts = name.split()
     parts = [p for p in parts if not (p.isupper() and len(p) <= 3)] or parts[:1]
     return _names_in(" ".join(parts))[:3]
 
 
 def _names_in(text: str) -> tuple[str, ...]:
-    """Longer ones without their vowels, as Müller is also Mueller, Muller and Mller."""
+    """Return the names in a text. Long ones lose their vowels: Müller is also Mueller and Mller."""
     words = (word for word in _words(text) if len(word) > 1 and word not in _PARTICLES)
     return tuple(w if len(w) < 5 else w[0] + re.sub("[aeiou]", "", w[1:]) for w in words)
 
@@ -136,11 +143,14 @@ def _doi(text: str) -> str:
 
 
 def _pmid(row: Mapping[str, str]) -> str:
-    """Scopus has it in C2, Embase in C5, and MEDLINE's hosts as their own number."""
+    """Find the PubMed ID. Scopus has it in C2, Embase in C5, and MEDLINE's hosts in AN."""
     database = f"{row.get('name_of_database')} {row.get('database_provider')}".lower()
-    places = ["pubmed_id", *(["custom2"] if "scopus" in database else [])]
-    places += ["custom5"] if "embase" in database else []
-    if "embase" not in database and _MEDLINE.search(database):
+    places = ["pubmed_id"]
+    if "scopus" in database:
+        places.append("custom2")
+    if "embase" in database:
+        places.append("custom5")
+    elif re.search("pubmed|medline|nlm", database):
         places.append("accession_number")
     for place in places:
         if place in row and re.fullmatch(r"[1-9]\d{0,8}", number := row[place].strip()):
@@ -149,21 +159,22 @@ def _pmid(row: Mapping[str, str]) -> str:
     return found[1] if found else ""
 
 
-def same_papers(citations: Sequence[Citation], known: Sequence[Sequence[int]] = ()) -> list[int]:
-    """For each citation, the first that is the same paper.
+def same_papers(citations: Sequence[Citation], known: Sequence[int] = ()) -> list[int]:
+    """Return for each citation the number of the first that is the same paper.
 
-    Each group in `known` is one paper already, and two of them never become one.
+    Args:
+        citations: All citations, starting with those of the papers that were merged before.
+        known: How many citations each of those papers has. Two of them never become one.
     """
-    members = {at: [at] for at in range(len(citations))}
-    first = list(range(len(citations)))
-    for group in known:
-        members[min(group)] = list(group)
-        for at in group:
-            first[at] = min(group)
-    settled = {min(group) for group in known}
+    bounds = [0, *itertools.accumulate(known)]
+    first = [start for start, stop in itertools.pairwise(bounds) for _ in range(start, stop)]
+    first += range(len(first), len(citations))
+    members: dict[int, list[int]] = {}
+    for at, own in enumerate(first):
+        members.setdefault(own, []).append(at)
     for a, b in _candidates(citations):
         keep, drop = sorted((first[a], first[b]))
-        if keep == drop or {keep, drop} <= settled or not _same(citations[a], citations[b]):
+        if keep == drop or drop < bounds[-1] or not _same(citations[a], citations[b]):
             continue
         # A bare record may fit two papers, and must not join them.
         pairs = itertools.product(members[keep][:_NEIGHBOURS], members[drop][:_NEIGHBOURS])
@@ -174,13 +185,11 @@ def same_papers(citations: Sequence[Citation], known: Sequence[Sequence[int]] = 
         for at in members[drop]:
             first[at] = keep
         members[keep] += members.pop(drop)
-        if drop in settled:
-            settled.add(keep)
     return first
 
 
 def _candidates(citations: Sequence[Citation]) -> Iterator[tuple[int, int]]:
-    """Pairs that share a key, the surest keys first. A typo spares one end of a title."""
+    """Yield the pairs that share a key, the surest keys first. A typo spares one end of a title."""
     for keys_of in (
         lambda c: [str(c.digest)],
         lambda c: [c.pmid],
@@ -213,6 +222,7 @@ def _unequal(a: str, b: str) -> bool:
 
 
 def _same(a: Citation, b: Citation) -> bool:
+    """Return whether two citations are one paper. The less the titles say, the more must agree."""
     if a.digest == b.digest and (a.title or a.abstract):
         return True
     if _share_an_id(a, b):
@@ -228,28 +238,32 @@ def _same(a: Citation, b: Citation) -> bool:
 
 
 def _same_under_one_id(a: Citation, b: Citation) -> bool:
-    """An erratum may carry its paper's DOI, and all abstracts of a meeting may share one."""
-    if not a.title or not b.title or a.letters == b.letters:
-        return a.notice == b.notice or not a.title or not b.title
-    if _compare_titles(a, b) == "shortened":
+    """As `_same`, for citations with one DOI or PubMed ID.
+
+    That is no proof: an erratum may carry its paper's DOI, and a meeting's abstracts may share one.
+    """
+    if not a.title or not b.title:
+        return True
+    titles, authors = _compare_titles(a, b), _same_authors(a, b)
+    if titles == "equal":
+        return a.notice == b.notice
+    if titles == "shortened":
         return a.notice == b.notice or not _NOTICE_OF_ANOTHER.search(max(a.title, b.title))
-    authors = _same_authors(a, b)
     if a.notice != b.notice or _unequal(a.pmid, b.pmid) or authors is False:
         return False
-    if _compare_titles(a, b) == "typo" or (a.pmid and a.pmid == b.pmid):
+    if titles == "typo" or (a.pmid and b.pmid):
         return True
     if not authors or _unequal(a.page, b.page) or _unequal(_digits(a), _digits(b)):
         return False
     if a.translated != b.translated and _overlap(a.title.split(), b.title.split()) < 0.2:
         return True
     abstracts = _same_abstract(a, b)
-    return (
-        bool(a.page and b.page) or bool(_compare_titles(a, b)) if abstracts is None else abstracts
-    )
+    return bool((a.page and b.page) or titles) if abstracts is None else abstracts
 
 
 def _other_issue(a: Citation, b: Citation) -> bool:
-    """A paper may come out online in one year and in print in the next."""
+    """Return whether the two were published in different places or years."""
+    # A paper may come out online in one year and in print in the next.
     if a.year and b.year and abs(a.year - b.year) > 1:
         return True
     if a.issues and b.issues and not a.issues & b.issues:
@@ -258,6 +272,7 @@ def _other_issue(a: Citation, b: Citation) -> bool:
 
 
 def _differ(a: Citation, b: Citation) -> bool:
+    """Return whether anything but the titles shows that these are two papers."""
     if _share_an_id(a, b):
         return False
     if _other_issue(a, b) or a.notice != b.notice or _same_authors(a, b) is False:
@@ -272,12 +287,15 @@ def _digits(citation: Citation) -> str:
 
 
 def _compare_titles(a: Citation, b: Citation) -> str:
-    """Whether they are "equal", one is "shortened" or has a "typo", or they are "near"."""
+    """Return "equal", "shortened", "typo", "near" (a letter or two apart), or "" for unlike."""
     short, long = sorted((a.letters, b.letters), key=len)
+    if not short:
+        return ""
+    if short == long:
+        return "equal"
     if long.startswith(short):
-        if re.search(r"\bpart \w\b", max(a.title, b.title, key=len)) and "part" not in short:
-            return ""
-        return "" if not short else "equal" if short == long else "shortened"
+        is_part = re.search(r"\bpart \w\b", max(a.title, b.title, key=len)) and "part" not in short
+        return "" if is_part else "shortened"
     start = len(os.path.commonprefix([short, long]))
     end = len(os.path.commonprefix([short[start:][::-1], long[start:][::-1]]))
     if len(long) - start - end > 2 or len(long) - len(short) > 1 or _digits(a) != _digits(b):
@@ -300,7 +318,7 @@ def _overlap(ours: Sequence[str], theirs: Sequence[str]) -> float:
     return len(set(ours) & set(theirs)) / min(len(set(ours)), len(set(theirs)))
 
 
-# Each of these gives None where one of the two does not say.
+# Each of these returns None where one of the two citations does not say.
 
 
 def _same_authors(a: Citation, b: Citation) -> bool | None:
@@ -324,7 +342,7 @@ def _same_abstract(a: Citation, b: Citation) -> bool | None:
 
 
 def _same_journal(a: Citation, b: Citation) -> bool | None:
-    """An abbreviation's letters stand in the full name, in their order."""
+    """Compare journals' names. An abbreviation's letters stand in the full name, in their order."""
     names = (_words(re.split(r"[(:=]", c.journal)[0]) for c in (a, b))
     short, long = sorted(("".join(w for w in n if w not in _FILLERS) for n in names), key=len)
     letters = iter(long)

@@ -1,4 +1,9 @@
-"""References as databases export them: RIS, MEDLINE, Web of Science's plain text, and tables."""
+"""Parsing references as databases export them: RIS, MEDLINE, Web of Science's text, and tables.
+
+The first three are lines of a *tag* and a value, and differ only in what `FORMATS` says. The parser
+is more forgiving than `rispy`, which lends its names for the tags: exports often lack a record's
+type or end mark, or have been through a word processor.
+"""
 
 import json
 import re
@@ -23,6 +28,8 @@ USUAL_COLUMNS = (*PROSE, "authors", "journal", "year")
 
 
 class Format(NamedTuple):
+    """How one tagged format is written."""
+
     tag: str  # the pattern of a line's start, up to its value
     once: str  # tags that a record has once, so that a repeat starts the next
     lists: str  # tags with one value a line; others wrap
@@ -65,7 +72,7 @@ _STARTS = {
 
 
 class Record(NamedTuple):
-    """One reference as one file holds it. All is plain, so that it can be stored as a row."""
+    """One reference as one file holds it. A review stores these fields, in this order."""
 
     source: str  # the file's short name
     id: str  # in that file
@@ -75,7 +82,7 @@ class Record(NamedTuple):
     searched: bool = True  # False in a file of known positives or negatives
 
     def fields(self) -> list[Field]:
-        """Every field that is filled, under the file's own tag, in the file's order."""
+        """Return every field that is filled, under the file's own tag, in the file's order."""
         if self.format == "table":
             return [field for field in json.loads(self.text).items() if field[1].strip()]
         parts = _TAGGED[self.format].split("\n" + self.text)
@@ -87,7 +94,7 @@ class Record(NamedTuple):
         return fields
 
     def entries(self) -> dict[str, list[str]]:
-        """The values of each column, under names that are the same for all formats."""
+        """Return the values of each column, under names that are the same for all formats."""
         if self.format == "table":
             return {usual_name(name): [value] for name, value in self.fields()}
         names = FORMATS[self.format].names
@@ -105,10 +112,12 @@ class Record(NamedTuple):
         return found | usual
 
     def row(self) -> dict[str, str]:
+        """Return the record as a row of a table."""
         return as_row(self.entries())
 
 
 def as_row(entries: dict[str, list[str]]) -> dict[str, str]:
+    """Join the values of each column into one cell."""
     return {
         name: (" " if name in ("title", "abstract") else "; ").join(values)
         for name, values in entries.items()
@@ -116,22 +125,28 @@ def as_row(entries: dict[str, list[str]]) -> dict[str, str]:
 
 
 def usual_name(column: str) -> str:
+    """Return our name for a database's heading, such as "journal" for "Source title"."""
     return REFERENCE_COLUMNS.get(column.casefold(), column)
 
 
 def format_of(start: str, suffix: str) -> str | None:
-    """The format of a file of references that starts so, or None for any other file."""
+    """Return a file's key in `FORMATS` by its first lines or its ending, or None if it has none."""
     by_ending = {".ris": "ris", ".nbib": "medline", ".medline": "medline"}.get(suffix)
     return next((kind for kind, mark in _STARTS.items() if mark.match(start)), by_ending)
 
 
 @dataclass(frozen=True)
 class ReferenceFile:
+    """A file in one of the `FORMATS`."""
+
     file: TextFile
     format: str
 
     def records(self, source: str) -> Iterator[Record]:
-        """Those with a type are numbered from 1, and one that lacks it after the one before."""
+        """Yield the records, with `source` as the name of their file.
+
+        Their IDs count from 1. Those without a type get IDs such as 7_1, after the one before.
+        """
         typed = untyped = 0
         for lines, has_type in self._split():
             typed, untyped = (typed + 1, 0) if has_type else (typed, untyped + 1)
@@ -144,15 +159,21 @@ class ReferenceFile:
             )
 
     def table(self) -> Table:
-        """Each record as a row, as it streams."""
+        """Return the records as the rows of a table, without merging any."""
+
+        def rows() -> Iterator[tuple[int, dict[str, str]]]:
+            return enumerate((record.row() for record in self.records("")), 1)
+
         ids = [record.id for record in self.records("")]
-        rows = lambda: enumerate((record.row() for record in self.records("")), 1)  # noqa: E731
         table = records_table(self.file, rows, USUAL_COLUMNS)
         table.prose, table.ids = PROSE, ids
         return table
 
     def _split(self) -> Iterator[tuple[list[str], bool]]:
-        """A record stops at its end mark, or at the start of the next if it has none."""
+        """Yield each record's lines, and whether it has a type.
+
+        A record stops at its end mark, or at the start of the next if it has none.
+        """
         tagged, once = _LINE[self.format].match, FORMATS[self.format].once.split()
         # Where the end marks are tags, a bare ER is a word, such as a keyword.
         has_ends = any(line[:2] == "ER" and tagged(line) for line in self.file.lines())
@@ -164,9 +185,11 @@ class ReferenceFile:
             tag = found[1] if (found := tagged(line)) else None
             ends = tag == "ER" or (not has_ends and line.rstrip(" -") == "ER")
             if ends or (tag in once and seen & {tag, once[-1]}):
-                yield from [(lines, bool(seen))] if lines else []
+                if lines:
+                    yield lines, bool(seen)
                 lines, seen = [], set()
-            seen |= {tag} if tag in once else set()
+            if tag in once:
+                seen.add(tag)
             if line and not ends and (lines or seen or (tag and self.format == "ris")):
                 lines.append(line)
         if lines and (has_ends or sum(line.startswith("TI ") for line in lines) > 1):
@@ -174,14 +197,16 @@ class ReferenceFile:
                 f"{self.file.path}: its last record lacks the end mark ER, so the file may be cut "
                 "off. Export it again. If it is whole, end each record with a line 'ER  - '."
             )
-        yield from [(lines, bool(seen))] if lines else []
+        if lines:
+            yield lines, bool(seen)
 
 
 def table_records(table: Table, source: str) -> Iterator[Record]:
-    start = 0
+    """Yield a table's rows as records, with `source` as the name of their file."""
+    stop = 0
     for frame in table.frames():
-        ids = table.ids_of(range(start, start := start + len(frame)))
+        start, stop = stop, stop + len(frame)
         columns = [cells.texts(column).tolist() for _, column in frame.items()]
-        for name, row in zip(ids, zip(*columns, strict=True), strict=True):
+        for name, *row in zip(table.ids_of(range(start, stop)), *columns, strict=True):
             text = json.dumps(dict(zip(table.columns, row, strict=True)), ensure_ascii=False)
             yield Record(source, name, "table", text)
