@@ -124,6 +124,7 @@ def collect(
     if len(parts) == 1 and searched.all():
         return Collection(schema, source, labels, pooled, side, found)
 
+    # A row's target is the row that it is merged into, or else itself.
     overlap, rows = Overlap(source, config.id, lacking), np.arange(len(labels))
     target = overlap.merge_targets(files, np.where(searched, UNLABELED, labels))
     clusters, findings = None, []
@@ -144,13 +145,10 @@ def collect(
     ]
     # The row that stays has the ID and all the columns. It takes the label, and fills its gaps.
     positive, negative = target[labels == POSITIVE], target[labels == NEGATIVE]
-    disputed, final = np.intersect1d(positive, negative), np.full_like(labels, UNLABELED)
+    disputed = np.intersect1d(positive, negative)
+    final = np.full_like(labels, UNLABELED)
     final[positive], final[negative], final[disputed] = POSITIVE, NEGATIVE, UNLABELED
-    for flag, cells in side.items():
-        filled = cells.mask(cells == "")
-        side[flag] = (
-            filled.fillna(filled.groupby(target).first())[kept].fillna("").reset_index(drop=True)
-        )
+    side = {flag: _gaps_filled(cells, target) for flag, cells in side.items()}
 
     collection = Collection(
         schema,
@@ -166,6 +164,13 @@ def collect(
     )
     known = ~searched & ((target == rows) | searched[target])
     return collection.with_merges(labels[known], searched[target][known], _ids(named, disputed))
+
+
+def _gaps_filled(cells: pd.Series, target: np.ndarray) -> pd.Series:
+    """Return the cells of the rows that stay. An empty one takes that of a row merged into it."""
+    cells = cells.mask(cells == "")
+    first = cells.groupby(target).first()
+    return cells[first.index].fillna(first).fillna("").reset_index(drop=True)
 
 
 def _chained(parts: list[Part], prefixes: list[str]) -> Source:

@@ -24,7 +24,7 @@ from keras_pubn.data.references.records import (
     table_records,
     usual_name,
 )
-from keras_pubn.data.tables.base import Table, chunked, numbered
+from keras_pubn.data.tables.base import Table, chunked
 from keras_pubn.data.tables.inference import understand
 from keras_pubn.data.tables.scan import LabelCodes, Reader, scan_table
 from keras_pubn.errors import PUbNError, did_you_mean, listing
@@ -228,10 +228,12 @@ def _papers_table(papers: Sequence[Paper], exports: Sequence[Export], config: Da
     columns = list(dict.fromkeys([*map(usual_name, first), *(n for f in frames for n in f)]))
 
     def filled() -> Iterator[pd.DataFrame]:
-        start = 0
+        stop = 1
         for frame in frames:
-            yield numbered(frame.reindex(columns=columns).astype("str").fillna(""), start)
-            start += len(frame)
+            start, stop = stop, stop + len(frame)
+            yield (
+                frame.reindex(columns=columns).astype("str").fillna("").set_axis(range(start, stop))
+            )
 
     main = searches[0]
     return Table(
