@@ -1,24 +1,19 @@
-"""The scikit-learn estimator."""
+"""`PUbNClassifier`: the training of `pubn train` as a scikit-learn estimator."""
 
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import (
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_pubn import upgrade
 from keras_pubn.config import Config, Reading, make_config
@@ -32,7 +27,8 @@ from keras_pubn.findings import Findings
 from keras_pubn.groups import POSITIVE, UNLABELED, Groups
 from keras_pubn.models.neural.checkpoints import Checkpoints
 from keras_pubn.review import retraining
-from keras_pubn.runs import claiming, evaluating, handover, saving, scores
+from keras_pubn.review.store import Store
+from keras_pubn.runs import claiming, evaluating, saving, scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
 from keras_pubn.runs.report import words
 from keras_pubn.runtime import TURN, load_tensorflow
@@ -42,9 +38,7 @@ from keras_pubn.scoring.profile import Profile
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
 from keras_pubn.scoring.rows import Scored, score
 
-if TYPE_CHECKING:
-    from keras_pubn.training.fit import Outcome
-
+# The constructor's arguments that are config keys, and the config keys that it cannot take.
 _ARGUMENTS = ("method", "learner", "prior", "found", "rho", "sampling", "threshold")
 _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset", "out", "search"}
 
@@ -52,14 +46,17 @@ _COMMAND_ONLY = {"input", "positives", "unlabeled_data", "negatives", "dataset",
 class PUbNClassifier(ClassifierMixin, BaseEstimator):
     """A binary classifier learned from positive, unlabeled and, if any, biased negative rows.
 
+    The setting and the default method are those of Hsieh, Niu and Sugiyama, "Classification from
+    Positive, Unlabeled and Biased Negative Data", ICML 2019.
+
     `X` is an array, a sparse matrix, a pandas or polars frame, or a list of texts. In `y`, 1 is
     positive, 0 is negative and -1 (or None) is unlabeled; "positive" and "negative" work too.
 
     Args:
         method: "pubn", "nnpu", "nnpnu", "pu_pn", "upu" or "pn".
-        learner: "auto" for a blend that suits the data, "network", "trees" or "linear".
-        prior: π, the share of positives in the population, or a range such as (0.1, 0.2).
-            Estimated if None.
+        learner: "auto" for an ensemble that suits the data, "network", "trees" or "linear".
+        prior: the class prior π: the share of positives in the population, or a range such as
+            (0.1, 0.2). Estimated if None.
         found: in place of `prior`, the share of all positives that have a label, or a range.
         rho: ρ, the share of the population that the negatives stand for. Estimated if None.
         network: a Keras model to copy, or a function from one row's shape to a new model. It
@@ -76,12 +73,10 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         result_: estimates and warnings, as in a run's result.json.
         networks_: each fold's network, over the features.
         sigma_networks_: each fold's first step, if that is a network. It is with
-            `learner="network"` or a `network` of your own, and not in the default blend.
+            `learner="network"` or a `network` of your own, and not in the default ensemble.
     """
 
-    _outcome: "Outcome | None" = None  # It holds the training rows, so no pickle has it.
-    _profile: Profile | None = None
-    _trained_with: Config | None = None
+    _training: saving.TrainedRun | None = None  # It holds the training rows, so no pickle has it.
 
     def __init__(
         self,
@@ -111,7 +106,13 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows with the same entry in `groups`, such as a customer, stay together in all splits."""
+        """Estimate the class prior unless it is given, then train and calibrate the model.
+
+        Args:
+            X: the rows.
+            y: 1 for positive, 0 for negative, and -1 or None for unlabeled.
+            groups: a value for each row, such as its customer. Rows with one value share a fold.
+        """
         config, started, X = self._config(), time.monotonic(), _as_pandas(X)
         if y is None:
             raise PUbNError("PUbNClassifier requires y to be passed, but the target y is None.")
@@ -122,67 +123,74 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(rows, labels)
         task = python_task(rows, _labels(labels), config, self.network is not None, groups)
         console = Console(quiet=not self.verbose)
-        for line in words.describe_task(task):
-            console.say(line)
+        console.say("\n".join(words.describe_task(task)))
         with TURN:
             load_tensorflow()
             from keras_pubn.training.fit import fit
             from keras_pubn.training.plan import make_plan
 
             outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
-            self._outcome, self._profile = outcome, handover.profile_of(outcome)
-        seconds = {"seconds": round(time.monotonic() - started, 1)}
-        self._adopt(outcome.scorer, outcome.plan.config, saving.describe(outcome) | seconds)
+            self._training = training = saving.TrainedRun(outcome)
+            result = training.result() | {"seconds": round(time.monotonic() - started, 1)}
+            self._set_fitted(outcome.scorer, training.config, training.profile(), result)
         console.show(outcome.result.findings)
         warn_of(outcome.result.findings)
         return self
 
     @classmethod
     def load(cls, run: str | Path) -> Self:
-        """The model in a run folder, as `pubn train` or `save` wrote it."""
+        """Return the fitted model in a run folder, as `pubn train` or `save` wrote it."""
         saved = Run.finished(run)
         config, result = saved.config(), read_json(saved.result)
-        own = {name: getattr(config, name) for name in _ARGUMENTS}
-        model = cls(**own | {"sampling": result["sampling"]}, random_state=config.seed)
-        model._profile = scores.open_profile(saved)
+        arguments = {name: getattr(config, name) for name in _ARGUMENTS}
+        model = cls(**arguments | {"sampling": result["sampling"]}, random_state=config.seed)
         with TURN:
-            model._adopt(evaluating.open_scorer(saved), config, result)
+            scorer = evaluating.open_scorer(saved)
+        model._set_fitted(scorer, config, scores.open_profile(saved), result)
         return model
 
     def save(self, run: str | Path) -> None:
         """Write a new run folder. After `load` or a pickle it has no work list and no report."""
         check_is_fitted(self)
-        if self._outcome and len(ids := self._outcome.plan.rows.ids) > len(ids.unique()):
+        training = self._training
+        if training and len(training.ids) > len(training.ids.unique()):
             raise PUbNError("The IDs repeat. Fit again with an id column that is unique, or none.")
         with TURN, claiming.claim(str(run), "", resume=False) as new:
-            if self._outcome:
-                retraining.prepare_review(new, self._outcome, None)
-                handover.write_run(new, self._outcome, self.result_)
+            if training:
+                retraining.prepare_review(new, training.outcome, None)
+                Store.of(new).set(model_report=training.save(new, self.result_))
             else:
-                config = self._trained_with or self._config()
-                saving.save_model(new, self._scorer, config, self._profile)
+                saving.save_model(new, self._scorer, self._trained_with, self._profile)
             saving.finish(new, self.result_)
 
     def export(self, out: str | Path) -> Path:
-        """Write a SavedModel as `pubn export` does, and return its folder."""
+        """Write a SavedModel under the folder `out` as `pubn export` does, and return its path."""
         check_is_fitted(self)
         with TURN:
             return evaluating.export(self._scorer, Path(out), about_level(self.result_))
 
     def report(self, path: str | Path) -> None:
-        """Write the report, one self-contained HTML page."""
+        """Write the report to `path`, as one self-contained HTML page."""
         check_is_fitted(self)
-        if not self._outcome:
+        if not self._training:
             raise PUbNError(
                 "The report shows training rows, and a loaded or unpickled model has none. Open "
                 "its run's report.html, or call report() after fit()."
             )
         refuse_overwriting(Path(path), [])
         with TURN:
-            write_text(Path(path), handover.report_of(self._outcome, self.result_))
+            write_text(Path(path), self._training.report(self.result_).html)
 
     def explain(self, X: Any, reasons: int = 3) -> pd.DataFrame:
-        """Each row's `probability`, `prediction`, and what raised it most: `reason_1` and on."""
+        """Score rows, and name the cells or words that raised each score most.
+
+        Args:
+            X: the rows.
+            reasons: how many to name for each row.
+
+        Returns:
+            A frame with the columns `probability`, `prediction`, `reason_1` and so on.
+        """
         check_is_fitted(self)
         explain, parts = reasons_for(self._scorer, self._profile, reasons), []
         for scored in self._scored(X):
@@ -194,21 +202,24 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else table
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Calibrated log-odds less the threshold's, so that 0 is the boundary."""
+        """Return calibrated log-odds, shifted so that the threshold lies at 0."""
         return self._logits(X) - logit(self.threshold_)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's probabilities of being negative and positive, with shape (rows, 2)."""
         probability = expit(self._logits(X))
         warn_of(about_level(self.result_))
         return np.column_stack([1 - probability, probability])
 
     def predict(self, X: Any) -> np.ndarray:
+        """Return 1 for each row whose probability reaches `threshold_`, and 0 for the others."""
         return (self.decision_function(X) >= 0).astype(int)
 
     def score(self, X: Any, y: Any) -> float:
-        """The accuracy: estimated from P and U if `y` has unlabeled rows, else measured.
+        """Return the accuracy: measured if `y` labels every row, and otherwise estimated.
 
-        The estimate depends on `prior_`, so it cannot choose between priors.
+        The estimate is 1 − π(1 − 2r) − f, where r is the recall on the labeled positives and f is
+        the share of the population that is predicted positive. It cannot choose between priors.
         """
         flags, labels = self.predict(X), labels_from_python(y, need_unlabeled=False)
         check_consistent_length(flags, labels)
@@ -227,12 +238,12 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
     def sigma_networks_(self) -> list[Any]:
         return list(self._scorer.sigma_networks)
 
-    def _adopt(self, scorer: Any, config: Config, result: dict[str, Any]) -> None:
-        self._scorer, self._trained_with, self.result_ = scorer, config, result
+    def _set_fitted(self, scorer: Any, config: Config, profile: Any, result: dict) -> None:
+        self._scorer, self._trained_with, self._profile = scorer, config, profile
         self._reading = Reading(decimal=config.decimal, date_order=config.date_order)
         self.classes_ = np.array([0, 1])
         self.prior_, self.rho_ = result["prior"]["value"], result["rho"]["value"]
-        self.threshold_ = result["threshold"]
+        self.threshold_, self.result_ = result["threshold"], result
 
     def _config(self) -> Config:
         seed = self.random_state
@@ -245,11 +256,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
                 f"settings holds {misplaced}, which the estimator's own arguments set or which "
                 "only the command reads. Remove them."
             )
-        # Parameter grids are often NumPy arrays.
-        plain = {
-            k: v.item() if isinstance(v, np.generic) else v for k, v in (own | settings).items()
-        }
-        return make_config(plain, "PUbNClassifier")
+        return make_config(own | settings, "PUbNClassifier")
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if _is_text(X):
@@ -263,7 +270,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         return X.copy(deep=False)  # The caller may go on to add or change columns.
 
     def _scored(self, X: Any) -> Iterator[Scored]:
-        """At the end, it warns of unreadable cells and of rows unlike those of the training."""
+        """Yield scored batches. At the end, warn of unreadable cells and of drift."""
         check_is_fitted(self)
         X, schema = _as_pandas(X), self._scorer.preprocessor.schema
         rows = self._checked(X, reset=False)
@@ -286,25 +293,24 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in super().__getstate__().items() if key != "_outcome"}
+        state = {key: value for key, value in super().__getstate__().items() if key != "_training"}
         if "_scorer" in state:
             with TURN, tempfile.TemporaryDirectory() as folder:
                 self._scorer.save(path := Path(folder, "model.keras"))
                 state["_scorer"] = path.read_bytes()
             # As plain values, which a later release reads as it reads a run's files.
             state["_profile"] = self._profile and self._profile.model_dump()
-            state["_trained_with"] = self._trained_with and self._trained_with.model_dump()
+            state["_trained_with"] = self._trained_with.model_dump()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state := upgrade.pickled(state))
         if "_scorer" in state:
-            self._reading = Reading(**vars(self._reading))  # with the keys that came later
-            profile, config = state.get("_profile"), state.get("_trained_with")
-            self._profile = Profile(**profile) if profile else None
-            self._trained_with = make_config(config) if config else None
+            self._profile = Profile(**state["_profile"]) if state["_profile"] else None
+            self._trained_with = make_config(state["_trained_with"])
             with TURN, tempfile.TemporaryDirectory() as folder:
-                (run := Run(Path(folder))).model.write_bytes(state["_scorer"])
+                run = Run(Path(folder))
+                run.model.write_bytes(state["_scorer"])
                 self._scorer = evaluating.open_scorer(run)
 
 
@@ -331,6 +337,7 @@ def _is_text(X: Any) -> bool:
 
 
 def warn_of(findings: Findings) -> None:
+    """Issue a `UserWarning` for each warning, and for the two notes that must not go unseen."""
     for finding in findings:
         if finding.is_warning or finding.code in ("column_dropped", "level_guessed"):
             warnings.warn(f"{finding.code}: {finding.message}", UserWarning, stacklevel=3)

@@ -24,7 +24,9 @@ _PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 2)  # seconds, for a reader or a virus scann
 def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that replaces `path` on success.
 
-    A file keeps its permissions, and a new one takes those of the file that it is `like`.
+    Args:
+        path: the file or folder to write. An existing file keeps its permissions.
+        like: a file whose permissions a new file is to have.
     """
     target = real_path(path)  # A link stays, and what it points to is written.
     scratch = target.with_name(f"{_SCRATCH}{os.getpid()}-{target.name}")
@@ -34,15 +36,15 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
         raise could_not_write(path, error) from error
     try:
         remove_scratch_files(target.parent, target.name)
-        model = next((file.stat() for file in (target, like) if file and file.is_file()), None)
-        if model:
+        template = next((file.stat() for file in (target, like) if file and file.is_file()), None)
+        if template:
             scratch.touch(0o600)  # so that nobody else can open it in the meantime
         yield scratch
         if scratch.is_file():
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
-        if model:
-            _set_permissions(scratch, model)
+        if template:
+            _set_permissions(scratch, template)
         _replace(scratch, target)
     except OSError as error:
         if error.filename and _SCRATCH not in str(error.filename):
@@ -53,7 +55,7 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
 
 
 def _replace(scratch: Path, target: Path) -> None:
-    """Windows refuses to replace a file that any program has open."""
+    """Rename, and retry for some seconds on Windows, which cannot replace an open file."""
     for pause in _PAUSES if windows.IS_WINDOWS else ():
         with suppress(PermissionError):
             return os.replace(scratch, target)
@@ -61,21 +63,22 @@ def _replace(scratch: Path, target: Path) -> None:
     return os.replace(scratch, target)
 
 
-def _set_permissions(path: Path, model: os.stat_result) -> None:
+def _set_permissions(path: Path, template: os.stat_result) -> None:
     # Not everyone may set a group, and not every file system has modes.
-    if path.stat().st_gid != model.st_gid:
+    if path.stat().st_gid != template.st_gid:
         with suppress(PermissionError):
-            os.chown(path, -1, model.st_gid)
+            os.chown(path, -1, template.st_gid)
     with suppress(PermissionError):
-        path.chmod(stat.S_IMODE(model.st_mode))
+        path.chmod(stat.S_IMODE(template.st_mode))
 
 
 def real_path(path: Path) -> Path:
-    """`Path.resolve`, which before Python 3.13 raises RuntimeError on a loop of links."""
+    """Resolve links. Before Python 3.13, `Path.resolve` raises RuntimeError on a loop of them."""
     return Path(os.path.realpath(path))
 
 
 def could_not_write(path: Path, error: OSError) -> PUbNError:
+    """Return an error that says why `path` could not be written, and what to do."""
     mend = "Choose"
     if error.errno in (errno.ENOSPC, errno.EDQUOT, None):
         mend = "Free some space or choose"
@@ -88,11 +91,12 @@ def could_not_write(path: Path, error: OSError) -> PUbNError:
 
 
 def is_scratch(path: Path) -> bool:
+    """Whether `path` is a scratch file of `atomic`."""
     return path.name.startswith(_SCRATCH)
 
 
 def remove_scratch_files(folder: Path, name: str | None = None) -> None:
-    """Those that a killed process left behind while writing `name`, or any file."""
+    """Remove what killed processes left behind while writing `name`, or by default any file."""
     for path in folder.glob(f"{_SCRATCH}*"):
         writer, _, target = path.name.removeprefix(_SCRATCH).partition("-")
         if name in (None, target) and writer.isdigit() and not psutil.pid_exists(int(writer)):
@@ -116,6 +120,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object, or raise a `PUbNError` that says why not."""
     try:
         value = json.loads(path.read_bytes())
     except OSError as error:

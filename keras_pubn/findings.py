@@ -1,4 +1,8 @@
-"""What a stage found out that the user should know, but that does not stop it."""
+"""Warnings and notes as values. Code returns them, and only the front ends print or raise them.
+
+A *warning* says that the result may be wrong, and its code is listed in docs/warnings.md. A
+*notice*, shown as a note, only says how something was read or done.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,6 +10,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
+    """A warning or a notice. Its `code` is stable, so that programs can test for it."""
+
     code: str
     message: str
     is_warning: bool
@@ -24,11 +30,12 @@ def notice(code: str, message: str, subject: str = "") -> Finding:
 
 
 def merged(*many: Iterable[Finding]) -> Findings:
-    """The last finding of each code and subject, in the order in which they first came."""
+    """Keep the last finding of each code and subject, in the order in which they first came."""
     return tuple({(f.code, f.subject): f for findings in many for f in findings}.values())
 
 
 def as_json(findings: Findings) -> dict[str, list[dict[str, str]]]:
+    """Return the `warnings` and `notices` of result.json and of a review's status."""
     return {
         key: [{"code": f.code, "message": f.message} for f in findings if f.is_warning == kind]
         for key, kind in (("warnings", True), ("notices", False))

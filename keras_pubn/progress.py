@@ -1,4 +1,4 @@
-"""How stages report what they are doing. This one shows nothing; `console` shows it."""
+"""How long-running code reports progress. `Progress` shows nothing, and `Console` shows it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Curve:
-    """The figures of each epoch so far, and which epoch is kept."""
+    """A learning curve: the metrics of each epoch so far, and the index of the best epoch."""
 
     epochs: tuple[dict[str, float], ...] = ()
     best: int = 0
@@ -23,30 +23,43 @@ class Curve:
         return self.epochs[self.best]["validation_risk"]
 
 
-Watcher = Callable[[Curve], None]
+Watcher = Callable[[Curve], None]  # called after each epoch
 
 
 class Progress:
-    def say(self, line: str) -> None:
-        """A line of text."""
+    """Takes reports of progress, and ignores them. Subclasses show them."""
 
-    def show(self, findings: Findings) -> None:
-        """Those findings that have not been shown yet."""
+    def say(self, line: str) -> None:
+        """Show a line of text."""
+
+    def show(self, findings: Findings, repeat_warnings: bool = False) -> None:
+        """Show those findings that have not been shown yet, and perhaps all warnings again."""
 
     def fleeting(self) -> "Progress":
-        """For trials: bars vanish when full, and steps are not logged."""
+        """Return a `Progress` for side work such as trials: it keeps no bar and writes no logs."""
         return self
 
     def rows(self, batches: Iterable[Rows], title: str, total: int | None = None) -> Iterator[Rows]:
+        """Yield the batches, with a bar that counts their rows up to `total`."""
         yield from batches
 
     def counted(self, items: Sequence[Item], title: str) -> Iterator[Item]:
-        """A bar that vanishes when all items are done."""
+        """Yield the items, with a bar that counts them."""
         yield from items
 
     @contextmanager
     def step(
         self, title: str, name: str, members: int, epochs: int
     ) -> Iterator[Callable[[int], Watcher]]:
-        """One bar for a step. Yields a function from a member's number to its watcher."""
+        """Show one bar for a training step of all networks in an ensemble.
+
+        Args:
+            title: for the user.
+            name: for the step's TensorBoard logs.
+            members: the number of networks, which train one after another.
+            epochs: of each network.
+
+        Yields:
+            A function from a network's number to its `Watcher`.
+        """
         yield lambda member: lambda curve: None

@@ -1,4 +1,4 @@
-"""Where Windows needs another way than Linux and macOS."""
+"""Shell quoting, TensorFlow's folders and sockets, in ways that work on Windows too."""
 
 import os
 import re
@@ -16,7 +16,7 @@ IS_WINDOWS = os.name == "nt"
 
 
 def quoted(*words: str) -> str:
-    """Words of a command, ready to be pasted into this system's shell."""
+    """Join and quote the words of a command, ready to be pasted into this system's shell."""
     return " ".join(map(_quoted_for_cmd if IS_WINDOWS else shlex.quote, words))
 
 
@@ -29,7 +29,7 @@ def _quoted_for_cmd(word: str) -> str:
 
 @contextmanager
 def for_tensorflow(folder: Path) -> Iterator[str]:
-    """Where TensorFlow is to write so that its files are in `folder` afterwards."""
+    """Yield a path that TensorFlow can write to. Its files end up in `folder`."""
     if _suits_tensorflow(folder):
         yield str(folder)
         return
@@ -41,7 +41,7 @@ def for_tensorflow(folder: Path) -> Iterator[str]:
 
 
 def temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """One that TensorFlow can write to. The usual place lies under the user's own name."""
+    """Make a temporary folder with an ASCII path. The usual place contains the user's name."""
     for place in (tempfile.gettempdir(), os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA")):
         if place and _suits_tensorflow(Path(place)) and Path(place).is_dir():
             return tempfile.TemporaryDirectory(dir=place, ignore_cleanup_errors=True)
@@ -52,12 +52,12 @@ def temporary_folder() -> tempfile.TemporaryDirectory[str]:
 
 
 def _suits_tensorflow(folder: Path) -> bool:
-    """Its file system fails on Windows under any folder with a non-ASCII name."""
+    """On Windows, TensorFlow cannot write under any folder with a non-ASCII name."""
     return not IS_WINDOWS or os.path.realpath(folder).isascii()
 
 
 def listening(host: str, port: int) -> socket.socket:
-    """Unlike waitress's own socket, this one refuses a busy port on Windows too."""
+    """Open a server socket. Unlike waitress's own, it refuses a busy port on Windows too."""
     if not 0 <= port < 1 << 16:
         raise PUbNError(f"--port {port} is no port. Give 1 to 65535, or 0 for any free one.")
     if not host:

@@ -29,7 +29,8 @@ def test_every_command_parses():
     commands = re.findall(r"^(?:\w+=\S+ )*pubn ([^&|>\n]+)", lines, re.MULTILINE)
     assert len(commands) > 10
     for command in commands:
-        assert build_parser().parse_args(shlex.split(command, comments=True)).handler
+        typed = shlex.split(command, comments=True)
+        assert build_parser(typed).parse_args(typed).handler
 
 
 def reference(section):
@@ -48,10 +49,16 @@ def test_the_reference_has_every_key_with_its_default():
         assert said[key] == default or (said[key] == "recipe" and key in RECIPE_KEYS), key
 
 
+def test_every_key_is_described_in_the_config():
+    views = [view for view in Config.__mro__ if view.__module__ == Config.__module__]
+    entries = re.findall(r"^ +([\w, ]+): ", "".join(view.__doc__ for view in views), re.MULTILINE)
+    assert {key for entry in entries for key in entry.split(", ")} >= Config.model_fields.keys()
+
+
 def test_the_reference_has_every_command_and_flag(capsys):
     def help_of(*command):
         with pytest.raises(SystemExit):
-            build_parser().parse_args([*command, "--help"])
+            build_parser(command).parse_args([*command, "--help"])
         return capsys.readouterr().out
 
     said = reference("Commands")

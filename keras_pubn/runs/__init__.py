@@ -1,1 +1,1 @@
-"""The run folder: claiming, resuming, saving and opening it."""
+"""The run folder: starting, resuming, writing and opening it, and its report."""

@@ -1,6 +1,5 @@
-"""Taking a folder for a run, so that no other run and nobody's files are overwritten."""
+"""Claiming a folder for a run, so that no other run and nobody's files are overwritten."""
 
-import itertools
 import os
 import shutil
 import stat
@@ -16,19 +15,24 @@ from keras_pubn.runs.folder import Run
 from keras_pubn.windows import quoted
 
 _LOCK, _STARTING = ".training", ".starting"
-_OF_A_START = ("review", "config.json")
 
 
 @contextmanager
 def claim(out: str | None, name: str, resume: bool) -> Iterator[Run]:
-    """The run in `out`, or else a new one in runs/, held until the end or this process's death."""
+    """Create and lock a run folder. If the run then writes nothing, the folder is removed again.
+
+    Args:
+        out: the folder, or None for a new one in runs/.
+        name: what to call a new folder in runs/. If that is taken, it gets a number.
+        resume: whether the folder may hold a run already.
+    """
     top = Path(out or "runs")
-    missing = [path for path in (top, *top.parents) if not path.exists()]
+    created = [path for path in (top, *top.parents) if not path.exists()]
     run = locate(out, name, resume)
     try:
         if out is None and not run.folder.exists():
             run = _new_run(name)
-            missing.insert(0, run.folder)
+            created.insert(0, run.folder)
         check_usable(run, resume)
         real_path(run.folder).mkdir(parents=True, exist_ok=True)
         lock = FileLock(run.folder / _LOCK)
@@ -46,51 +50,62 @@ def claim(out: str | None, name: str, resume: bool) -> Iterator[Run]:
         lock.release()
         with suppress(OSError):
             (run.folder / _LOCK).unlink(missing_ok=True)
-            for folder in missing:
-                folder.rmdir()  # Only if the run wrote nothing.
+            for folder in created:
+                folder.rmdir()  # fails unless it is empty
 
 
 def locate(out: str | None, name: str, resume: bool) -> Run:
-    """Where `claim` would put the run. A process that only helps needs no more."""
+    """Return the run that `claim` would take, without creating or locking it."""
     if out is not None:
         return Run(Path(out))
-    taken = list(itertools.takewhile(Path.exists, _default_folders(name)))
-    if resume and taken:
-        return Run(taken[-1])
-    return Run(next(path for path in _default_folders(name) if not os.path.lexists(path)))
+    paths = [Path("runs", name)]
+    while os.path.lexists(paths[-1]):
+        paths.append(Path("runs", f"{name}-{len(paths) + 1}"))
+    return Run(paths[-2] if resume and len(paths) > 1 else paths[-1])
+
+
+def _new_run(name: str) -> Run:
+    Path("runs").mkdir(exist_ok=True)
+    while True:
+        run = locate(None, name, resume=False)
+        with suppress(FileExistsError):  # Another process took that name first.
+            run.folder.mkdir()
+            return run
 
 
 def check_usable(run: Run, resume: bool) -> None:
-    if run.is_finished or run.is_started:
-        if run.is_finished and not resume and (run.folder / "review").is_dir():
-            folder = quoted(str(run.folder))
-            raise PUbNError(
-                f"{run.folder} already exists, and keeps any decisions made in it. Go on with "
-                f"`pubn review {folder}`, take more rows in with `pubn add {folder} FILE`, or "
-                "choose another --out."
-            )
-        if not resume:
-            go_on = "" if run.is_finished else ", or add --resume to go on with it"
-            raise PUbNError(
-                f"{run.folder} already exists. Choose another --out or delete it{go_on}."
-            )
-    elif run.folder.is_file() or any(_is_content(run, p) for p in run.folder.glob("[!.]*")):
-        raise PUbNError(
-            f"{run.folder} already exists, and what it holds is no run of keras_pubn. Choose "
-            "another --out."
+    """Refuse a folder that holds other files, or that holds a run and is not to be resumed."""
+    if not (run.is_finished or run.is_started):
+        if not run.folder.is_file() and all(_is_leftover(run, p) for p in run.folder.glob("[!.]*")):
+            return
+        mend = "What it holds is no run of keras_pubn. Choose another --out."
+    elif resume:
+        return
+    elif not run.is_finished:
+        mend = "Choose another --out or delete it, or add --resume to go on with it."
+    elif (run.folder / "review").is_dir():
+        name = quoted(str(run.folder))
+        mend = (
+            f"It keeps any decisions made in it. Go on with `pubn review {name}`, take more rows "
+            f"in with `pubn add {name} FILE`, or choose another --out."
         )
+    else:
+        mend = "Choose another --out or delete it."
+    raise PUbNError(f"{run.folder} already exists. {mend}")
 
 
-def _is_content(run: Run, path: Path) -> bool:
-    # A run that was killed while it wrote its first file leaves no more than this.
-    just_begun = path == run.checkpoint and path.is_dir() and all(map(is_scratch, path.iterdir()))
-    return not (just_begun or (path.name in _OF_A_START and (run.folder / _STARTING).exists()))
+def _is_leftover(run: Run, path: Path) -> bool:
+    """Whether `path` was left by a `train` or `start` that was killed before it had a result."""
+    if path == run.checkpoint:
+        return path.is_dir() and all(map(is_scratch, path.iterdir()))
+    return path.name in ("review", "config.json") and (run.folder / _STARTING).exists()
 
 
 @contextmanager
 def starting(run: Run) -> Iterator[None]:
-    """Marks the folder, so that what a killed `start` leaves is known, and can be replaced."""
-    (mark := run.folder / _STARTING).touch()
+    """Mark the folder during `pubn start`, so that what a killed one leaves may be replaced."""
+    mark = run.folder / _STARTING
+    mark.touch()
     try:
         yield
     finally:
@@ -105,7 +120,7 @@ def keep_private(path: Path, sources: list[Path]) -> None:
     own, above = path.stat(), real_path(path).parents
     closed = 0
     for source in (real_path(source) for source in sources if source.exists()):
-        # Folders that both lie in guard both alike.
+        # A folder that holds both `path` and `source` protects both alike.
         for part in (source, *(folder for folder in source.parents if folder not in above)):
             seen, needed = part.stat(), stat.S_IROTH if part == source else stat.S_IXOTH
             by_group = seen.st_mode >> 3 if seen.st_gid == own.st_gid else seen.st_mode
@@ -114,17 +129,3 @@ def keep_private(path: Path, sources: list[Path]) -> None:
     if own.st_mode & closed:
         with suppress(PermissionError):  # Not every file system has modes.
             path.chmod(stat.S_IMODE(own.st_mode) & ~closed)
-
-
-def _default_folders(name: str) -> Iterator[Path]:
-    yield Path("runs", name)
-    yield from (Path("runs", f"{name}-{number}") for number in itertools.count(2))
-
-
-def _new_run(name: str) -> Run:
-    while True:
-        run = locate(None, name, resume=False)
-        run.folder.parent.mkdir(exist_ok=True)
-        with suppress(FileExistsError):  # Another process took that name first.
-            run.folder.mkdir()
-            return run

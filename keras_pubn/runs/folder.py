@@ -1,37 +1,35 @@
-"""A run folder: what is in it, and reading it back in any format up to this release's."""
+"""The life of a run folder: claiming it, recording its start, resuming it and opening it.
 
+A run is *started* once checkpoint/started.json holds its config and a fingerprint of its data,
+and *finished* once result.json exists. A run resumes only with the config and data that it started
+with. `saving` writes the files of a finished run.
+"""
+
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from keras_pubn import upgrade
-from keras_pubn.config import Config, check_format_version, make_config
+from keras_pubn.config import RECIPE_KEYS, Config, make_config
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import read_json, real_path, write_json
+from keras_pubn.findings import Findings
 
-PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir", "answers"}
-# What `pubn` itself keeps in a run folder. No --out may name one of these.
-OWN_NAMES = {
-    "checkpoint",
-    "config.json",
-    "history.json",
-    "logs",
-    "model.keras",
-    "profile.json",
-    "ranked.csv",
-    "ranked_groups.csv",
-    "doubted.csv",
-    "report.html",
-    "result.json",
-    "review",
-    "scores.csv",
-    "trials.csv",
-    "trials.png",
-}
+_PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir", "answers"}
+# These say where and how fast a run goes, and do not change its result.
+_FREE_KEYS = {"out", "strategy", "memory_mb", "checkpoint_seconds", "recall", "stop"}
+# What `pubn` keeps in a run folder. No --out may name one of these.
+_OWN_NAMES = {"config.json", "result.json", "model.keras", "profile.json", "report.html", "review"}
+_OWN_NAMES |= {"scores.csv", "ranked.csv", "ranked_groups.csv", "doubted.csv"}
+_OWN_NAMES |= {"checkpoint", "logs", "history.json", "trials.csv", "trials.png"}
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run folder, which need not exist yet, and the paths of its main files."""
+
     folder: Path
 
     @property
@@ -40,7 +38,6 @@ class Run:
 
     @property
     def result(self) -> Path:
-        """Written last: a run is finished once this exists."""
         return self.folder / "result.json"
 
     @property
@@ -53,22 +50,20 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        return _holds(self.result, {"format_version", "counts", "prior"})
+        return _has_keys(self.result, {"format_version", "counts", "prior"})
 
     @property
     def is_started(self) -> bool:
-        return _holds(self.started_with, {"config", "data"})
+        return _has_keys(self.started_with, {"config", "data"})
 
     @classmethod
     def finished(cls, folder: str | Path) -> "Run":
+        """Open a finished run of a format that this release can read, or say why it is none."""
         run = cls(Path(folder))
         if not run.result.is_file():
-            mend = "Give the folder that `pubn train` wrote."
-            raise PUbNError(
-                f"{folder} is not a finished run. "
-                + ("Finish it with --resume." if run.is_started else mend)
-            )
-        check_format_version(read_json(run.result).get("format_version"), str(folder))
+            mend = "Finish it with --resume" if run.is_started else "Give a folder of `pubn train`"
+            raise PUbNError(f"{folder} is not a finished run. {mend}.")
+        upgrade.check_format_version(read_json(run.result).get("format_version"), str(folder))
         return run
 
     def config(self) -> Config:
@@ -76,11 +71,10 @@ class Run:
         return make_config(upgrade.config(read_json(path)), str(path))
 
     def save_config(self, config: Config) -> None:
-        """With absolute paths, so that it repeats the run from any folder."""
+        """Write config.json with absolute paths, so that it repeats the run from any folder."""
         values: dict[str, Any] = config.model_dump(mode="json", exclude={"out"})
-        for key in PATH_KEYS:
-            values[key] = _absolute(values[key])
-        write_json(self.folder / "config.json", values)
+        absolute = {key: _absolute(values[key]) for key in _PATH_KEYS}
+        write_json(self.folder / "config.json", values | absolute)
 
 
 def _absolute(paths: Any) -> Any:
@@ -89,8 +83,8 @@ def _absolute(paths: Any) -> Any:
     return paths and str(Path(paths).expanduser().absolute())
 
 
-def _holds(path: Path, keys: set[str]) -> bool:
-    """Whether the file is ours, and not another program's of the same name."""
+def _has_keys(path: Path, keys: set[str]) -> bool:
+    """Tell our JSON file from another program's file of the same name."""
     try:
         return keys <= read_json(path).keys()
     except PUbNError:
@@ -98,21 +92,98 @@ def _holds(path: Path, keys: set[str]) -> bool:
 
 
 def refuse_overwriting(out: Path, inputs: list[Path]) -> None:
-    """Stop before `out` replaces a folder, a part of any run, or one of `inputs`."""
+    """Stop before the file `out` replaces a folder, a part of any run, or one of `inputs`."""
     target = real_path(out)
     if target.is_dir():
         raise PUbNError(f"--out {out} is a folder. Name a file, such as {out / 'new_scores.csv'}.")
     for path in (target, *target.parents):
         run = Run(path.parent)
-        if path.name.lower() in OWN_NAMES and (run.is_finished or run.is_started):
+        if path.name.lower() in _OWN_NAMES and (run.is_finished or run.is_started):
             raise PUbNError(
                 f"--out {out} would overwrite a part of the run in {run.folder}. Choose another."
             )
-    for path in inputs if target.exists() else []:
-        if path.exists() and (target.samefile(path) or _is_example_in(path, target)):
+    # A table in a folder of images or texts is no input, but probably an earlier file of scores.
+    is_table = target.suffix.lower() in (".csv", ".xlsx")
+    for path in filter(Path.exists, inputs if target.exists() else []):
+        if target.samefile(path) or (real_path(path) in target.parents and not is_table):
             raise PUbNError(f"--out {out} would overwrite your data in {path}. Choose another.")
 
 
-def _is_example_in(folder: Path, file: Path) -> bool:
-    # Readers of folders pass over tables of scores, so an earlier one may be replaced.
-    return real_path(folder) in file.parents and file.suffix.lower() not in (".csv", ".xlsx")
+def comparable(config: Config) -> dict[str, Any]:
+    """Return the settings that decide a run's result. The data is compared by its fingerprint."""
+    return config.model_dump(mode="json", exclude=_FREE_KEYS | _PATH_KEYS)
+
+
+def with_started_settings(run: Run, config: Config) -> Config:
+    """Fill in what an interrupted run had chosen for itself, perhaps under an earlier release."""
+    if not run.is_started:
+        return config
+    chosen = RECIPE_KEYS | {"learner"} | ({"prior", "rho"} if config.dataset else set())
+    return config.with_defaults(**_started_config(run).model_dump(include=chosen))
+
+
+def record_start(run: Run, config: Config, data: Mapping[str, int], writes: bool) -> Findings:
+    """Record what a run starts with, or refuse to resume it with anything else.
+
+    Args:
+        run: a new or an interrupted run.
+        config: with every setting resolved.
+        data: the fingerprint of the rows.
+        writes: whether this process owns the folder. If not, it only checks.
+
+    Returns:
+        A note, if the checkpoints are of an earlier release and so are discarded.
+    """
+    stale: Findings = ()
+    if run.is_started:
+        refuse_changed_config(run.folder, comparable(_started_config(run)), comparable(config))
+        data_before, stale = upgrade.started(read_json(run.started_with))
+        _refuse_changed_data(run, data_before, data, only_recorded=bool(stale))
+    if writes and stale:
+        shutil.rmtree(run.checkpoint / "trials", ignore_errors=True)
+        for step in run.checkpoint.glob("*.npz"):
+            step.unlink()
+    if writes and (stale or not run.is_started):
+        write_json(run.started_with, {"config": comparable(config), "data": data})
+    return stale
+
+
+def check_finished(run: Run, config: Config, data: Mapping[str, int]) -> Findings:
+    """Refuse unless the finished run has the settings given in `config`, and this fingerprint."""
+    saved = comparable(Run.finished(run.folder).config())
+    given = config.given().keys() - {"search"}
+    now = {key: value for key, value in comparable(config).items() if key in given}
+    refuse_changed_config(run.folder, saved, saved | now)
+    data_before, incomplete = upgrade.finished(read_json(run.result))
+    _refuse_changed_data(run, data_before, data, only_recorded=bool(incomplete))
+    return incomplete
+
+
+def _started_config(run: Run) -> Config:
+    return make_config(upgrade.config(read_json(run.started_with)["config"]), str(run.started_with))
+
+
+def refuse_changed_config(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to resume in `folder` if two results of `comparable` differ."""
+    changes = []
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            old, new = (repr(one[key]) if key in one else "not given" for one in (before, now))
+            changes.append(f"{key} was {old} and is now {new}")
+    _refuse(folder, "config", changes)
+
+
+def _refuse_changed_data(run: Run, before: Mapping, now: Mapping, only_recorded: bool) -> None:
+    from keras_pubn.data.fingerprint import in_words  # It loads pandas, and `--help` must not.
+
+    keys = before if only_recorded else {**before, **now}
+    changes = [f"{in_words(key)} changed" for key in keys if before.get(key) != now.get(key)]
+    _refuse(run.folder, "data", changes)
+
+
+def _refuse(folder: Path, what: str, changes: list[str]) -> None:
+    if changes:
+        raise PUbNError(
+            f"Cannot resume {folder}, since its {what} differs: {'; '.join(changes[:8])}. "
+            "Change it back, or start afresh with another --out."
+        )

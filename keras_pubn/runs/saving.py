@@ -1,20 +1,30 @@
-"""Writing a finished run."""
+"""Writing a finished run: the model, its scores, the work lists, the report and result.json."""
 
 import platform
 import shutil
-import time
+from collections.abc import Iterator
+from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from keras_pubn import __version__
 from keras_pubn.config import Config
-from keras_pubn.data.schema import in_chunks
+from keras_pubn.data.schema import Batch, in_chunks
 from keras_pubn.files import atomic, remove_scratch_files, write_json, write_text
+from keras_pubn.groups import GROUP_NAMES
 from keras_pubn.runs.folder import Run
-from keras_pubn.runs.scores import save_profile, write_scores
+from keras_pubn.runs.report import page
+from keras_pubn.runs.scores import own_cells, save_profile, write_scores
+from keras_pubn.runs.sorting import Ranking, reordered
+from keras_pubn.runs.tables import beside, write_table
+from keras_pubn.scoring.cells import typed_column
 from keras_pubn.scoring.profile import Profile
+from keras_pubn.scoring.reasons import reason_columns
+from keras_pubn.scoring.study import REASONS, Study, make_profile, study
 from keras_pubn.upgrade import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -22,19 +32,122 @@ if TYPE_CHECKING:
     from keras_pubn.training.fit import Outcome
 
 
-def describe(outcome: "Outcome", test: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The content of result.json, less the time that the run took."""
-    return {
-        "format_version": FORMAT_VERSION,
-        **outcome.result.as_json(),
-        **({"test": test} if test else {}),
-        "data": outcome.plan.rows.fingerprint,
-        "versions": _versions(),
-    }
+class TrainedRun:
+    """A training's outcome together with its rows, from which a run's files are made."""
+
+    def __init__(self, outcome: "Outcome") -> None:
+        self.outcome, plan = outcome, outcome.plan
+        self.task, self.config = plan.task, plan.config
+        self.ids, self._fingerprint = plan.rows.ids, plan.rows.fingerprint
+
+    def result(self) -> dict[str, Any]:
+        """Return the content of result.json. The caller adds `seconds`, and perhaps `test`."""
+        import tensorflow as tf  # Its distribution has several names, so `metadata` cannot tell.
+
+        versions = {"keras_pubn": __version__, "python": platform.python_version()}
+        versions["tensorflow"] = tf.__version__
+        versions |= {name: metadata.version(name) for name in ("keras", "numpy", "scikit-learn")}
+        return {
+            "format_version": FORMAT_VERSION,
+            **self.outcome.result.as_json(),
+            "data": self._fingerprint,
+            "versions": versions,
+        }
+
+    def profile(self) -> Profile:
+        """Summarize the training rows, without the cost of explaining any."""
+        return make_profile(self.outcome.scorer, self.task, self._probabilities())
+
+    def report(self, result: dict[str, Any], folder: str = "RUN") -> page.Report:
+        """Render the report. `folder` stands in the commands that it suggests."""
+        rows = page.shown_rows(self.outcome, self.task, self._study)
+        return page.render_report(result, self.outcome, rows, folder)
+
+    def save(self, run: Run, result: dict[str, Any]) -> str:
+        """Write every file but result.json, and return the report's section on the model."""
+        save_model(run, self.outcome.scorer, self.config, self._study.profile)
+        history = [
+            {name: {"best_epoch": one.best + 1, "epochs": one.epochs} for name, one in own.items()}
+            for own in page.curves_of(self.outcome)
+        ]
+        write_json(run.folder / "history.json", {"members": history})
+        write_scores(run.folder / "scores.csv", self._scores())
+        self._write_work_lists(run.folder)
+        if self.outcome.result.doubted:
+            self._write_doubted(run.folder / "doubted.csv")
+        report = self.report(result, str(run.folder))
+        write_text(run.folder / "report.html", report.html)
+        return report.model_section
+
+    @cached_property
+    def _study(self) -> Study:
+        """The profile and the top rows' reasons, which the report and the work list share."""
+        outcome, unlabeled = self.outcome, self.task.undecided
+        ranked, unusual = unlabeled[outcome.order], unlabeled[page.lowest_sigma(outcome, self.task)]
+        return study(outcome.scorer, self.task, self._probabilities(), ranked, unusual)
+
+    def _probabilities(self) -> list[np.ndarray]:
+        """Those of a held-out sample of the population, and those of the unlabeled rows."""
+        unlabeled = self.outcome.scorer.calibration.probabilities(self.outcome.blank_logits)
+        return [self.outcome.holdout.unlabeled, unlabeled]
+
+    def _scores(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield the unlabeled rows' IDs, probabilities and predictions, highest first."""
+        logits, calibration = self.outcome.blank_logits, self.outcome.scorer.calibration
+        ranked, all_ids = np.argsort(-logits, kind="stable"), self.ids.combine_chunks()
+        for at in in_chunks(ranked, len(ranked), 1 << 14):
+            ids = all_ids.take(self.task.undecided[at]).to_numpy(zero_copy_only=False)
+            yield ids, calibration.probabilities(logits[at]), calibration.flags(logits[at])
+
+    def _read(self, rows: np.ndarray) -> Iterator[Batch]:
+        """Read these rows' IDs and cells. Images and arrays have no cells, and are not read."""
+        if self.task.schema.kind == "table":
+            return self.task.source(rows)
+        return iter([Batch(self.ids.take(rows).to_numpy(), {})])
+
+    def _write_work_lists(self, folder: Path) -> None:
+        """Write ranked.csv, and with --group also ranked_groups.csv."""
+        task, config, order = self.task, self.config, self.outcome.order
+        ranks, chances, reasons = np.argsort(order) + 1, self.outcome.chances, self._study.reasons
+
+        def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:
+            at = slice(0, 0)
+            for batch in self._read(task.undecided):
+                at = slice(at.stop, at.stop + len(batch))
+                rows = task.undecided[at]
+                columns = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}
+                if task.values is not None:
+                    columns["expected_value"] = chances[at] * task.values[rows]
+                own_reasons = [reasons.get(row, []) for row in rows.tolist()]
+                columns |= reason_columns(own_reasons, REASONS if reasons else 0)
+                yield beside(columns, own_cells(batch, config.id))
+                if ranking and config.group:
+                    ranking.add(-ranks[at], typed_column(batch, config.group))
+
+        write_table(folder / "ranked.csv", reordered(frames(), lambda: order))
+        if config.group:
+            ranking = Ranking()
+            best = ranking.best_of_groups(frames(ranking))
+            write_table(folder / "ranked_groups.csv", (f.assign(rank=f.index + 1) for f in best))
+
+    def _write_doubted(self, path: Path) -> None:
+        """Write the labels that the model most disagrees with, the most doubtful first."""
+        rows, doubts = self.outcome.doubted
+        file_order = np.argsort(rows)
+        batches = list(self._read(rows[file_order]))
+        labels = self.task.answered(self.task.labels)[rows[file_order]]
+        columns = {
+            "id": np.concatenate([batch.ids for batch in batches]),
+            "labeled": np.array(GROUP_NAMES)[labels],
+            "doubt": doubts[file_order],
+        }
+        cells = [own_cells(batch, self.config.id) for batch in batches]
+        table = beside(columns, None if cells[0] is None else pd.concat(cells))
+        write_table(path, [table.iloc[np.argsort(file_order)]])
 
 
 def save_model(run: Run, scorer: "Scorer", config: Config, profile: Profile | None) -> None:
-    """All that scoring new rows needs."""
+    """Write the files that scoring new rows needs."""
     run.save_config(config)
     with atomic(run.model) as scratch:
         scorer.save(scratch)
@@ -42,51 +155,9 @@ def save_model(run: Run, scorer: "Scorer", config: Config, profile: Profile | No
         save_profile(run, profile)
 
 
-def save(run: Run, outcome: "Outcome", profile: Profile, report: str) -> None:
-    """The model, its history, scores.csv and the report."""
-    plan, calibration = outcome.plan, outcome.scorer.calibration
-    save_model(run, outcome.scorer, plan.config, profile)
-    history = [
-        {
-            name: {"best_epoch": step.curve.best + 1, "epochs": step.curve.epochs}
-            for name, step in member.steps.items()
-        }
-        for member in outcome.members
-        if member.learner == "network"
-    ]
-    write_json(run.folder / "history.json", {"members": history})
-
-    ranked = np.argsort(-outcome.blank_logits, kind="stable")
-    ids, raw = plan.rows.ids.combine_chunks(), outcome.blank_logits
-    chunks = (
-        (
-            ids.take(plan.task.undecided[at]).to_numpy(zero_copy_only=False),
-            calibration.probabilities(raw[at]),
-            calibration.flags(raw[at]),
-        )
-        for at in in_chunks(ranked, len(ranked), 1 << 14)
-    )
-    write_scores(run.folder / "scores.csv", chunks)
-    write_text(run.folder / "report.html", report)
-
-
-def finish(run: Run, result: dict[str, Any], started: float | None = None) -> dict[str, Any]:
-    if started is not None:
-        result = {**result, "seconds": round(time.monotonic() - started, 1)}
+def finish(run: Run, result: dict[str, Any]) -> None:
+    """Write result.json, which marks the run as finished, and remove its checkpoints."""
     write_json(run.result, result)
     if run.is_started:
         shutil.rmtree(run.checkpoint)
     remove_scratch_files(run.folder)
-    return result
-
-
-def _versions() -> dict[str, str]:
-    import tensorflow as tf  # Its package has several names.
-
-    libraries = {name: metadata.version(name) for name in ("keras", "numpy", "scikit-learn")}
-    return {
-        "keras_pubn": __version__,
-        "python": platform.python_version(),
-        "tensorflow": tf.__version__,
-        **libraries,
-    }

@@ -10,8 +10,7 @@ from samples import NETWORK, SETTINGS, pooled
 from scipy import stats
 
 from keras_pubn import PUbNError, compare
-from keras_pubn.cli import train_run
-from keras_pubn.runs.report import comparison
+from keras_pubn.cli import compare_runs, training
 
 
 def runs_of(errors, **others):
@@ -24,18 +23,18 @@ def test_the_test_is_paired_by_seed():
     best = np.array([0.02, 0.10, 0.06])
     errors = {"nnpnu": best + [0.010, 0.011, 0.012], "pubn": best, "pu_pn": best[::-1] + 0.001}
     runs = runs_of(errors).sample(frac=1, random_state=0)
-    p = comparison.summary(runs)["p"]
+    p = compare_runs.summary(runs)["p"]
     assert p["nnpnu"] == pytest.approx(2 * stats.t.sf(11 * 3**0.5, 2)) and p["pu_pn"] > 0.9
-    text = comparison.in_markdown(runs, draws_rows=True)
+    text = compare_runs.in_markdown(runs, resamples=True)
     assert "**6.00 ± 4.00**" in text and "**6.10 ± 4.00**" in text and " 7.10 ± 4.05 " in text
-    assert "ESTIMATES" not in text and "same rows" not in text and "blend" not in text
+    assert "ESTIMATES" not in text and "same rows" not in text and "ensemble" not in text
 
 
 def test_the_table_says_what_it_cannot_show():
     runs = runs_of({"pubn": [0.1], "nnpu": [0.2]}, measured_by="estimate")
-    text = comparison.in_markdown(runs.assign(learners=["trees network", "network"]), False)
+    text = compare_runs.in_markdown(runs.assign(learners=["trees network", "network"]), False)
     assert "Estimated error" in text and "ESTIMATES" in text and "**" not in text
-    assert "PUbN (blend)" in text and "--learner network" in text and "no sd" in text
+    assert "PUbN (ensemble)" in text and "--learner network" in text and "no sd" in text
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def flags(pubn):
 
 
 def test_a_comparison_resumes_and_measures_as_evaluate_does(pubn, flags, monkeypatch):
-    flags, train = [*flags, "--methods", "nnpu", "pn", "--seeds", 3], train_run.train
+    flags, train = [*flags, "--methods", "nnpu", "pn", "--seeds", 3], training.train
 
     def interrupted(config, *rest):
         if config.method == "pn":
@@ -56,7 +55,7 @@ def test_a_comparison_resumes_and_measures_as_evaluate_does(pubn, flags, monkeyp
         return train(config, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(train_run, "train", interrupted)
+        patch.setattr(training, "train", interrupted)
         assert pubn(*flags, status=130).err.endswith("--resume\n")
     first = Path("out/nnpu-3/model.keras").stat().st_mtime_ns
     assert "add --resume" in pubn(*flags, status=2).err

@@ -1,25 +1,27 @@
-"""Every warning in the product has advice, in the report and in the manual."""
+"""Every warning in the product is in the manual, and the report gives the manual's advice."""
 
 import re
 from pathlib import Path
 
 import keras_pubn
-from keras_pubn.runs.report.advice import ADVICE
+from keras_pubn.runs.report.advice import ACTIONS, TITLES
 
-MANUAL = Path(__file__).parents[2] / "docs" / "warnings.md"
+MANUAL = (Path(__file__).parents[2] / "docs" / "warnings.md").read_text("utf-8").replace("`", "")
+ROWS = re.findall(r"^\| ([a-z_]+) \| (.+) \| (.+) \|$", MANUAL, re.MULTILINE)
 
 
-def test_every_warning_has_advice():
+def test_the_manual_has_every_warning():
     codes = set()
     for path in Path(keras_pubn.__file__).parent.rglob("*.py"):
         source = path.read_text("utf-8")
         codes.update(re.findall(r'\bwarn(?:ing)?\(\s*"([a-z_]+)",', source))
         if ".warn(code" in source:
             codes.update(re.findall(r'return "([a-z_]+)",', source))
-    assert codes == set(ADVICE)
+    assert codes == {code for code, _, _ in ROWS}
 
 
-def test_the_manual_gives_the_same_advice():
-    lines = MANUAL.read_text("utf-8").replace("`", "").splitlines()
-    written = {line for line in lines if re.match(r"\| [a-z_]+ \|", line)}
-    assert written == {f"| {code} | {title} | {todo} |" for code, (title, todo) in ADVICE.items()}
+def test_the_report_gives_the_manuals_advice():
+    assert TITLES.items() <= {(code, title) for code, title, _ in ROWS}
+    assert ACTIONS.items() <= {(code, action) for code, _, action in ROWS}
+    in_no_report = {code for code, _, _ in ROWS if not code.startswith("drift_")} - TITLES.keys()
+    assert in_no_report == {"flagged_share", "own_notation", "rows_only_in_copy"}

@@ -4,13 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from samples import result_of
 
 from keras_pubn import Review
 from keras_pubn.runs.report import words
-from keras_pubn.runs.report.exhibits import at_many_depths, reliance
+from keras_pubn.runs.report.page import importances
 from keras_pubn.scoring.explain import Reason
 
 
@@ -26,30 +25,32 @@ def test_the_report_and_the_terminal_headline_the_same_figures(table_run):
     for said in (terminal, page[: page.index("How far down")]):
         for figure in (result["remaining"], hundred):
             assert "{low:,.0f} to {high:,.0f}".format(**figure) in said
-        assert "positives turned up by themselves" in said.replace("\n", " ")
+        assert words.describe_labeling(result["labeled_by"]) in said
+    for said in (terminal, page):
         assert all(words.LEARNERS[name] in said for name, w in result["learners"].items() if w)
+    assert terminal.count("π") == 1 and f"π: {result['prior']['value']:.1%}" in terminal
     assert "σ̂" not in page[: page.index("For specialists")]
 
 
 def test_an_audit_takes_the_place_of_the_assumption(pubn, table_run):
     shutil.copytree(table_run / "run", "run")
+    assert "The data suggests" in text_of(Path("run/report.html"))
     review = Review("run")
     review.answer(review.next(40, audit=True).assign(decision=["yes", "no", "no", "no"] * 10))
     page = text_of(Path("run/report.html"))
-    assert page.count("Answered 40 rows") == 1 and "How the rows got their labels" not in page
+    assert page.count("Answered 40 rows") == 1 and "The data suggests" not in page
+    assert "What the model relies on" in page
 
 
-def test_the_curve_passes_through_the_results_figures():
-    top = [
-        {"rows": 10, "value": 9.0, "low": 6.0, "high": 10.0},
-        {"rows": 30, "value": 11.0, "low": 7.0, "high": 20.0},
-    ]
-    found = at_many_depths(top, np.repeat([0.9, 0.1], [10, 20]))
-    assert [found[0], found[-1]] == [pytest.approx(size) for size in top]
-    assert found[10] == pytest.approx({"rows": 20, "value": 10, "low": 6.5, "high": 15})
+@pytest.mark.parametrize(("high", "said"), [(100, "50 (20 to 100)"), (101, "20 to 101")])
+def test_a_wide_count_is_given_without_its_middle(table_run, high, said):
+    remaining = {"value": 50, "low": 20, "high": high}
+    result = result_of(table_run / "run") | {"remaining": remaining}
+    assert words.describe_estimates(result)["Positives left"] == said
+    assert any("cannot pin down" in line for line in words.caveats(result)) == (high > 100)
 
 
-def test_reliance_weighs_each_value_by_its_rows():
+def test_importances_weigh_each_value_by_its_rows():
     rows = [[Reason("cell", "age", str(age), 3.0)] for age in [1] * 50 + [2] * 45 + [7, 8, 9, 50]]
-    age, note = reliance([*rows, [Reason("word", "note", "refund", 99.0)]], {"age"})
+    age, note = importances([*rows, [Reason("word", "note", "refund", 99.0)]], {"age"})
     assert (age.share, age.values, note.values) == (0.75, ["mostly 1 to 2"], ["refund"])

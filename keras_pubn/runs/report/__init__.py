@@ -1,1 +1,1 @@
-"""A result in words, charts and a page."""
+"""A run's result for people: sentences for the terminal, and report.html."""

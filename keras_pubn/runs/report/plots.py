@@ -1,5 +1,9 @@
-"""The report's line charts. A template draws them, since a plotting library takes seconds."""
+"""The report's line charts, as plain values.
 
+The macro `chart` of parts.html draws a `Plot` as SVG that stretches with the page.
+"""
+
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +18,18 @@ from keras_pubn.progress import Curve
 
 BLUE, ORANGE, GRAY = "#1f6fb2", "#d9730d", "#6b7280"
 _COLORS = (BLUE, ORANGE, GRAY, "#2e8b57", "#8e44ad")
+_STEP_TITLES = {"guided": "on pseudo-labels", "sigma": "first step (σ̂)"}
+_LEARNING_METRICS = {
+    "loss": "training loss",
+    "validation_risk": "validation loss",
+    "reversed": "share of reversed updates",
+}
 
 
 @dataclass(frozen=True)
 class Line:
+    """A line, perhaps with a shaded `band` from a low to a high value at each x."""
+
     name: str  # for the legend, or empty
     color: str
     x: Any
@@ -28,6 +40,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear axis from `low` to `high`."""
+
     title: str
     style: str  # a format for its numbers
     low: float
@@ -35,6 +49,7 @@ class Axis:
 
     @classmethod
     def around(cls, title: str, style: str, values: Sequence[Any]) -> "Axis":
+        """Return an axis that spans all finite numbers in the arrays of `values`."""
         joined = np.concatenate([np.ravel(part) for part in values]).astype(float)
         finite = joined[np.isfinite(joined)] if np.isfinite(joined).any() else np.zeros(1)
         low, high = finite.min(), finite.max()
@@ -42,6 +57,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
+        """Return the places and labels of up to seven round numbers."""
         rough = max((self.high - self.low) / 6, 1 if self.style == ",.0f" else 0)
         steps = np.array([1, 2, 5, 10]) * 10 ** np.floor(np.log10(rough))
         step = steps[np.argmax(steps >= rough)]
@@ -49,23 +65,26 @@ class Axis:
         return [(self.place(value), format(value, self.style)) for value in values]
 
     def place(self, value: Any) -> Any:
-        """From 0 at the low end to 1 at the high end."""
+        """Scale values to 0 at the low end and 1 at the high end."""
         return (np.asarray(value, float) - self.low) / (self.high - self.low)
 
 
 @dataclass(frozen=True)
 class Plot:
+    """Lines between two axes."""
+
     x: Axis
     y: Axis
     lines: list[Line]
     mark: tuple[float, str] | None = None  # a named place on the x axis
 
     def points(self, x: Any, y: Any) -> str:
-        """In a square of side 1,000, with the top left at 0."""
+        """Return SVG points in a square of side 1,000, with the top left at 0."""
         places = 1000 * np.column_stack([self.x.place(x), 1 - self.y.place(y)])
         return " ".join(f"{a:.0f},{b:.0f}" for a, b in places[np.isfinite(places).all(axis=1)])
 
     def outline(self, line: Line) -> str:
+        """Return the SVG points around a line's band."""
         low, high = line.band or (line.y, line.y)
         return self.points(np.r_[line.x, line.x[::-1]], np.r_[low, high[::-1]])
 
@@ -76,33 +95,27 @@ def _with_band(name: str, color: str, x: Any, figures: Sequence[dict[str, float]
 
 
 def found_against_checked(top: list[dict[str, float]]) -> Plot:
-    """Up to a little past the place where the list has given nearly all that it holds.
+    """Plot the positives among the first rows of the list, from `top` of result.json.
 
-    A count that is not pinned gets no middle line, which a reader would take for the answer.
+    A wide estimate gets no middle line, which a reader would take for the answer.
     """
-    everything, pinned = top[-1], is_narrow(top[-1])
-    end = "value" if pinned else "high"
-    enough = next(size["rows"] for size in top if size[end] >= 0.98 * everything[end])
-    last = next((at for at, size in enumerate(top) if size["rows"] >= 1.5 * enough), len(top))
-    sizes = [dict.fromkeys(everything, 0.0), *top[: last + 1]]
-    rows = np.array([size["rows"] for size in sizes])
-    if pinned:
-        by_chance = rows * everything["value"] / everything["rows"]
+    total, narrow = top[-1], is_narrow(top[-1])
+    end = "value" if narrow else "high"
+    last = next(at for at, size in enumerate(top) if size[end] >= 0.98 * total[end])
+    sizes = [[one[key] for key in ("rows", "value", "low", "high")] for one in top[: last + 1]]
+    rows, value, low, high = np.transpose([[0, 0, 0, 0], *sizes])
+    lines = [Line("high end", BLUE, rows, high, (low, high)), Line("low end", GRAY, rows, low)]
+    if narrow:
         lines = [
-            _with_band("from the top of the list, with its range", BLUE, rows, sizes),
-            Line("in random order", GRAY, rows, by_chance, dashed=True),
+            Line("from the top of the list, with its interval", BLUE, rows, value, (low, high)),
+            Line("in random order", GRAY, rows, rows * total["value"] / total["rows"], dashed=True),
         ]
-    else:
-        low, high = ([size[end] for size in sizes] for end in ("low", "high"))
-        lines = [Line("high end", BLUE, rows, high, (low, high)), Line("low end", GRAY, rows, low)]
-    return Plot(
-        Axis.around("rows checked", ",.0f", [rows]),
-        Axis.around("positives found", ",.0f", [0, *(1.05 * size["high"] for size in sizes)]),
-        lines,
-    )
+    up = Axis.around("positives found", ",.0f", [0, 1.05 * high])
+    return Plot(Axis.around("rows checked", ",.0f", [rows]), up, lines)
 
 
 def against_threshold(scores: Groups, prior: Proportion, threshold: float) -> Plot:
+    """Plot the estimated precision and recall of held-out probabilities at each threshold."""
     thresholds = np.linspace(0.02, 0.98, 17)
     # With nothing flagged there is no precision.
     thresholds = thresholds[thresholds <= np.sort(scores.unlabeled)[-min(5, len(scores.unlabeled))]]
@@ -116,23 +129,25 @@ def against_threshold(scores: Groups, prior: Proportion, threshold: float) -> Pl
 
 
 def against_prior(scores: Groups, prior: Proportion, threshold: float) -> Plot:
+    """Plot what the same predictions' quality would be under other class priors."""
     guessed = (0.75 * prior.value, min(1.25 * prior.value, 0.99))
     priors = np.linspace(*((prior.low, prior.high) if prior.low < prior.high else guessed), 30)
     figures = metrics.curve(scores, priors, threshold)
     named = zip(("precision", "recall", "error"), _COLORS, strict=False)
     lines = [Line(name, color, priors, figures[name]) for name, color in named]
-    across = Axis.around("true share of positives, π", ".1%", [priors, prior.value])
+    across = Axis.around("true class prior π", ".1%", [priors, prior.value])
     return Plot(across, Axis("", ".0%", 0, 1), lines, (prior.value, "in use"))
 
 
 def sigma_histograms(by_group: Groups, eta: float | None) -> Plot:
+    """Plot the first step's σ̂ for P, bN and U, and mark η."""
     lines = []
     for name, values, color in zip(GROUP_NAMES, by_group, _COLORS, strict=False):
-        if len(values):
+        if len(values := values[~np.isnan(values)]):  # Not every row gets a σ̂.
             counts, edges = np.histogram(values, 40, (0, 1))
             lines.append(Line(name, color, edges.repeat(2)[1:-1], (counts / len(values)).repeat(2)))
     return Plot(
-        Axis("σ̂: how much a row resembles the labeled rows", ".1f", 0, 1),
+        Axis("σ̂: probability of being positive or like the negatives", ".1f", 0, 1),
         Axis.around("share of the group", ".0%", [0, *(line.y for line in lines)]),
         lines,
         None if eta is None else (eta, f"η = {eta:.2f}"),
@@ -140,20 +155,16 @@ def sigma_histograms(by_group: Groups, eta: float | None) -> Plot:
 
 
 def learning_curves(members: list[dict[str, Curve]]) -> list[Plot]:
-    titles = {"loss": "training risk", "validation_risk": "validation risk"}
+    """Plot three metrics by epoch, with a line for each network of `members` and each step."""
     plots = []
-    for key, title in (titles | {"reversed": "share of reversed steps"}).items():
-        lines = [
-            Line(
-                step.replace("refine_", "self-training ") if member is members[0] else "",
-                _COLORS[number % len(_COLORS)],
-                np.arange(len(curve.epochs)) + 1,
-                [epoch[key] for epoch in curve.epochs],
-            )
-            for member in members
-            for number, (step, curve) in enumerate(member.items())
-        ]
+    for key, title in _LEARNING_METRICS.items():
+        lines = []
+        for member in members:
+            for color, (step, curve) in zip(itertools.cycle(_COLORS), member.items()):
+                name = _STEP_TITLES.get(step, step.replace("refine_", "self-training "))
+                values = [epoch[key] for epoch in curve.epochs]
+                epochs = np.arange(len(values)) + 1
+                lines.append(Line(name if member is members[0] else "", color, epochs, values))
         up = Axis.around(title, ".3g", [line.y for line in lines])
-        across = Axis.around("epoch", ",.0f", [line.x for line in lines])
-        plots.append(Plot(across, up if key in titles else Axis(title, ".0%", 0, 1), lines))
+        plots.append(Plot(Axis.around("epoch", ",.0f", [line.x for line in lines]), up, lines))
     return plots

@@ -1,4 +1,4 @@
-"""What all pages are drawn with. It loads quickly, as `pubn status` draws one too."""
+"""The Jinja environment of the run's and the review's report, which both import parts.html."""
 
 from functools import cache
 
@@ -9,6 +9,7 @@ from keras_pubn.runs.report import advice
 
 @cache
 def templates() -> Environment:
+    """Return an environment that escapes all values, with the filters `percent` and `count`."""
     environment = Environment(
         loader=PackageLoader("keras_pubn.runs.report", "."),
         autoescape=True,
