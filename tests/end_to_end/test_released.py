@@ -1,8 +1,10 @@
-"""What release 0.1.0 saved still opens and scores the same, and what it accepted still works."""
+"""What release 0.1.0 saved still scores the same, and every release's names and flags stay."""
 
+import importlib
 import inspect
 import json
 import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -82,6 +84,13 @@ def test_a_pickled_estimator_gives_its_saved_scores(name):
     assert len(estimator.networks_) == len(estimator.sigma_networks_) == 1
 
 
+def test_an_unpickled_estimator_saves_a_run_with_its_settings(tmp_path):
+    pickle.loads((RELEASED / "frame.pickle").read_bytes()).save(tmp_path / "run")
+    loaded = keras_pubn.PUbNClassifier.load(tmp_path / "run")
+    assert (loaded.prior, loaded.threshold, loaded.random_state) == (0.3, 0.4, 1)
+    assert loaded.learner == "network"
+
+
 def test_a_keras_model_gives_its_saved_scores():
     from keras_pubn import PUbNModel, Risk
 
@@ -122,10 +131,18 @@ def test_the_command_of_a_finished_run_finds_nothing_left_to_do(released):
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
-        ("PUbNError", ""),
+        *[(name, "") for name in ("PUbNError", "FittedNetwork", "serve")],
+        *[(f"Estimated{metric}", "") for metric in ("AUC", "Precision", "Recall")],
+        ("Review", "run recall reviewer"),
+        ("compare", "config out methods seeds * test resume"),
+        (
+            "fit_network",
+            "network positive unlabeled negative * method prior rho sampling threshold epochs seed "
+            "steps_per_epoch batch_sizes optimizer metrics callbacks strategy settings verbose",
+        ),
         (
             "PUbNClassifier",
-            "method * prior rho network sampling threshold settings random_state verbose",
+            "method * learner prior rho network sampling threshold settings random_state verbose",
         ),
         ("PUbNHyperModel", "network prior rho method space"),
         ("PUbNModel", "network risk l2"),
@@ -151,6 +168,12 @@ def test_public_names_keep_their_arguments(name, arguments):
         signature = inspect.signature(found)
         assert list(signature.parameters)[: len(in_order)] == in_order
         signature.bind(*in_order, **dict.fromkeys(by_name))
+
+
+def test_the_two_documented_modules_stay():
+    assert callable(importlib.import_module("keras_pubn.cli").main)
+    importlib.import_module("keras_pubn.scoring.scorer")  # It registers the saved layers.
+    assert keras.saving.get_registered_object("keras_pubn>Scorer")
 
 
 READING = """--delimiter ; --decimal , --date-order dmy --encoding cp1250 --header-row 2
@@ -181,3 +204,30 @@ def test_old_flags_still_parse(pubn, command):
     complaint = pubn(*command.split(), status=2).err
     assert "absent" in complaint
     assert "usage:" not in complaint
+
+
+# The flags that later releases added.
+LATER_DATA = "group time asked labeled-by quoting"
+LATER_TRAINING = f"from value cost by learner {LATER_DATA}"
+LATER_FLAGS = {
+    "train": LATER_TRAINING,
+    "tune": LATER_TRAINING,
+    "inspect": f"duplicates {LATER_DATA}",
+    "compare": f"methods seeds test out resume {LATER_TRAINING}",
+    "predict": "keep keep-all reasons sort group value strict quoting",
+    "serve": "threshold port host decimal date-order",
+    "start": "out positives negatives about id ignore type seed label positive-label sheet",
+    "add": "",
+    "next": "out count audit reviewer second recall",
+    "answer": "reviewer recall",
+    "status": "json out methods recall",
+    "review": "port reviewer second recall",
+}
+
+
+@pytest.mark.parametrize("command", LATER_FLAGS)
+def test_later_flags_stay(pubn, capsys, command):
+    with pytest.raises(SystemExit, match="^0$"):
+        pubn(command, "--help")
+    flags = re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE)
+    assert set(LATER_FLAGS[command].split()) <= set(flags)

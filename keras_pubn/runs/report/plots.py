@@ -101,7 +101,7 @@ def found_against_checked(top: list[dict[str, float]]) -> Plot:
     """
     total, narrow = top[-1], is_narrow(top[-1])
     end = "value" if narrow else "high"
-    last = next(at for at, size in enumerate(top) if size[end] >= 0.98 * total[end])
+    last = next(at for at, size in enumerate(top) if size[end] >= 0.95 * total[end])
     sizes = [[one[key] for key in ("rows", "value", "low", "high")] for one in top[: last + 1]]
     rows, value, low, high = np.transpose([[0, 0, 0, 0], *sizes])
     lines = [Line("high end", BLUE, rows, high, (low, high)), Line("low end", GRAY, rows, low)]
