@@ -119,6 +119,6 @@ class PUbNHyperModel(keras_tuner.HyperModel):
 
 
 def _classifier(model: PUbNModel, options: dict[str, Any], job: Job, streams: Any) -> PUbNModel:
-    model._use(job.risk)
+    model.use(job.risk)
     model.fit(**streams | options)
     return model

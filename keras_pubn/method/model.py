@@ -70,7 +70,7 @@ class PUbNModel(keras.Model):
         # For a risk's own `call`. They are no weights, so Keras does not save them.
         self.__dict__["prior"] = tf.Variable(0.0, trainable=False)
         self.__dict__["planned_steps"] = tf.Variable(math.inf, trainable=False)
-        self._use(risk)
+        self.use(risk)
         self._mean_loss = keras.metrics.Mean("loss")
         self._reversed = keras.metrics.Mean("reversed")
         self._totals = _GroupTotals(columns=4)
@@ -78,7 +78,7 @@ class PUbNModel(keras.Model):
         self.__dict__["_user_metrics"] = {"metrics": [], "weighted_metrics": []}
         self.built = network.built
 
-    def _use(self, risk: Risk, criterion: Criterion | None = None) -> None:
+    def use(self, risk: Risk, criterion: Criterion | None = None) -> None:
         """Switch to another risk. Between the paper's, with one loss, that needs no new trace."""
         if math.isnan(risk.prior):
             raise PUbNError("The risk needs prior=, by which the validation picks checkpoints.")
@@ -92,12 +92,12 @@ class PUbNModel(keras.Model):
     # warm start, must not bring its risk along.
     def set_weights(self, weights: list[np.ndarray]) -> None:
         super().set_weights(weights)
-        self._use(self.risk, self._criterion)
+        self.use(self.risk, self._criterion)
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
         eta = float(self._eta_and_floor[0]) if self.loads_eta else self.risk.eta
-        self._use(self.risk.with_values(eta=eta), self._criterion)
+        self.use(self.risk.with_values(eta=eta), self._criterion)
 
     def build(self, input_shape: Any) -> None:
         pass  # The network builds itself on its first call.

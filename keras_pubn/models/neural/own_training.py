@@ -53,7 +53,7 @@ class OwnTraining:
             if self.warm_start and job.start:
                 network.set_weights(job.start.as_layer().get_weights())
             model = PUbNModel(network, job.risk)
-            model._use(job.risk, job.criterion)
+            model.use(job.risk, job.criterion)
             metrics = [_copy(metric) for metric in metric_objects(self.metrics)]
             optimizer = self._optimizer()
             if least > steps:
