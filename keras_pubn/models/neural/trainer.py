@@ -109,7 +109,7 @@ class Trainer:
             return state
 
     def _restore(self, lesson: Lesson, state: StepState) -> None:
-        self._model._use(lesson.risk)
+        self._model.use(lesson.risk)
         self._trace_for(lesson.risk)
         self._model.planned_steps.assign(self._config.epochs * self._config.steps_per_epoch)
         if not state.live:
