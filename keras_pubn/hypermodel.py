@@ -66,6 +66,7 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         self._first_steps: dict[str, PUbNModel] = {}
 
     def build(self, hp: keras_tuner.HyperParameters) -> PUbNModel:
+        """Return a trial's classifier, compiled with Adam."""
         values = declare(hp, self._space)
         risk = self._risk.with_values(gamma=values.get("gamma", self._risk.gamma))
         model = self._compiled(hp, risk, values["learning_rate"])
@@ -83,6 +84,18 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         batch_sizes: Mapping[str, int] | None = None,
         **options: Any,
     ) -> keras.callbacks.History:
+        """Train every step of the method for one trial. `tuner.search` passes its arguments on.
+
+        Args:
+            hp, model: the trial's values, and what `build` returned for them.
+            train, validation: each group's rows, by its name.
+            sigma_epochs: the epochs of PUbN's first step.
+            batch_sizes: as for `interleave`.
+            options: for the classifier's `fit`, such as `epochs` and `callbacks`.
+
+        Returns:
+            The classifier's history.
+        """
         values = declare(hp, self._space)
         rows = OwnRows([(n, part.get(n)) for part in (train, validation) for n in GROUP_NAMES])
         validated, risk = Groups(*rows.numbers[3:]), self._risk
@@ -106,6 +119,7 @@ class PUbNHyperModel(keras_tuner.HyperModel):
     def _first_step(
         self, hp: keras_tuner.HyperParameters, rate: float, epochs: int, job: Job, streams: Any
     ) -> PUbNModel:
+        """Train σ̂, unless an earlier trial has done so with the same network and rate."""
         own = {k: v for k, v in hp.values.items() if k not in self._space and "tuner/" not in k}
         key = json.dumps([own, rate, epochs], sort_keys=True)
         if key not in self._first_steps:

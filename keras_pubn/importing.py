@@ -1,4 +1,7 @@
-"""A user's code by its import path. Only training calls this, and never the opening of a run."""
+"""Importing a user's network or risk by its path, `package.module:name`.
+
+Only training calls this. Opening a stored run must never run code that the run names.
+"""
 
 import os
 import pkgutil
@@ -11,7 +14,7 @@ IMPORT_PATH = r"\w+(?:\.\w+)*:\w+(?:\.\w+)*"
 
 
 def imported(path: str) -> Any:
-    """What `package.module:name` names. The current folder is searched too, as by `python -m`."""
+    """Return the object at `path`. The current folder is searched too, as by `python -m`."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:

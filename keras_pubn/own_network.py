@@ -1,4 +1,9 @@
-"""One call from a user's network and data to a trained Keras model, with its estimates."""
+"""`fit_network`: from a user's network and data to a trained Keras model, with its estimates.
+
+The rows stay in the user's arrays or datasets (`OwnRows`), and Keras's own `fit` trains on them
+(`StockFit`). The splits, the class prior, the method's steps and the calibration are those of any
+other run.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,15 +19,16 @@ from keras_pubn.console import Console
 from keras_pubn.data.schema import Schema
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, did_you_mean
+from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.estimator import warn_of
 from keras_pubn.files import write_text
-from keras_pubn.findings import Finding, merged, notice
+from keras_pubn.findings import merged
 from keras_pubn.groups import GROUP_NAMES
+from keras_pubn.method.model import has_strings
 from keras_pubn.method.risks import Risk
 from keras_pubn.models.neural import devices
 from keras_pubn.models.neural.own_rows import OwnRows
-from keras_pubn.models.neural.own_training import OwnTraining
-from keras_pubn.models.neural.stock_fit import StockFit
+from keras_pubn.models.neural.stock_fit import OwnTraining, StockFit
 from keras_pubn.progress import Progress
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.report import words
@@ -110,6 +116,9 @@ def fit_network(
         settings: further config keys, such as {"tau": 0.5, "folds": 3}.
         seed: of the splits, the shuffles and the first weights.
         verbose: 0 is silent, 1 shows the steps and the estimates, and 2 also each epoch.
+
+    Returns:
+        The model, which gives calibrated probabilities, and what was estimated about it.
     """
     named = {"method": method, "prior": prior, "rho": rho, "sampling": sampling, "seed": seed}
     named |= {"threshold": threshold, "epochs": epochs, "steps_per_epoch": steps_per_epoch or 1}
@@ -118,27 +127,73 @@ def fit_network(
     with TURN:
         strategy = devices.choose_strategy(strategy) if isinstance(strategy, str) else strategy
         rows = OwnRows(list(zip(GROUP_NAMES, (positive, negative, unlabeled), strict=True)))
-        options = {"epochs": epochs, "verbose": 2 * (verbose > 1)}
-        options |= {"steps_per_epoch": steps_per_epoch} if steps_per_epoch else {}
-        own = (optimizer, metrics, callbacks or [], strategy, config.warm_start, options)
-        training = OwnTraining(network, rows.sample(), *own)
+        options = {"epochs": epochs, "verbose": 2 if verbose > 1 else 0}
+        if steps_per_epoch:
+            options["steps_per_epoch"] = steps_per_epoch
+        sample, callbacks = rows.sample(), callbacks or []
+        training = OwnTraining(
+            network, sample, optimizer, metrics, callbacks, strategy, config.warm_start, options
+        )
         task = _task(rows, config, strategy)
         console.say("\n".join([*words.describe_task(task), devices.describe(strategy)]))
-        outcome = _fit(task, config, StockFit(rows, training, batch_sizes, _LEAST_STEPS), console)
-        voters = [[voter.as_layer() for voter in member.voters] for member in outcome.members]
-        model = training.assembled(voters, outcome.scorer.calibration)
+        learner = StockFit(rows, training.fit, batch_sizes, _LEAST_STEPS)
+        outcome = _fit(task, config, learner, console)
+        networks = [
+            [training.off_replicas(voter.as_layer()) for voter in member.voters]
+            for member in outcome.members
+        ]
+        model = _probability_model(networks, outcome.scorer.calibration, sample)
     result = outcome.result.as_json()
-    figures = (
-        f"{name} {(one := result['estimated'][key])['value']:.1%} "
-        f"({one['low']:.1%} to {one['high']:.1%})"
-        for key, name in words.FIGURES.items()
-    )
     console.say(words.describe_priors(result))
-    console.say("Estimated on held-out rows (90% interval):\n  " + "\n  ".join(figures))
+    console.say("Estimated on held-out rows (90% interval):")
+    for key, name in words.FIGURES.items():
+        figure = result["estimated"][key]
+        console.say(f"  {name} {figure['value']:.1%} ({figure['low']:.1%} to {figure['high']:.1%})")
     console.show(tuple(f for f in outcome.result.findings if not f.is_warning))
     console.show(about_level(result))
     warn_of(outcome.result.findings)
     return FittedNetwork(model, result, render_network_report(result, outcome))
+
+
+def _probability_model(
+    networks: list[list[keras.Model]], calibration: Calibration, sample: Any
+) -> keras.Model:
+    """Join each fold's networks by stock layers, so that the model loads without this package.
+
+    As in `Scorer`, the lowest logit of a fold counts, and the folds are averaged and calibrated.
+    """
+    layers, inputs = keras.layers, _inputs(networks[0][0], sample)
+
+    def joined(kind: type, parts: list[Any]) -> Any:
+        return kind(dtype="float32")(parts) if len(parts) > 1 else parts[0]
+
+    of_folds = []
+    for fold, own in enumerate(networks):
+        for number, network in enumerate(own):
+            network.name = f"network_{fold}_{number}"  # Keras wants them to differ.
+        logits = [layers.Reshape([1], dtype="float32")(network(inputs)) for network in own]
+        of_folds.append(joined(layers.Minimum, logits))
+    scale, shift = float(calibration.slope), float(calibration.shift)
+    logit = layers.Rescaling(scale, shift, dtype="float32")(joined(layers.Average, of_folds))
+    model = keras.Model(inputs, layers.Activation("sigmoid", dtype="float32")(logit))
+    if has_strings(sample):
+        model.supports_jit = model.jit_compile = False
+    return model
+
+
+def _inputs(network: keras.Model, sample: Any) -> Any:
+    """New inputs like the network's own, or like the rows if it declares none."""
+    if isinstance(network, keras.Sequential):
+        like = network.inputs[0] if len(network.inputs) == 1 else sample
+    else:
+        like = getattr(network, "input", sample) if hasattr(network, "outputs") else sample
+
+    def new_input(part: Any) -> Any:
+        dtype = keras.backend.standardize_dtype(part.dtype).replace("float64", "float32")
+        name = part.name if isinstance(part, keras.KerasTensor) else None
+        return keras.Input(tuple(part.shape[1:]), dtype=dtype, name=name)
+
+    return keras.tree.map_structure(new_input, like)
 
 
 class _Steps(Console):
@@ -160,45 +215,22 @@ def _config(named: dict[str, Any], settings: Mapping[str, Any], strategy: str) -
 
 
 def _task(rows: OwnRows, config: Config, strategy: Any) -> Task:
+    """The rows' labels and which of them are copies, from which the splits are made."""
     labels = np.repeat(np.arange(3, dtype="int8"), [len(numbers) for numbers in rows.numbers])
-    pooled, findings = config.sampling == "pooled", tuple(_check_augmentation(rows))
+    pooled, findings = config.sampling == "pooled", tuple(rows.check_augmentation())
     task = Task.from_labels(Schema(kind="array"), _NOTHING, labels, pooled, findings)
     checks.check_method(task.counts, config.method, config.rho)
-    digests = np.concatenate([part.digests for part in rows.parts])
+    hashes = rows.hashes()
     devices.require_agreement(
         strategy,
-        digests.tolist(),
+        hashes.tolist(),
         "The workers read different rows, or read them in another order. Give all the same data, "
         "and give each shuffle a seed.",
     )
-    # A labeled row that is also in U must not train in one role and measure in the other.
-    _, first, copy_of, copies = np.unique_all(digests)
+    # A labeled row that is also in U must not train in one group and be held out in the other.
+    _, first, copy_of, copies = np.unique_all(hashes)
     clusters = np.where(copies[copy_of] <= _MOST_COPIES, first[copy_of], np.arange(rows.size))
     return replace(task, clusters=clusters) if len(np.unique(clusters)) < rows.size else task
-
-
-def _check_augmentation(rows: OwnRows) -> Iterator[Finding]:
-    frozen = [part.name for part in rows.parts if part.is_frozen()]
-    varying = {part.name: 1.0 if part.name in frozen else part.varying() for part in rows.parts}
-    most, least = (pick(varying, key=varying.__getitem__) for pick in (max, min))
-    if varying[most] > 0.5 and not varying[least]:
-        raise PUbNError(
-            f"The {most} rows are augmented and the {least} rows are not, so the network would "
-            "learn the augmentation. Augment all groups alike, or in the network's first layers."
-        )
-    if frozen:
-        yield notice(
-            "augmentation_frozen",
-            f"The {frozen[0]} dataset changes its rows in a way that cannot be repeated for single "
-            "rows, so training sees one form of each. Augment in a map() at the dataset's end, or "
-            "in the network's first layers.",
-        )
-    if rows.augmented and not rows.has_plain_form:
-        yield notice(
-            "measured_augmented",
-            "A map both augments and prepares the rows, so the held-out rows are augmented too, "
-            "and the model may do better than is estimated. Augment in a map() of its own.",
-        )
 
 
 def _fit(task: Task, config: Config, learner: StockFit, progress: Progress) -> Outcome:

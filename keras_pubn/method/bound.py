@@ -1,4 +1,14 @@
-"""The paper's bound on the excess risk of PUbN's second step."""
+"""The bound on the excess risk of PUbN's second step (Hsieh, Niu and Sugiyama, ICML 2019).
+
+Let ℓ be L-Lipschitz and at most C, and let 𝔑 be the model class's Rademacher complexity on a sample
+of n rows. With probability 1 − δ, the excess risk is at most the sum of
+
+    w · (4L·𝔑 + 2C·√(ln(6/δ) / 2n))   for P, bN and U, whose weights w are π/η, ρ/η and 1
+    2C·√ε · (√ζ + √(1 − ζ)/η)         for the error of σ̂
+
+where ε is the mean of (σ̂ − σ)², and ζ the share of the population with σ̂ ≤ η. As the samples grow,
+only the last term remains.
+"""
 
 import math
 from collections.abc import Mapping
@@ -25,7 +35,12 @@ class Bound:
 
 
 def linear_rademacher(x: ArrayLike, weight_norm: float) -> float:
-    """An upper bound on the Rademacher complexity of x ↦ w·x with ‖w‖₂ ≤ `weight_norm`."""
+    """Return an upper bound on the Rademacher complexity of the linear models x ↦ w·x.
+
+    Args:
+        x: the sample, [rows, features].
+        weight_norm: the largest ‖w‖₂ in the class.
+    """
     rows = np.asarray(x, "float64")
     if rows.ndim != 2 or not len(rows) or weight_norm < 0:
         raise PUbNError("Give a matrix with a row for each example, and weight_norm ≥ 0.")
@@ -45,7 +60,7 @@ def error_bound(
     share_below_eta: float = 0.0,
     delta: float = 0.05,
 ) -> Bound:
-    """With probability 1 − δ, the risk exceeds the best in its class by at most `.total`.
+    """Bound how far the risk of PUbN's classifier exceeds the best in its model class.
 
     Args:
         prior: π.
@@ -58,6 +73,9 @@ def error_bound(
         sigma_error: ε, the mean of (σ̂ − σ)².
         share_below_eta: ζ, the share of the population with σ̂ ≤ η.
         delta: δ.
+
+    Returns:
+        The bound's four terms. With probability 1 − δ, the excess risk is at most their `total`.
     """
     if not (0 < prior < 1 and 0 <= rho <= 1 - prior + 1e-9 and 0 < eta <= 1 and 0 < delta < 1):
         raise PUbNError("Give 0 < prior < 1, 0 ≤ rho ≤ 1 − prior, 0 < eta ≤ 1 and 0 < delta < 1.")

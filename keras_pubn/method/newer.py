@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_pubn.groups import POSITIVE, UNLABELED
-from keras_pubn.method.risk_batch import RiskBatch
+from keras_pubn.method.global_batch import RiskBatch
 from keras_pubn.method.risks import Risk
 
 mean = tf.reduce_mean
@@ -27,10 +27,17 @@ def _entropy(logits: tf.Tensor) -> tf.Tensor:
 @keras.saving.register_keras_serializable("keras_pubn")
 @dataclass(frozen=True)
 class DistPU(Risk):
-    """Dist-PU (Zhao and others, CVPR 2022): the mean of f should be 1 on P, and π on U.
+    """Dist-PU: 2π·|mean_P f − 1| + |mean_U f − π|, with terms for entropy and mixup.
 
-    The entropy of f on U keeps it from being π everywhere. After the share `warm_up` of the
-    training, the network also learns mixtures of rows under its own predictions.
+    Zhao, Xu, Jiang, Wen and Huang, "Dist-PU: Positive-Unlabeled Learning from a Label Distribution
+    Perspective", CVPR 2022.
+
+    Args:
+        entropy: the weight of the entropy of f on U, which keeps f from being π everywhere.
+        mixup: the weight of the cross-entropy on mixed rows, against the network's own predictions.
+        mixed_entropy: the weight of the entropy of f on mixed rows.
+        alpha: the proportions of a mixture are drawn from Beta(alpha, alpha).
+        warm_up: the share of the training that goes without mixup.
     """
 
     entropy: float = 0.004
@@ -60,9 +67,15 @@ class DistPU(Risk):
 @keras.saving.register_keras_serializable("keras_pubn")
 @dataclass(frozen=True)
 class VPU(Risk):
-    """VPU (Chen and others, NeurIPS 2020): log mean_U f − mean_P log f, which needs no π.
+    """VPU: log mean_U f − mean_P log f, which needs no π.
 
-    That leaves the scale of f open. A term on log f of mixtures of U and P pins it to 1 on P.
+    Chen, Liu, Wang, Zhao and Wu, "A Variational Approach for Learning from Positive and Unlabeled
+    Data", NeurIPS 2020.
+
+    Args:
+        mixup: the weight of the squared error of log f on mixtures of U and P. The formula leaves
+            the scale of f open, and this term draws f to 1 on P.
+        alpha: the proportions of a mixture are drawn from Beta(alpha, alpha).
     """
 
     mixup: float = 0.03
@@ -85,9 +98,13 @@ class VPU(Risk):
 @keras.saving.register_keras_serializable("keras_pubn")
 @dataclass(frozen=True)
 class TEDn(Risk):
-    """TEDⁿ (Garg and others, NeurIPS 2021): P against U less its highest-scoring share π.
+    """TEDⁿ: P against U less its highest-scoring share π, which each epoch estimates anew.
 
-    π is estimated anew after each epoch. For the share `warm_up` of the training, all of U counts.
+    Garg, Wu, Smola, Balakrishnan and Lipton, "Mixture Proportion Estimation and PU Learning: A
+    Modern Approach", NeurIPS 2021.
+
+    Args:
+        warm_up: the share of the training in which all of U counts as negative.
     """
 
     warm_up: float = 0.1
@@ -101,7 +118,11 @@ class TEDn(Risk):
         return tf.where(batch.progress < self.warm_up, (on_p + mean(on_u)) / 2, risk)
 
     def estimate_prior(self, positive: np.ndarray, unlabeled: np.ndarray) -> float:
-        """Best bin estimation, with the paper's δ = 0.1 and γ = 0.01."""
+        """Best bin estimation (BBE), from the same paper and with its δ = 0.1 and γ = 0.01.
+
+        Above any threshold, the share of U over the share of P is at least π, but for noise. This
+        returns that ratio at the threshold where its upper confidence bound is lowest.
+        """
         above_p, above_u = (
             1 - np.searchsorted(np.sort(logits), positive) / len(logits)
             for logits in (positive, unlabeled)

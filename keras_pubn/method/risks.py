@@ -1,4 +1,14 @@
-"""The risks as tables of coefficients, and each method as a sequence of risks."""
+"""The risks as formulas, the choice of η, and each method as a sequence of steps.
+
+For a sample A, A⁺ is the mean of ℓ(g) over A, the loss of calling its rows positive, and A⁻ is the
+mean of ℓ(−g). Each risk of the paper is a weighted sum of such means, in two parts. The *first
+part* holds the terms in ℓ(g), and the *negative part* those in ℓ(−g).
+
+The negative part estimates a loss, which cannot be negative. Where it has a subtraction, a network
+that memorises P drives it below zero all the same. A *corrected* risk then reverses its gradient.
+
+This module does not import TensorFlow, so that a config can be checked without it.
+"""
 
 import copy
 import math
@@ -14,24 +24,24 @@ from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.importing import IMPORT_PATH, imported
 
-# A row's weight can reach 1/η.
-ETA_FLOOR = 0.01
-
 LossName = Literal["logistic", "sigmoid"]
 Loss = LossName | Callable[[Any], Any]
-Triple = tuple[float, float, float]
-_ZERO: Triple = (0, 0, 0)
 
+ETA_FLOOR = 0.01  # A row's weight can reach 1/η.
 
-@dataclass(frozen=True)
-class Terms:
-    """A risk's coefficients on the means over P, bN and U."""
+# The means that the risks are made of. Each is a [group, term] table that holds a single 1, so a
+# formula in them gives the table of its own coefficients. The four terms are:
+#   PLUS    ℓ(g)
+#   MINUS   ℓ(−g)
+#   BELOW   ℓ(−g) · (1 − σ̂)      where σ̂ ≤ η, and otherwise 0
+#   ABOVE   ℓ(−g) · (1 − σ̂)/σ̂    where σ̂ > η, and otherwise 0
+_MEANS = np.eye(12).reshape(3, 4, 3, 4)
+P_PLUS, P_MINUS, _, P_ABOVE = _MEANS[POSITIVE]
+BN_PLUS, BN_MINUS, _, BN_ABOVE = _MEANS[NEGATIVE]
+_, U_MINUS, U_BELOW, _ = _MEANS[UNLABELED]
 
-    as_positive: Triple  # of ℓ(g): the first part
-    as_negative: Triple  # of ℓ(−g): the negative part, as are the next two
-    below_eta: Triple = _ZERO  # of 1(σ̂ ≤ η)·(1 − σ̂)·ℓ(−g)
-    above_eta: Triple = _ZERO  # of 1(σ̂ > η)·(1 − σ̂)/σ̂·ℓ(−g)
-    corrected: bool = False
+_UNCORRECTED = ("pn", "upu", "pubn")
+_CORRECTED = ("nnpu", "nnpnu", "sigma")
 
 
 @dataclass(frozen=True)
@@ -46,11 +56,11 @@ class Risk:
             A subclass may have any name, and has that of its class unless given.
         prior: π, the share of positives in the population.
         rho: ρ, the share of the population that the biased negatives stand for.
-        gamma: nnPNU's weight on the labeled negatives.
-        eta: PUbN's threshold on σ̂; see `choose_eta`.
+        gamma: γ, nnPNU's weight on the labeled negatives.
+        eta: η, PUbN's threshold on σ̂; see `choose_eta`.
         loss: ℓ: "logistic", "sigmoid", or a function from margins to losses.
-        beta: a corrected risk reverses its step when the negative part is below −β.
-        reversal_rate: the size of a reversed step.
+        beta: β. A corrected risk reverses its gradient when the negative part is below −β.
+        reversal_rate: the factor on a reversed gradient.
         unlabeled_share: for "pubn", the share of U that remains if the rows with σ̂ > η,
             whose weight is zero, were left out.
     """
@@ -64,25 +74,74 @@ class Risk:
     beta: float = 0.0
     reversal_rate: float = 1.0
     unlabeled_share: float = 1.0
-    reads_negatives: ClassVar[bool] = True  # if not, a run's batches hold none
+    reads_negatives: ClassVar[bool] = True  # A subclass that says no gets batches without bN.
+
+    @property
+    def table(self) -> np.ndarray:
+        """The risk's formula, as coefficients: [group, term]. A subclass's are all zero.
+
+        uPU: du Plessis, Niu and Sugiyama, "Convex Formulation for Learning from Positive and
+            Unlabeled Data", ICML 2015.
+        nnPU: Kiryo, Niu, du Plessis and Sugiyama, "Positive-Unlabeled Learning with Non-Negative
+            Risk Estimator", NeurIPS 2017. It is uPU with the correction.
+        nnPNU: the risk of Sakai, du Plessis, Niu and Sugiyama, "Semi-Supervised Classification
+            Based on Classification from Positive and Unlabeled Data", ICML 2017, with the
+            correction that the PUbN paper gives it.
+        "sigma" and "pubn": Hsieh, Niu and Sugiyama, "Classification from Positive, Unlabeled and
+            Biased Negative Data", ICML 2019.
+        """
+        if self.overrides("call"):
+            return np.zeros((3, 4), "float32")
+        pi, rho, gamma = self.prior, self.rho, self.gamma
+
+        pn = pi * P_PLUS + (1 - pi) * BN_MINUS
+        pu = pi * P_PLUS + (U_MINUS - pi * P_MINUS)
+        pnu = pi * P_PLUS + gamma * (1 - pi) * BN_MINUS + (1 - gamma) * (U_MINUS - pi * P_MINUS)
+        sigma = pi * P_PLUS + rho * BN_PLUS + (U_MINUS - pi * P_MINUS - rho * BN_MINUS)
+        unseen_negatives = self.unlabeled_share * U_BELOW + pi * P_ABOVE + rho * BN_ABOVE
+        pubn = pi * P_PLUS + rho * BN_MINUS + unseen_negatives
+
+        formulas = {"pn": pn, "upu": pu, "nnpu": pu, "nnpnu": pnu, "sigma": sigma, "pubn": pubn}
+        return formulas[self.name].astype("float32")
+
+    @property
+    def floor(self) -> float:
+        """The value of the negative part below which the gradient is reversed."""
+        return -self.beta if self.name in _CORRECTED or self.overrides("call") else -math.inf
+
+    @property
+    def groups(self) -> list[int]:
+        """The groups whose rows the risk reads."""
+        if not self.overrides("call"):
+            return np.flatnonzero(self.table.any(axis=1)).tolist()
+        return [POSITIVE, NEGATIVE, UNLABELED] if self.reads_negatives else [POSITIVE, UNLABELED]
 
     def call(self, batch: Any) -> Any:
-        """The risk on a `RiskBatch`, which holds the rows of all replicas.
+        """Override this to write a risk of your own.
 
-        Return a scalar, or the first part and the negative part. Given those two, the step is
-        reversed when the negative part is below −β, as in nnPU.
+        Args:
+            batch: a `RiskBatch`, which holds the logits of all replicas.
+
+        Returns:
+            The risk as a scalar, or its first part and its negative part. Given those two, the
+            gradient is reversed when the negative part is below −β, as in nnPU.
         """
         raise NotImplementedError
 
     def estimate_prior(self, positive: np.ndarray, unlabeled: np.ndarray) -> float:
-        """Override it to set `batch.prior` anew after each epoch, from the validation logits."""
+        """Override this to estimate `batch.prior` anew after each epoch.
+
+        Args:
+            positive, unlabeled: the logits of the validation rows of P and of U.
+        """
         raise NotImplementedError
 
     def overrides(self, method: str) -> bool:
+        """Whether a subclass has its own "call" or "estimate_prior"."""
         return getattr(type(self), method) is not getattr(Risk, method)
 
     def with_values(self, **values: Any) -> Self:
-        """Unlike `dataclasses.replace`, this copies a subclass with a constructor of its own."""
+        """A copy with other settings, also of a subclass that has a constructor of its own."""
         changed = copy.copy(self)
         changed.__dict__.update(values)
         changed.__post_init__()
@@ -100,8 +159,8 @@ class Risk:
             raise PUbNError(f"A risk's first argument is its name. Give prior={self.name}.")
         if self.overrides("call"):
             self.__dict__["name"] = self.name or type(self).__name__
-        elif self.name not in self._all_terms():
-            raise PUbNError(f"No risk {self.name!r}. {did_you_mean(self.name, self._all_terms())}")
+        elif self.name not in (names := _UNCORRECTED + _CORRECTED):
+            raise PUbNError(f"No risk {self.name!r}. {did_you_mean(self.name, names)}")
         if self.loss not in ("logistic", "sigmoid") and not callable(self.loss):
             raise PUbNError(f"loss must be 'logistic', 'sigmoid' or a function, not {self.loss!r}.")
         fits = 0 < self.prior < 1 and 0 <= self.rho <= 1 - self.prior + 1e-9
@@ -110,78 +169,71 @@ class Risk:
                 f"prior ({self.prior}) and rho ({self.rho}) are shares of one population: "
                 "give 0 < prior < 1 and 0 ≤ rho ≤ 1 − prior."
             )
-        if not (0 < self.eta <= 1 and 0 <= self.gamma <= 1):
-            raise PUbNError("Give 0 < eta ≤ 1 and 0 ≤ gamma ≤ 1.")
-
-    def _all_terms(self) -> dict[str, Terms]:
-        pi, rho, gamma = self.prior, self.rho, self.gamma
-        nnpnu = (-(1 - gamma) * pi, gamma * (1 - pi), 1 - gamma)
-        return {
-            "pn": Terms((pi, 0, 0), (0, 1 - pi, 0)),
-            "upu": Terms((pi, 0, 0), (-pi, 0, 1)),
-            "nnpu": Terms((pi, 0, 0), (-pi, 0, 1), corrected=True),
-            "nnpnu": Terms((pi, 0, 0), nnpnu, corrected=True),
-            "sigma": Terms((pi, rho, 0), (-pi, -rho, 1), corrected=True),
-            "pubn": Terms((pi, 0, 0), (0, rho, 0), (0, 0, self.unlabeled_share), (pi, rho, 0)),
-        }
-
-    @property
-    def terms(self) -> Terms:
-        if self.overrides("call"):
-            return Terms(_ZERO, _ZERO)
-        return self._all_terms()[self.name]
-
-    @property
-    def table(self) -> np.ndarray:
-        """The coefficients, a row for each group."""
-        t = self.terms
-        return np.array([t.as_positive, t.as_negative, t.below_eta, t.above_eta], "float32").T
-
-    @property
-    def floor(self) -> float:
-        """The value of the negative part below which a step is reversed."""
-        return -self.beta if self.terms.corrected else -math.inf
-
-    @property
-    def groups(self) -> list[int]:
-        """The groups that the risk reads."""
-        if self.overrides("call"):
-            return (
-                [POSITIVE, NEGATIVE, UNLABELED] if self.reads_negatives else [POSITIVE, UNLABELED]
-            )
-        return [int(group) for group in np.flatnonzero(self.table.any(axis=1))]
+        if not (0 < self.eta <= 1 and 0 <= self.gamma <= 1 and self.beta >= 0):
+            raise PUbNError("Give 0 < eta ≤ 1, 0 ≤ gamma ≤ 1 and beta ≥ 0.")
 
 
 def choose_eta(unlabeled_sigma: ArrayLike, tau: float, prior: float, rho: float = 0.0) -> float:
-    """η such that the share τ(1 − π − ρ) of the training U has σ̂ ≤ η, and at least 0.01."""
+    """Choose η between PUbN's two steps, so that the share τ(1 − π − ρ) of U has σ̂ ≤ η.
+
+    1 − π − ρ is the share of the negatives that bN lacks. A larger τ leaves more of them to be
+    stood in for by U, and fewer by P and bN.
+
+    Args:
+        unlabeled_sigma: σ̂ of the training rows of U.
+        tau: τ. The paper tries 0.5, 0.7 and 0.9.
+        prior: π.
+        rho: ρ.
+
+    Returns:
+        η, which is at least 0.01.
+    """
     share = np.clip(tau * (1 - prior - rho), 0, 1)
     return max(float(np.quantile(np.asarray(unlabeled_sigma), share)), ETA_FLOOR)
 
 
-# What picks a checkpoint on the validation rows. "error" is the uPU risk with the sigmoid loss,
-# "squared" the squared error to σ, and "own" the step's risk with the sigmoid loss.
+# What picks a checkpoint on the validation rows. `losses.py` has the formulas.
 Criterion = Literal["error", "squared", "own"]
 
 
 @dataclass(frozen=True)
 class Step:
+    """One training of a network.
+
+    Attributes:
+        risk: the name of the risk that it minimises.
+        criterion: what picks its checkpoint.
+        votes: whether its logit counts in the final score, which is the lowest of those that do.
+        within_labeled: whether its population is only s = +1, where the prior is π/(π + ρ).
+    """
+
     risk: str
     criterion: Criterion = "error"
-    votes: bool = True  # False if the step only supplies σ̂ to the next one
-    within_labeled: bool = False  # the population is s = +1, where the prior is π/(π + ρ)
+    votes: bool = True
+    within_labeled: bool = False
 
 
 @dataclass(frozen=True)
 class Method:
+    """What `method=` names: steps that are trained one after the other.
+
+    Attributes:
+        title: its name in reports.
+        needs_negatives: whether it cannot train without bN.
+        uses_rho: whether ρ must be given or estimated.
+        tunes: the settings that a search varies by default.
+        source: a `Risk`, or its import path, to use in place of the steps' names.
+    """
+
     title: str
     steps: tuple[Step, ...]
     needs_negatives: bool = False
     uses_rho: bool = False
     tunes: tuple[str, ...] = ("learning_rate",)
-    source: str | Risk | None = None  # a risk, or its import path, in place of the steps' names
+    source: str | Risk | None = None
 
     def own_risk(self) -> Risk | None:
-        """This may import a user's code, so only training calls it."""
+        """The risk of `source`. This may import a user's code, so only training calls it."""
         if not isinstance(self.source, str):
             return self.source
         if self.source.startswith(_OBJECT):
@@ -197,56 +249,53 @@ class Method:
 
 
 class _Methods(dict[str, Method]):
-    """The built-in methods. It also describes those of users, without importing them."""
+    """The built-in methods by name. A user's method can be looked up too, and is not imported."""
 
-    def __init__(self, built_in: dict[str, Method]) -> None:
+    def __init__(self, **built_in: Method) -> None:
         super().__init__(built_in)
-        self._given: dict[str, Risk] = {}
+        self._objects: dict[str, Risk] = {}
 
     def name_of(self, method: Any) -> Any:
-        """What a config holds for a method, which may be a `Risk`. Configs are plain JSON."""
+        """A name that a JSON config can hold. A `Risk` is remembered under it in this process."""
         if not isinstance(method, Risk):
             return method
         name = _OBJECT + re.sub(r"\W", "_", method.name)
-        self._given[name] = method
+        self._objects[name] = method
         return name
 
     def knows(self, name: str) -> bool:
+        """Whether `name` is a built-in method, an import path or a result of `name_of`."""
         return name in self or name.startswith(_OBJECT) or bool(re.fullmatch(IMPORT_PATH, name))
 
     def __missing__(self, name: str) -> Method:
-        title, risk = name.rpartition(":")[2], self._given.get(name)
-        if risk and not risk.overrides("call") and title in self:
+        title, risk = name.rpartition(":")[2], self._objects.get(name)
+        if risk and not risk.overrides("call") and title in self:  # such as Risk("pubn", beta=1)
             return replace(self[title], source=risk)
         return Method(title, (Step(title),), uses_rho=True, source=risk or name)
 
 
 _OBJECT = "<object>:"
-_NEWER = "keras_pubn.method.newer"
 
 METHODS = _Methods(
-    {
-        "pubn": Method(
-            "PUbN",
-            (Step("sigma", "squared", votes=False), Step("pubn")),
-            uses_rho=True,
-            tunes=("tau", "sigma_learning_rate", "learning_rate"),
-        ),
-        "nnpu": Method("nnPU", (Step("nnpu"),)),
-        "nnpnu": Method(
-            "nnPNU", (Step("nnpnu"),), needs_negatives=True, tunes=("gamma", "learning_rate")
-        ),
-        "pu_pn": Method(
-            "PU→PN",
-            (Step("sigma", "own"), Step("pn", "own", within_labeled=True)),
-            needs_negatives=True,
-            uses_rho=True,
-            tunes=("sigma_learning_rate", "learning_rate"),
-        ),
-        "upu": Method("uPU", (Step("upu"),)),
-        "pn": Method("PN", (Step("pn"),), needs_negatives=True),
-        "dist_pu": Method("Dist-PU", (Step("dist_pu"),), source=f"{_NEWER}:DistPU"),
-        "vpu": Method("VPU", (Step("vpu"),), source=f"{_NEWER}:VPU"),
-        "tedn": Method("TEDⁿ", (Step("tedn"),), source=f"{_NEWER}:TEDn"),
-    }
+    pubn=Method(
+        "PUbN",
+        (Step("sigma", "squared", votes=False), Step("pubn")),
+        uses_rho=True,
+        tunes=("tau", "sigma_learning_rate", "learning_rate"),
+    ),
+    nnpu=Method("nnPU", (Step("nnpu"),)),
+    nnpnu=Method("nnPNU", (Step("nnpnu"),), needs_negatives=True, tunes=("gamma", "learning_rate")),
+    pu_pn=Method(
+        "PU→PN",
+        (Step("sigma", "own"), Step("pn", "own", within_labeled=True)),
+        needs_negatives=True,
+        uses_rho=True,
+        tunes=("sigma_learning_rate", "learning_rate"),
+    ),
+    upu=Method("uPU", (Step("upu"),)),
+    pn=Method("PN", (Step("pn"),), needs_negatives=True),
+    # By import path, since their module loads TensorFlow.
+    dist_pu=Method("Dist-PU", (Step("dist_pu"),), source="keras_pubn:DistPU"),
+    vpu=Method("VPU", (Step("vpu"),), source="keras_pubn:VPU"),
+    tedn=Method("TEDⁿ", (Step("tedn"),), source="keras_pubn:TEDn"),
 )

@@ -19,6 +19,8 @@ from keras_pubn.models.neural.devices import choose_strategy
 from keras_pubn.models.neural.own_rows import OwnRows
 from keras_pubn.own_network import _config, _task
 
+pytestmark = pytest.mark.filterwarnings("ignore:few_positives")
+
 Dataset = tf.data.Dataset
 GENERATOR = np.random.default_rng(0)
 P, N = (mixture(300, GENERATOR, shares)[0] for shares in ([1, 0, 0], [0, 1, 0]))
@@ -93,11 +95,8 @@ def test_both_networks_of_pu_pn_vote_and_the_model_flags_what_was_counted():
     fitted = fit_network(small, P, U, N, threshold="recall=0.8", **options, **KNOWN)
     flags = np.ravel(fitted.model(U)) >= fitted.result["threshold"]
     assert abs(flags.sum() - fitted.result["flagged"]) <= 1  # A row may lie on the threshold.
-    assert (np.ravel(fitted.model(np.float32([[2, 0], [-2, 0], [1, 4]]))) > 0.5).tolist() == [
-        1,
-        0,
-        0,
-    ]
+    centers = np.float32([[2, 0], [-2, 0], [1, 4]])
+    assert (np.ravel(fitted.model(centers)) > 0.5).tolist() == [True, False, False]
 
 
 @pytest.mark.slow

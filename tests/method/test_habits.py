@@ -63,6 +63,12 @@ def test_metrics_with_and_without_labels_agree_with_scikit_learn(strategy, tmp_p
     assert logs == pytest.approx(measured, 1e-3)
 
 
+def test_estimates_are_logged_under_xla():
+    model = compiled(metrics=[EstimatedAUC()], jit_compile=True)
+    logs = model.train_step((tf.constant(X), {"group": tf.constant(np.where(TRUTH, 0, 2))}))
+    assert logs["estimated_auc"] == 1  # U holds no positive, so the estimate is clipped.
+
+
 def test_weighted_metrics_take_the_sample_weights():
     model, weights = compiled(weighted_metrics=["accuracy"]), 1.0 + 9 * TRUTH
     expected = metrics.accuracy_score(TRUTH, LOGITS > 0, sample_weight=weights)
@@ -90,11 +96,12 @@ def test_default_monitors_choose_by_the_selection_risk(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("monitor", "rises"), [("val_estimated_auc", True), ("val_selection_risk", False)]
+    ("monitor", "rises"),
+    [("val_estimated_auc", True), ("val_auc", True), ("val_selection_risk", False)],
 )
 def test_callbacks_know_which_way_a_figure_is_better(monitor, rises):
     stop = keras.callbacks.EarlyStopping(monitor)
-    stop.set_model(compiled(metrics=[EstimatedAUC()]))
+    stop.set_model(compiled(metrics=[EstimatedAUC(), keras.metrics.AUC(name="auc")]))
     stop.on_epoch_end(0, {monitor: 0.5})
     stop.on_epoch_end(1, {monitor: 0.6})
     assert stop.best == (0.6 if rises else 0.5)

@@ -8,11 +8,22 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from one_step import step_on
 from samples import pooled, result_of
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
-from keras_pubn import VPU, DistPU, PUbNError, PUbNModel, Risk, TEDn, fit_network, interleave
+from keras_pubn import (
+    VPU,
+    DistPU,
+    PUbNClassifier,
+    PUbNError,
+    PUbNModel,
+    Risk,
+    TEDn,
+    fit_network,
+    interleave,
+)
 from keras_pubn.config import make_config, read_config
 from keras_pubn.method.risks import METHODS
 from keras_pubn.models.neural.devices import choose_strategy
@@ -21,6 +32,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "own_risk.py"
 LOGITS, GROUP = np.array([2.0, 0.5, -1.0, 1.5, -0.5, -2.0, 0.2, -3.0]), [0, 0, 0, 2, 2, 2, 2, 2]
 X, Y, TRUTH = pooled(400)
 GROUPS = {"positive": X[Y == 1], "negative": X[Y == 0], "unlabeled": X}
+DIST_PU = DistPU(prior=0.4, entropy=0.1, mixup=0.5, mixed_entropy=0.04, warm_up=0.5)
 
 
 class OwnNNPU(Risk):
@@ -28,18 +40,6 @@ class OwnNNPU(Risk):
         p, u = batch.positive, batch.unlabeled
         first = batch.prior * tf.reduce_mean(batch.loss(p))
         return first, tf.reduce_mean(batch.loss(-u)) - batch.prior * tf.reduce_mean(batch.loss(-p))
-
-
-def step_on(risk, logits=LOGITS, progress=0.0):
-    """The logs and the gradient in each logit, from a network whose weights are the logits."""
-    network = keras.Sequential([keras.Input((len(logits),)), keras.layers.Dense(1, use_bias=False)])
-    network.set_weights([np.float32(logits)[:, None]])
-    model = PUbNModel(network, risk)
-    model.compile(keras.optimizers.SGD(1.0))
-    model.planned_steps.assign(100)
-    model.optimizer.iterations.assign(int(100 * progress))
-    logs = model.train_step((tf.eye(len(logits)), {"group": tf.constant(GROUP)}))
-    return logs, np.float32(logits) - network.get_weights()[0].ravel()
 
 
 def entropy(f):
@@ -61,7 +61,7 @@ def tedn(p, u):
 @pytest.mark.parametrize(
     ("risk", "progress", "formula"),
     [
-        (DistPU(prior=0.4, entropy=0.1), 0.2, dist_pu),
+        (DIST_PU, 0.2, dist_pu),
         (VPU(prior=0.4, mixup=0), 0.2, vpu),
         (TEDn(prior=0.4), 0.2, tedn),
         (TEDn(prior=0.4), 0.0, lambda p, u: -(np.log(p).mean() + np.log(1 - u).mean()) / 2),
@@ -71,16 +71,16 @@ def test_values_and_gradients_are_those_of_the_formulas(risk, progress, formula)
     def value(logits):
         return formula(expit(logits[:3]), expit(logits[3:]))
 
-    logs, gradient = step_on(risk, progress=progress)
+    logs, gradient = step_on(risk, LOGITS, GROUP, progress=progress)
     assert float(logs["loss"]) == pytest.approx(value(LOGITS), abs=1e-6)
     np.testing.assert_allclose(gradient, approx_fprime(LOGITS, value), atol=1e-5)
 
 
-@pytest.mark.parametrize("risk", [DistPU(prior=0.4, entropy=0.1), VPU(prior=0.4)])
+@pytest.mark.parametrize("risk", [DIST_PU, VPU(prior=0.4)])
 def test_the_mixup_terms_are_those_of_the_formulas(risk, monkeypatch):
     seen, call = [], keras.Sequential.call
     monkeypatch.setattr(keras.Sequential, "call", lambda n, x, **_: seen.append(x) or call(n, x))
-    logs, gradient = step_on(risk, progress=0.7)
+    logs, gradient = step_on(risk, LOGITS, GROUP, progress=0.7)
     shares = np.float64(seen[-1])  # of each row in each mixture, as the inputs are one-hot
     np.testing.assert_allclose(shares.sum(axis=1), 1, atol=1e-6)
     assert ((shares > 0).sum(axis=1) == 2).any()
@@ -92,7 +92,7 @@ def test_the_mixup_terms_are_those_of_the_formulas(risk, monkeypatch):
         if isinstance(risk, VPU):
             return vpu(p, u) + 0.03 * np.mean(np.log(targets / f) ** 2)
         mixup = -np.mean(targets * np.log(f) + (1 - targets) * np.log(1 - f))
-        return dist_pu(p, u) + 0.5 * mixup + 0.004 * entropy(f)
+        return dist_pu(p, u) + 0.5 * mixup + 0.04 * entropy(f)
 
     assert float(logs["loss"]) == pytest.approx(value(LOGITS), abs=1e-5)
     np.testing.assert_allclose(gradient, approx_fprime(LOGITS, value), atol=1e-5)
@@ -108,7 +108,8 @@ def test_best_bin_estimation_takes_the_purest_bin_that_is_large_enough():
 @pytest.mark.parametrize("loss", ["sigmoid", lambda margin: tf.nn.relu(1 - margin)])
 def test_two_parts_are_reversed_as_in_nnpu_with_any_loss(logits, loss):
     settings = {"prior": 0.4, "loss": loss, "reversal_rate": 0.5}
-    own, built_in = (step_on(r, logits) for r in (OwnNNPU(**settings), Risk("nnpu", **settings)))
+    own = step_on(OwnNNPU(**settings), logits, GROUP)
+    built_in = step_on(Risk("nnpu", **settings), logits, GROUP)
     assert own[0]["reversed"] == built_in[0]["reversed"] == (logits is not LOGITS)
     assert float(own[0]["loss"]) == pytest.approx(float(built_in[0]["loss"]))
     np.testing.assert_allclose(own[1], built_in[1], atol=1e-6)
@@ -121,7 +122,12 @@ def network():
 
 
 @pytest.mark.parametrize(
-    "risk", [runpy.run_path(str(EXAMPLE))["AbsolutePU"](prior=0.3), DistPU(prior=0.3, warm_up=0.25)]
+    "risk",
+    [
+        runpy.run_path(str(EXAMPLE))["AbsolutePU"](prior=0.3),
+        DistPU(prior=0.3, warm_up=0.25),
+    ],
+    ids=lambda risk: risk.name,
 )
 def test_two_replicas_match_one_on_uneven_splits(risk):
     sizes, outcomes = {"positive": 5, "negative": 3, "unlabeled": 93}, []
@@ -162,8 +168,9 @@ def test_mistakes_are_named():
 
     attempts = {
         "Give prior=0.3": lambda: OwnNNPU(0.3),
+        "beta ≥ 0": lambda: VPU(beta=-1),
         "needs prior=": lambda: PUbNModel(network(), VPU()),
-        "must return scalars": lambda: step_on(PerRow(prior=0.3)),
+        "must return scalars": lambda: step_on(PerRow(prior=0.3), LOGITS, GROUP),
         "cannot be imported": METHODS["nowhere.at_all:Mine"].own_risk,
         "is no keras_pubn.Risk": METHODS["math:pi"].own_risk,
         "Pass it again": METHODS["<object>:OfAnotherProcess"].own_risk,
@@ -175,8 +182,11 @@ def test_mistakes_are_named():
 
 OWN_CODE = """
 import keras, keras_pubn
+@keras.saving.register_keras_serializable("my_code")
+class Hidden(keras.layers.Dense):
+    pass
 def network(shape):
-    return keras.Sequential([keras.layers.Dense(7, "relu"), keras.layers.Dense(1)])
+    return keras.Sequential([Hidden(7, "relu"), keras.layers.Dense(1)])
 def squashed():
     return keras.Sequential([keras.layers.Dense(1, "sigmoid"), keras.layers.Identity()])
 class Mine(keras_pubn.TEDn):
@@ -205,9 +215,14 @@ def test_a_config_names_own_code_and_only_training_imports_it(pubn, monkeypatch)
     del sys.modules["my_code"]
     pubn("predict", "r", "new.npz")
     pubn("status", "r")
-    assert "my_code" not in sys.modules
+    pubn("next", "r")
+    PUbNClassifier.load("r").predict(X)
     (trained,) = keras.saving.load_model("r/model.keras").networks
     assert (7,) in [tuple(weight.shape) for weight in trained.weights]
+    # In a new process, the model's layer is unknown too. That must not import its module either.
+    del keras.saving.get_custom_objects()["my_code>Hidden"]
+    pubn("predict", "r", "new.npz", "--out", "again.csv", status=2)
+    assert "my_code" not in sys.modules
 
 
 @pytest.mark.slow

@@ -6,9 +6,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from one_step import step_on
 from samples import mixture, true_sigma
 
 from keras_pubn import PUbNModel, Risk, choose_eta, interleave
@@ -17,17 +17,6 @@ from keras_pubn.method import losses
 # The figures come from the implementation by the paper's authors.
 CASES = json.loads((Path(__file__).parents[1] / "data" / "risk_cases.json").read_text())
 GROUPS = {"p": 0, "bn": 1, "u": 2}
-
-
-def step_on(risk, logits, group, sigma):
-    """The logs and the gradient in each logit, from a network whose weights are the logits."""
-    network = keras.Sequential([keras.Input((len(logits),)), keras.layers.Dense(1, use_bias=False)])
-    network.set_weights([np.float32(logits)[:, None]])
-    model = PUbNModel(network, risk)
-    model.compile(keras.optimizers.SGD(1.0))
-    targets = {"group": tf.constant(group, "int32"), "sigma": tf.constant(sigma, "float32")}
-    logs = model.train_step((tf.eye(len(logits)), targets))
-    return logs, np.float32(logits) - network.get_weights()[0].ravel()
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -54,8 +43,7 @@ def test_published_cases(case):
         rows = losses.row_losses(
             np.float32(logits), risk.table[group], np.float32(sigma), 0.5, risk.loss
         )
-        sums = losses.group_sums(rows, group)
-        uncorrected = sum(losses.group_means(sums, sums[:, -1]))
+        uncorrected = np.sum(losses.group_means(losses.group_sums(rows, group)))
         assert float(uncorrected) == pytest.approx(case["uncorrected_risk"], abs=1e-5)
     assert float(logs["loss"]) == pytest.approx(expected, abs=1e-5)
 
