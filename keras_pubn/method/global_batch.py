@@ -101,7 +101,10 @@ def total(own: tf.Tensor) -> tf.Tensor:
 
 def all_rows(own: tf.Tensor) -> tf.Tensor:
     """The rows of all replicas, one replica after the other."""
-    return tf.distribute.get_replica_context().all_gather(own, 0) if _replicas() > 1 else own
+    if _replicas() == 1:
+        return own
+    # Across workers, the tensor needs a device, which the inputs of a traced function lack.
+    return tf.distribute.get_replica_context().all_gather(tf.identity(own), 0)
 
 
 def all_logits(own: tf.Tensor) -> tf.Tensor:
