@@ -1,4 +1,8 @@
-"""Spellings that the readers, the served graph and messages must share."""
+"""Conventions that reading a table, the saved model's graph and messages must agree on.
+
+They are the spellings of missing values, booleans and dates, when two names count as the same, and
+how numbers beyond float32 are stored.
+"""
 
 import unicodedata
 
@@ -30,34 +34,36 @@ _NO_INVISIBLE = dict.fromkeys(map(ord, INVISIBLE))
 
 
 def tidy(text: str) -> str:
-    """One spelling for text that looks the same."""
+    """Return one spelling for all texts that look the same: in spacing, accents and marks."""
     return " ".join(unicodedata.normalize("NFC", text.translate(_NO_INVISIBLE)).split())
 
 
 def name_key(name: str) -> str:
+    """Return a key under which names are equal if they differ only in case or spacing."""
     return tidy(name).casefold()
 
 
 def needs_log_scale(numbers: np.ndarray) -> np.ndarray:
-    """For each column, whether float32 would flatten much of it to zero or to its limit."""
+    """Return for each column whether float32 would turn much of it into zero or its limit."""
     sizes = np.abs(numbers)
     lost = ((sizes > 0) & (sizes < 1e-30)) | ((sizes > 1e37) & np.isfinite(sizes))
     return lost.sum(axis=0) > 0.1 * (sizes > 0).sum(axis=0)
 
 
 def on_log_scale(numbers: np.ndarray) -> np.ndarray:
-    """Any float64, in its order and within float32. Sizes from 1e-30 to 1e30 stay as they are."""
+    """Map float64 into float32's range, keeping the order. Sizes from 1e-30 to 1e30 stay."""
     sizes = np.abs(numbers)
     kept = sizes.clip(1 / KEPT_SIZE, KEPT_SIZE)
     return np.sign(numbers) * kept * (sizes / kept) ** (1 / TAIL_ROOT)
 
 
 def flag(name: str, value: str) -> str:
-    """A flag with its value, ready to be pasted into a shell."""
+    """Return a flag with its value, ready to be pasted into a shell."""
     return f"{name}{'=' if value.startswith('-') else ' '}{quoted(value)}"
 
 
 def corrupt_image(name: str) -> PUbNError:
+    """Return the error for an image that cannot be decoded."""
     return PUbNError(
         f"{name} is corrupt, or not a PNG, JPEG, BMP, GIF or WebP. Replace or remove it."
     )

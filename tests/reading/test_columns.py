@@ -1,6 +1,7 @@
 """What a column is taken for, and how its stored format reads new rows."""
 
 import datetime
+import doctest
 import json
 import re
 import shlex
@@ -19,7 +20,7 @@ from keras_pubn.cli.inspecting import inspect
 from keras_pubn.config import Reading, make_config
 from keras_pubn.data.readers.open import open_rows, python_rows, python_task
 from keras_pubn.data.schema import Schema
-from keras_pubn.data.tables import scan
+from keras_pubn.data.tables import dates, delimited, inference, numbers
 
 RANDOM = np.random.default_rng(0)
 SIZE = 120
@@ -108,6 +109,7 @@ DATES = {
     **{form: (DAYS.strftime(form), DAYS) for form in ("%a %b %d %X +0000 %Y", "%Y%m%dT%H%M%SZ")},
     "births": (BIRTHS.strftime("%m/%d/%y"), BIRTHS),
     "zones": (DAYS.tz_localize("UTC").tz_convert("America/Lima"), DAYS),
+    "typed": (BIRTHS + pd.Timedelta("59.9s"), BIRTHS),
     "serials": ((DAYS - pd.Timestamp("1899-12-30")).days, DAYS),
 }
 
@@ -142,7 +144,7 @@ def test_a_column_gets_its_type(kind):
 
 
 def test_a_sample_of_a_long_table_tells_repeating_levels_from_ids(monkeypatch):
-    monkeypatch.setattr(scan, "_SAMPLE_ROWS", 500)
+    monkeypatch.setattr(inference, "_SAMPLE_ROWS", 500)
     rows = np.arange(60_000)
     frame = pd.DataFrame(
         {"shop": each("s{}x", rows % 12_000), "code": each("c{}x", rows), "n": rows}
@@ -221,6 +223,46 @@ def test_a_new_file_may_prove_its_own_notation(tmp_path):
         new_file(TRAINED["commas"], tmp_path, ["1,234"])
     values, said = new_file(TRAINED["day first"], tmp_path, DAYS.strftime("%m/%d/%Y"))
     assert values[0].startswith(str(DAYS[0].date())) and "--date-order dmy" in said
+
+
+def test_a_late_cell_settles_the_notation_of_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    cells = ["2024-03-17"] * 50 + ["01/02/2024"] * 20
+    assert new_file(TRAINED["day first"], tmp_path, cells)[0][50] == "2024-02-01 00:00"
+    values, said = new_file(TRAINED["day first"], tmp_path, [*cells, "01/13/2024"])
+    assert values[50] == "2024-01-02 00:00" and "--date-order dmy" in said
+    with pytest.raises(PUbNError, match="row 52.*'1,234' can be read in two ways"):
+        new_file(TRAINED["commas"], tmp_path, ["7"] * 50 + ["1,234"])
+
+
+@pytest.mark.parametrize(("kind", "cell"), [("day first", "2024-03-17"), ("whole", "7")])
+def test_a_plain_file_is_parsed_once_and_by_arrow(tmp_path, monkeypatch, kind, cell):
+    parsed, parse = [], delimited._Dialect._parse_with_arrow
+
+    def recorded(*arguments):
+        parsed.append(parse(*arguments))
+        return parsed[-1]
+
+    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    monkeypatch.setattr(delimited._Dialect, "_parse_with_arrow", recorded)
+    new_file(TRAINED[kind], tmp_path, [cell] * 200)
+    assert 200 <= sum(map(len, parsed)) < 300  # The first few chunks are parsed twice.
+
+
+@pytest.mark.parametrize("cell", ["inf", "-1e39", "1e999", -np.inf, 1e39])
+def test_a_number_beyond_float32_is_warned_of(cell):
+    values, said = new_rows(TRAINED["whole"], [cell])
+    assert said.startswith("infinite_cells") and values[0] / np.sign(float(cell)) > 3.4e38
+    lists = task_of(list(RANDOM.normal(size=(SIZE, 2))))
+    frame = pd.DataFrame({"v": [[1, 2], [float(cell), 2]], "other": 0.5})
+    said = read(python_rows(frame, lists.schema, Reading()), "v[0]")[1]
+    assert said.startswith("infinite_cells") and "in row 2" in said
+
+
+@pytest.mark.parametrize("parser", [dates, numbers])
+def test_the_examples_in_the_parsers_docstrings_hold(parser):
+    result = doctest.testmod(parser)
+    assert result.attempted and not result.failed
 
 
 def test_a_short_year_in_front_is_never_misread_in_silence(tmp_path):

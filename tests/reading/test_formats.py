@@ -13,7 +13,8 @@ from keras_pubn.config import Reading, make_config
 from keras_pubn.data.readers import limits
 from keras_pubn.data.readers.log import Log
 from keras_pubn.data.readers.open import load_task, open_rows
-from keras_pubn.data.tables import cells
+from keras_pubn.data.tables import cells, delimited
+from keras_pubn.data.tables.base import chunked
 from keras_pubn.data.tables.formats import open_table
 
 HEADER = ["id", "size", "note", "kind", "status"]
@@ -62,6 +63,55 @@ def test_a_table_in_any_dialect_comes_back_whole(
     with (path := tmp_path / "a.csv").open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=end).writerows(rows)
     assert rows_of(path) == rows
+
+
+def outcome(path, **reading):
+    """The rows with their numbers and the notes, or the error."""
+    try:
+        table = open_table(path, Reading(**reading), ["id", "status"], log := Log())
+        return pd.concat(table.frames()).reset_index().values.tolist(), log.found
+    except PUbNError as error:
+        return str(error)
+
+
+ODD_CELLS = [
+    " a",
+    "\ufeffa",
+    '"a, b"',
+    '"a""b"',
+    '"a"b',
+    'a"b',
+    '"a',
+    '"a\nb"',
+    "a\rb",
+    "a,b",
+    "\0",
+]
+ODD_LINES = ["", " ", ",,,,", ' ,"",\xa0,,', "```", "a,b", ",".join(HEADER), "a,1,b,c,d,"]
+
+
+@pytest.mark.parametrize("quoting", [None, "none"])
+@pytest.mark.parametrize("line", [*ODD_LINES, *(f"{cell},1,b,c,d" for cell in ODD_CELLS)])
+def test_arrow_reads_a_chunk_as_the_csv_module_does(tmp_path, monkeypatch, line, quoting):
+    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    path = write(tmp_path / "a.csv", [HEADER, *ROWS[:8], [line], *ROWS[8:20], [line], *ROWS[20:28]])
+    with_arrow = outcome(path, quoting=quoting)
+    monkeypatch.setattr(delimited._Dialect, "_parse_with_arrow", lambda *_: None)
+    assert with_arrow == outcome(path, quoting=quoting)
+
+
+def test_cells_may_span_chunks_and_errors_still_name_their_line(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    notes = {7: '"one\ntwo\nthree"'}
+    assert rows_of(write(tmp_path / "a.csv", with_notes(notes))) == with_notes({7: notes[7][1:-1]})
+    for stray in {50: '"open'}, {50: '"open', 57: '5"'}:
+        with pytest.raises(PUbNError, match="line 54: a quote"):
+            rows_of(write(tmp_path / "a.csv", with_notes(notes | stray)))
+
+
+def test_a_wide_table_has_no_more_chunks_than_a_narrow_one():
+    counts = [len(list(chunked([8 * width] * 1000, int, width))) for width in (4000, 20_000)]
+    assert counts[0] == counts[1] > 1
 
 
 @given(

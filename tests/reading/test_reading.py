@@ -192,9 +192,9 @@ def test_any_text_survives_a_csv_file(tmp_path, texts, delimiter, encoding):
 def test_numbers_survive_any_notation(value, marks):
     text = f"{value:,.2f}".translate(str.maketrans(",.", marks))
     column = Column(name="x", type="number", decimal=marks[1])
-    numbers, remarks = read_numbers(pd.Series([text, "n/a"]), column)
+    numbers, issues = read_numbers(pd.Series([text, "n/a"]), column)
     assert numbers[0] == pytest.approx(round(value, 2)) and np.isnan(numbers[1])
-    assert not remarks.any()
+    assert not issues.any()
 
 
 @given(

@@ -1,4 +1,7 @@
-"""Text from files in the encodings and compression that people save them in."""
+"""Reading text files in the encodings and the compression that people save them in.
+
+UTF-8, UTF-16 and Windows-1252 are recognised. Any other encoding must be named by the user.
+"""
 
 import gzip
 import io
@@ -9,8 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
-
-import chardet
 
 from keras_pubn.data.readers import limits
 from keras_pubn.errors import PUbNError
@@ -23,10 +24,13 @@ _MEND = "Save it as UTF-8, or name its encoding with --encoding, such as cp1252 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file of text, perhaps gzipped, that can be read any number of times."""
+
     path: Path
     encoding: str
 
     def lines(self) -> Iterator[str]:
+        """Yield each line with its line ending."""
         with self._opened() as file:
             line = file.readline(limits.MAX_LINE_CHARACTERS).removeprefix("\ufeff")
             while line:
@@ -39,7 +43,7 @@ class TextFile:
                 line = file.readline(limits.MAX_LINE_CHARACTERS)
 
     def read(self, most: int) -> str:
-        """The first `most` characters."""
+        """Return the first `most` characters."""
         with self._opened() as file:
             return file.read(most).removeprefix("\ufeff")
 
@@ -55,21 +59,25 @@ class TextFile:
 
 
 def open_text(path: Path, given: str | None) -> TextFile:
+    """Open a file in the `given` encoding, or else in the one that its bytes show."""
     _check_gzip(path)
     with _open(path) as file:
         return TextFile(path, given or _encoding_of(file.read(_SAMPLE_BYTES), path))
 
 
 def _encoding_of(content: bytes, path: Path) -> str:
+    if content.isascii() and b"\0" not in content:
+        return "utf-8"
+    import chardet  # It is slow to import.
+
     # A table's numbers and English words would drown the few words that tell.
     lines = b" ".join(line for line in content.splitlines() if not line.isascii())
     sample = content if b"\0" in content else b" ".join(_WORD.findall(lines[:200_000]))
-    without_words = "cp1252" if lines else "utf-8"
     options: dict[str, Any] = {
         "encoding_era": chardet.EncodingEra.MODERN_WEB,
         "compat_names": False,
     }
-    found = chardet.detect(sample, empty_input_encoding=without_words, **options)["encoding"]
+    found = chardet.detect(sample, empty_input_encoding="cp1252", **options)["encoding"]
     if not found or found.startswith("utf"):
         return (found or "utf-8").removesuffix("-sig")
     # Among code pages it can only guess, and a wrong guess would garble the text in silence.
@@ -88,7 +96,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _check_gzip(path: Path) -> None:
-    """Damage and size are checked before any row is used."""
+    """Refuse a damaged or oversized gzip file before any of its rows is used."""
     allowed = max(limits.GZIP_FREE_BYTES, limits.MAX_GZIP_RATIO * path.stat().st_size)
     try:
         with _open(path) as file:

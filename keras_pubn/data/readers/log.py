@@ -1,4 +1,4 @@
-"""Gathering findings while a file streams. Outside `readers` they are frozen values."""
+"""Collecting the warnings and notes that come up while input is read."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +10,11 @@ from keras_pubn.findings import Finding, Findings, notice, warning
 
 
 class Log:
-    """Warnings and notices, each kept once however often a file is read."""
+    """Warnings and notices, each kept once however often a file is read.
+
+    A later finding replaces an earlier one with the same code and subject. The subject is the file
+    or column that it is about.
+    """
 
     def __init__(self) -> None:
         self._found: dict[tuple[str, str], Finding] = {}
@@ -29,7 +33,7 @@ class Log:
         self.add(notice(code, message, subject))
 
     def attached_to(self, source: Source) -> Source:
-        """`source`, with all that has been found so far on each batch."""
+        """Return `source` with the findings so far on each batch. The last batch has them all."""
 
         def read(rows: np.ndarray | None) -> Iterator[Batch]:
             # One batch behind, since some things show only at a file's end.

@@ -1,7 +1,13 @@
-"""What every table format gives: named columns, a chunk of rows at a time, as often as needed."""
+"""`Table`, the interface that every format is read through.
 
+A table has named columns and gives its rows in chunks, as often as it is asked. A chunk is a
+DataFrame (a "frame") of at most `CHUNK_ROWS` rows, so memory does not grow with the file.
+"""
+
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +19,11 @@ from keras_pubn.data.schema import CHUNK_CHARACTERS, CHUNK_ROWS
 from keras_pubn.errors import PUbNError, did_you_mean
 
 Item = TypeVar("Item")
+Frames = Callable[[], Iterator[pd.DataFrame]]
+
+_CACHED_CHUNKS = 4
+# Each column of each chunk has a fixed cost, so the chunks of a very wide table must be larger.
+_CHARACTERS_PER_COLUMN = 2048
 
 # What databases and reference managers call a reference's fields in a table.
 _HEADINGS = {
@@ -39,20 +50,34 @@ REFERENCE_COLUMNS = {
 
 @dataclass
 class Table:
-    """Frames have `columns`, and are indexed by the row numbers that messages quote."""
+    """Named columns whose rows can be read any number of times.
+
+    Attributes:
+        name: What messages call the table, usually its path.
+        columns: The column names. They are tidied and made unique on construction.
+        raw_frames: Reads all chunks. Each is indexed by the row numbers that messages quote.
+        is_file: Whether messages should suggest flags, and not Python settings.
+        is_batch: Whether these are new rows from Python, which must be read in the notation
+            of training whatever other rows come with them.
+        prose: The only columns to learn from by default, where the format says which.
+        ids: The rows' IDs, where they are not the row numbers.
+        left_out: For each row of units or totals, by its number, the count of data rows above.
+        faults: For each column that must not be used, the error message.
+        renamed: The new names of columns whose names were repeats.
+        has_references: Whether the columns are those of a literature search.
+    """
 
     name: str
     columns: list[str]
-    raw_frames: Callable[[], Iterator[pd.DataFrame]]
+    raw_frames: Frames
     delimiter: str | None = None
     encoding: str | None = None
     is_file: bool = True
-    is_batch: bool = False  # new rows from Python, which have no notation of their own
-    prose: tuple[str, ...] = ()  # the columns to learn from, where the format says which
-    ids: Sequence[str] | None = None  # where rows are not named by their numbers
-    # By row number, the rows that are no data, each with the count of rows of data before it.
+    is_batch: bool = False
+    prose: tuple[str, ...] = ()
+    ids: Sequence[str] | None = None
     left_out: dict[int, int] = field(default_factory=dict)
-    faults: dict[str, str] = field(default_factory=dict)  # why a column must not be used
+    faults: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.columns) > limits.MAX_COLUMNS:
@@ -63,45 +88,48 @@ class Table:
         given = [tidy(name) or f"column_{at}" for at, name in enumerate(self.columns, 1)]
         self.columns = _made_unique(given)
         self.renamed = [new for old, new in zip(given, self.columns, strict=True) if old != new]
-        self._only_frame: pd.DataFrame | None = None
-        self._exact = set(self.columns)
+        self._index = pd.Index(self.columns)
         self._by_key = {name_key(name): name for name in reversed(self.columns)}
-        usual = {REFERENCE_COLUMNS.get(key): name for key, name in self._by_key.items()}
-        self.has_references = "title" in usual and bool(
-            usual.keys() & {"abstract", "doi", "pubmed_id"}
-        )
-        for heading, name in REFERENCE_COLUMNS.items() if self.has_references else ():
-            if name in usual:
-                self._by_key.setdefault(heading, usual[name])
+        fields = {REFERENCE_COLUMNS.get(key): name for key, name in self._by_key.items()}
+        identifying = fields.keys() & {"abstract", "doi", "pubmed_id"}
+        self.has_references = "title" in fields and bool(identifying)
+        if self.has_references:
+            aliases = {key: fields[own] for key, own in REFERENCE_COLUMNS.items() if own in fields}
+            self._by_key = aliases | self._by_key
 
-    def with_frames(
-        self, columns: list[str], frames: Callable[[], Iterator[pd.DataFrame]]
-    ) -> "Table":
-        """The same rows with other columns."""
+    @cached_property
+    def _first_frames(self) -> list[pd.DataFrame]:
+        return list(itertools.islice(self.raw_frames(), _CACHED_CHUNKS))
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """Yield the chunks. The first few are cached, so a short file is parsed only once."""
+        frames: Iterable[pd.DataFrame] = self._first_frames
+        if len(self._first_frames) == _CACHED_CHUNKS:
+            rest = itertools.islice(self.raw_frames(), _CACHED_CHUNKS, None)
+            frames = itertools.chain(frames, rest)
+        return (frame.set_axis(self._index, axis=1) for frame in frames if len(frame))
+
+    def with_frames(self, columns: list[str], frames: Frames) -> "Table":
+        """Return a table of the same rows with other columns."""
         return replace(self, columns=columns, raw_frames=frames)
 
-    def ids_of(self, places: Iterable[int]) -> np.ndarray:
-        """The IDs of rows that have been read, where no column names them."""
+    def ids_of(self, positions: Iterable[int]) -> np.ndarray:
+        """Return the IDs of rows that have been read, for a table without an ID column.
+
+        `positions` count data rows from 0. IDs count from 1, and include rows of totals.
+        """
         if self.ids is not None:
-            return np.array([self.ids[at] for at in places], object)
-        rows = np.asarray(places)
+            return np.array([self.ids[at] for at in positions], object)
+        rows = np.asarray(positions)
         numbers = rows + 1 + np.searchsorted(sorted(self.left_out.values()), rows, "right")
         return np.array(list(map(str, numbers.tolist())), object)
 
-    def frames(self) -> Iterator[pd.DataFrame]:
-        """A table of one chunk is read only once."""
-        names, count = pd.Index(self.columns), 0
-        for frame in self.raw_frames() if self._only_frame is None else [self._only_frame]:
-            count += 1
-            if len(frame):
-                yield frame.set_axis(names, axis=1)
-        self._only_frame = frame if count == 1 else None
-
     def find(self, name: str) -> str | None:
-        """The column of that name, or else one that differs only in case or padding."""
-        return tidy(name) if tidy(name) in self._exact else self._by_key.get(name_key(name))
+        """Return the column of that name, or else one that differs only in case or padding."""
+        return tidy(name) if tidy(name) in self._index else self._by_key.get(name_key(name))
 
     def require(self, name: str, purpose: str) -> str:
+        """As `find`, but a missing or unusable column is an error that quotes `purpose`."""
         if (found := self.find(name)) is None:
             raise PUbNError(f"{self.name} has no column {name!r} ({purpose}). {self.hint(name)}")
         if found in self.faults:
@@ -109,7 +137,7 @@ class Table:
         return found
 
     def hint(self, name: str) -> str:
-        """What to try when a column is not found."""
+        """Return a sentence on what to try when the column `name` is not found."""
         hint = did_you_mean(name, self.columns)
         if self.delimiter and len(self.columns) == 1:
             hint += f" It was read as one column of {self.encoding}: see --delimiter, --encoding."
@@ -117,7 +145,7 @@ class Table:
 
 
 def _made_unique(names: list[str]) -> list[str]:
-    """A name's repeats become name_2, name_3 and so on."""
+    """Rename a name's repeats to name_2, name_3 and so on."""
     taken, copies, unique = set(names), dict.fromkeys(names, 0), []
     for name in names:
         copies[name] += 1
@@ -128,22 +156,27 @@ def _made_unique(names: list[str]) -> list[str]:
     return unique
 
 
-def chunked(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Lists of consecutive rows, shorter where the rows are long."""
-    chunk, characters = [], 0
-    for item in items:
-        chunk.append(item)
-        characters += size_of(item)
-        if len(chunk) == CHUNK_ROWS or characters > CHUNK_CHARACTERS:
+def chunk_characters(width: int) -> int:
+    """Return about how many characters a chunk of `width` columns may hold."""
+    return max(CHUNK_CHARACTERS, width * _CHARACTERS_PER_COLUMN)
+
+
+def chunked(
+    rows: Iterable[Item], size_of: Callable[[Item], int], width: int = 1
+) -> Iterator[list[Item]]:
+    """Group rows into chunks, of fewer rows where the rows are long. It never reads ahead.
+
+    Args:
+        rows: The rows, in any form.
+        size_of: Returns a row's number of characters.
+        width: The number of columns.
+    """
+    chunk, characters, limit = [], 0, chunk_characters(width)
+    for row in rows:
+        chunk.append(row)
+        characters += size_of(row)
+        if len(chunk) == CHUNK_ROWS or characters > limit:
             yield chunk
             chunk, characters = [], 0
     if chunk:
         yield chunk
-
-
-def rows_per_chunk(rows: int, characters: int) -> int:
-    return int(np.clip(rows * CHUNK_CHARACTERS // max(characters, 1), 1, CHUNK_ROWS))
-
-
-def numbered(frame: pd.DataFrame, start: int) -> pd.DataFrame:
-    return frame.set_axis(np.arange(start + 1, start + 1 + len(frame)))
