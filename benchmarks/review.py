@@ -23,8 +23,7 @@ from keras_pubn.data.schema import Batch, Column, Schema, in_chunks
 from keras_pubn.data.task import MIN_POSITIVES
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import features, ranking
-from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import as_text
+from keras_pubn.review.corpus import Corpus
 from keras_pubn.review.store import Store
 from keras_pubn.runs.folder import Run
 
@@ -76,9 +75,9 @@ def training(case):
     train(case.folder / "trained", file, *flags)
     figures = {}
     for run in ("started", "trained"):
-        pool, hits = Store.of(Run(case.folder / run)).pool, []
+        corpus, hits = Store.of(Run(case.folder / run)).corpus, []
         # `start` merges duplicate papers, and copies are asked about once.
-        blank = truth[pool.ids[pool.once(np.flatnonzero(pool.keys >= 0))].astype(int)]
+        blank = truth[corpus.ids[corpus.distinct(np.flatnonzero(corpus.keys >= 0))].astype(int)]
         review = Review(case.folder / run)
         while sum(hits) < 0.95 * blank.sum() and len(ids := review.next(25)["id"]):
             hits += (words := truth[ids.astype(int)]).tolist()
@@ -93,42 +92,42 @@ def stops(case):
     seeds = range(100 * case.seed, 100 * case.seed + 9) if case.name in TEXTS else ()
     for reviewer in [first, *(first.relabeled(case.labels(seed), seed) for seed in seeds)]:
         blank = len(reviewer.ranked)
-        while not (now := reviewer.status()).stop:
+        while not (now := reviewer.status())["stop"]:
             reviewer.read(blank // 25)
-        recall = now.known / (now.known + reviewer.left)
-        reviews.append({"short": recall < 0.95, "recall": recall, "read": now.answered / blank})
+        recall = now["known"] / (now["known"] + reviewer.left)
+        reviews.append({"short": recall < 0.95, "recall": recall, "read": now["answered"] / blank})
     return reviews
 
 
 def audits(case, repeats=20):
     first, generator = case.reviewer(), np.random.default_rng(case.seed)
-    likeness, blank = ranking.likeness(first.pool, first.features), first.ranked
+    scores, blank = ranking.out_of_fold_scores(first.corpus, first.features), first.ranked
     later = copy.copy(first)
     for _ in range(2):
         later.read(first.left // 3)
     assert len(later.ranked)  # Ranked once, for all the copies.
 
     def covered(reviewer):
-        left = reviewer.status(likeness).remaining
+        left = reviewer.status(scores)["remaining"]
         return left["low"] <= reviewer.left <= left["high"]
 
     def one(seed):
         before, after = copy.copy(first), copy.copy(later)
-        margin, _ = before.audit(AUDIT_ROWS, seed), after.audit(AUDIT_ROWS, seed)
-        now = before.status(likeness)
-        width = now.remaining["high"] - now.remaining["low"]
+        before.audit(AUDIT_ROWS, seed)
+        after.audit(AUDIT_ROWS, seed)
+        now = before.status(scores)
+        width = now["remaining"]["high"] - now["remaining"]["low"]
         found = first.truth[generator.choice(blank, AUDIT_ROWS, replace=False)].sum()
         plain = np.ptp(beta.ppf([0.05, 0.95], found + 0.5, AUDIT_ROWS - found + 0.5))
         figures = {
             "covered": covered(before),
             "covered, rounds first": covered(after),
-            "width to a plain sample's": width / (plain * now.undecided),
-            "width to the promised": width / (2 * margin),
-            "positives_biased": "positives_biased" in {f.code for f in now.findings},
+            "width to a plain sample's": width / (plain * now["undecided"]),
+            "positives_biased": "positives_biased" in {w["code"] for w in now["warnings"]},
         }
         # Down the list that the first two rounds gave, which spares a ranking for each audit.
         top = np.concatenate([np.flatnonzero(later.history.answered), later.ranked[:AUDIT_ROWS]])
-        before.answer(before.history.waiting(top), before.record)
+        before.answer(before.history.waiting(top), before.log)
         return figures | {"covered, rounds after": covered(before)}
 
     return [one(seed) for seed in range(repeats)]
@@ -141,10 +140,10 @@ def lessons(case):
     for _ in range(4):
         guided.read(50)
     rows = np.random.default_rng(case.seed).choice(aimless.ranked, 400, replace=False)
-    aimless.answer(rows, aimless.record)
+    aimless.answer(rows, aimless.log)
     figures = {"no answers": case.average_precision(case.trained())}
     for name, reviewer in (("audit and rounds", guided), ("random", aimless)):
-        (record := case.folder / f"{name}.jsonl").write_text(as_text(reviewer.record))
+        (record := case.folder / f"{name}.jsonl").write_text(reviewer.log.as_text())
         figures[name] = case.average_precision(case.trained(name, "--set", f"answers={record}"))
     return [figures]
 
@@ -170,16 +169,16 @@ def cost_of_features(tables_dir, size):
 
     figures, labels = {"rows": size}, np.full(size, UNLABELED, "int8")
     labels[:100], labels[100:3000] = POSITIVE, NEGATIVE
-    pool = Pool.unscored(pd.RangeIndex(size), np.arange(size), labels)
+    corpus = Corpus.unscored(pd.RangeIndex(size), labels)
     schema = Schema(
         kind="table", columns=[Column(name=n, type="text") for n in ("title", "abstract")]
     )
-    matrices, legend = spent("features", lambda: features.make(schema, source, size))
-    ranker = spent("fit", lambda: ranking.fit(pool, matrices, labels))
-    top = spent("rank", lambda: ranking.rank(pool, matrices, labels, ranker))[:1]
+    encoded = spent("features", lambda: features.make(schema, source, size))
+    ranker = spent("fit", lambda: ranking.fit(corpus, encoded, labels))
+    top = spent("rank", lambda: ranking.rank(corpus, labels, ranker))[:1]
     cells = {name: values[0] for name, values in next(source(top)).inputs.items()}
     for name in ("first reasons", "reasons"):
-        spent(name, lambda: ranker.reasons(top[0], cells, legend))
+        spent(name, lambda: ranker.top_words(top[0], cells))
     return figures | {"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}
 
 

@@ -17,9 +17,9 @@ from scipy.special import expit
 from keras_pubn import Review
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import audit, status, stop
+from keras_pubn.review.corpus import Corpus
+from keras_pubn.review.events import EventLog
 from keras_pubn.review.history import History
-from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import Record
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
@@ -28,28 +28,30 @@ NOTHING = np.empty(0, int)
 
 
 @functools.cache
-def pool_of(size, labeled, copies=1):
+def corpus_of(size, labeled, copies=1):
     """Blank rows, each `copies` times, and then the labeled positives."""
     rows = np.arange(size * copies + labeled)
     is_blank = rows < size * copies
     labels = np.where(is_blank, UNLABELED, POSITIVE).astype("int8")
     same = np.where(is_blank, rows % size, rows)
-    return Pool.unscored(
-        pd.Index(rows.astype(str)), np.where(is_blank, rows, -1), labels, copies=same
+    return Corpus.unscored(pd.Index(rows.astype(str)), labels, copies=same)
+
+
+def history_of(corpus, truth, read, others=NOTHING, skipped=NOTHING, **more):
+    """After `read` from the top, of which some were `skipped`, and `others` besides."""
+    is_skipped = corpus.with_copies(skipped)
+    answered = corpus.with_copies(np.append(read, others)) & ~is_skipped
+    words = np.where(np.resize(truth, len(corpus.ids)), POSITIVE, NEGATIVE)
+    keys = corpus.key_count
+    fields = {"key_counts": np.full(len(read), keys), "joined": (keys,), "audits": ()} | more
+    known = np.where(answered, words, corpus.labels).astype("int8")
+    return History(
+        corpus, EventLog(), known, np.zeros(len(known), bool), is_skipped, read, **fields
     )
 
 
-def history_of(pool, truth, read, others=NOTHING, skipped=NOTHING, **more):
-    """After `read` from the top, of which some were `skipped`, and `others` besides."""
-    is_skipped = pool.with_copies(skipped)
-    answered = pool.with_copies(np.append(read, others)) & ~is_skipped
-    words = np.where(np.resize(truth, len(pool.ids)), POSITIVE, NEGATIVE)
-    keys = int(pool.keys.max()) + 1
-    fields = {"keys_then": np.full(len(read), keys), "joined": (keys,), "audits": ()} | more
-    known = np.where(answered, words, pool.labels).astype("int8")
-    nobody = np.zeros(len(known), bool)
-    fields = {"probes": NOTHING, "later": nobody} | fields
-    return History(known, answered, nobody, is_skipped, NOTHING, read, record=Record(), **fields)
+def can_stop(history):
+    return stop.judge(history, TARGET).rows_to_stop == 0
 
 
 def well_ranked(generator, size=SIZE):
@@ -63,8 +65,8 @@ def with_random_tail(generator, easy, hard, size=SIZE):
 
 
 def falls_short(truth, labeled, every, copies=1, skips_from=None):
-    """Looking after `every` so many rows. With 1, it is enough to look where a dry run ends."""
-    pool = pool_of(len(truth), labeled, copies)
+    """Looking after `every` so many rows. With 1, only where a run of negatives ends."""
+    corpus = corpus_of(len(truth), labeled, copies)
     found = labeled + copies * np.append(0, np.cumsum(truth))
     hard = np.flatnonzero(truth & (np.arange(len(truth)) >= (skips_from or len(truth))))
     looks = np.flatnonzero(truth) if every == 1 else np.arange(every, len(truth), every)
@@ -72,7 +74,7 @@ def falls_short(truth, labeled, every, copies=1, skips_from=None):
         skipped = hard[hard < at]
         if found[at] - len(skipped) >= TARGET * found[-1]:
             return False
-        if stop.judge(pool, history_of(pool, truth, np.arange(at), skipped=skipped), TARGET).stop:
+        if can_stop(history_of(corpus, truth, np.arange(at), skipped=skipped)):
             return True
     return False
 
@@ -81,17 +83,17 @@ def falls_short_after_adding(generator, added, share):
     """Rows join at any time before the first stop, and are then asked for as the product does."""
     first = with_random_tail(generator, 150, 20)
     truth = np.append(first, generator.random(added) < share)
-    pool, read = pool_of(len(truth), 50), np.arange(generator.integers(200, 1400))
+    corpus, read = corpus_of(len(truth), 50), np.arange(generator.integers(200, 1400))
     before, others, total = len(read), NOTHING, 50 + truth.sum()
     rest = generator.permutation(np.arange(before, len(truth)))
     while len(rest):
-        keys_then = np.where(np.arange(len(read)) < before, SIZE, len(truth))
+        key_counts = np.where(np.arange(len(read)) < before, SIZE, len(truth))
         history = history_of(
-            pool, truth, read, others, keys_then=keys_then, joined=(SIZE, len(truth))
+            corpus, truth, read, others, key_counts=key_counts, joined=(SIZE, len(truth))
         )
         if history.positives >= TARGET * total:
             return False
-        if (verdict := stop.judge(pool, history, TARGET)).stop:
+        if (verdict := stop.judge(history, TARGET)).rows_to_stop == 0:
             return True
         rows = rest[np.isin(rest, verdict.added)] if len(verdict.added) else rest
         rows = rows[: max(1, np.append(truth[rows], True).argmax())]  # a positive, or up to one
@@ -108,11 +110,13 @@ def falls_short_with_lookalikes(generator, alike):
     first, others = with_random_tail(generator, 38, 5, SIZE // 4), np.zeros(SIZE, bool)
     others[generator.choice(np.arange(152, SIZE), generator.binomial(20, 1 - alike), False)] = True
     kept = (generator.random(len(first)) < alike) | (np.arange(len(first)) < 38)
-    truth, plain = (first & kept).repeat(4) | others, pool_of(SIZE, 50)
-    pool = replace(plain, near=np.where(plain.keys >= 0, plain.keys // 4, plain.near))
+    truth, plain = (first & kept).repeat(4) | others, corpus_of(SIZE, 50)
+    corpus = replace(
+        plain, near_copies=np.where(plain.keys >= 0, plain.keys // 4, plain.near_copies)
+    )
     found = 50 + np.append(0, np.cumsum(truth))
     looks = (at for at in np.flatnonzero(truth) if found[at] < TARGET * found[-1])
-    return any(stop.judge(pool, history_of(pool, truth, np.arange(n)), TARGET).stop for n in looks)
+    return any(can_stop(history_of(corpus, truth, np.arange(n))) for n in looks)
 
 
 def falls_short_on_an_endless_list(generator, positives, size=10**7):
@@ -120,8 +124,8 @@ def falls_short_on_an_endless_list(generator, positives, size=10**7):
     places = np.sort(generator.choice(size, positives, replace=False))
     for found in range(int(np.ceil(TARGET * positives - 1e-9))):
         at = places[found]
-        reading = stop.Reading(np.append(at - 1 - places[:found][::-1], at), size - at)
-        if reading.refutes(stop.allowed_left(found, TARGET) + 1):
+        reading = stop.StopTest(np.append(at - 1 - places[:found][::-1], at), size - at)
+        if reading.rejects(stop.allowed_left(found, TARGET) + 1):
             return True
     return False
 
@@ -156,7 +160,7 @@ WORST = {
 def covers(generator, audits=1, answered=200, rounds=0, nothing_left=False):
     """The ranking is fair, but for 2% of the rows that are positive wherever they lie."""
     chances, rows = expit(2 - np.arange(SIZE) / 100), np.arange(SIZE)
-    truth, pool = generator.random(SIZE) < chances + 0.02, pool_of(SIZE, 0)
+    truth, corpus = generator.random(SIZE) < chances + 0.02, corpus_of(SIZE, 0)
     truth &= (rows < 400) | (not nothing_left)
     read, others, drawn = rows[: 400 if nothing_left else 0], NOTHING, []
     for _ in range(audits):
@@ -164,8 +168,8 @@ def covers(generator, audits=1, answered=200, rounds=0, nothing_left=False):
         drawn.append(audit.draw(ranked, chances[ranked], SIZE, 200, generator))
         others = np.append(others, drawn[-1].drawn[:answered])
     read = np.setdiff1d(np.append(read, rows[:rounds]), others)
-    history = history_of(pool, truth, read, others, audits=tuple(drawn))
-    left = status.assess(pool, history, TARGET, "strict", None).remaining
+    history = history_of(corpus, truth, read, others, audits=tuple(drawn))
+    left = status.assess(history, TARGET, "strict", None)["remaining"]
     assert left["source"] == "audit" and left["low"] < left["high"]
     return left["low"] <= truth[history.undecided].sum() <= left["high"]
 
@@ -201,8 +205,8 @@ def order_of_reading(table, seed):
         table.assign(y=label).to_csv(file := Path(folder, "search.csv"), index=False)
         Review.start(file, Path(folder, "run"), label="y", seed=seed)
         session = Session(Run.finished(Path(folder, "run")))
-        truth = truth[session.pool.ids.astype(int) - 1]
-        known, hits = session.pool.labels.copy(), []
+        truth = truth[session.corpus.ids.astype(int) - 1]
+        known, hits = session.corpus.labels.copy(), []
         assert truth[known == POSITIVE].all()
         while len(rows := session.rank(known)[0][:25]):
             known[rows] = np.where(truth[rows], POSITIVE, NEGATIVE)
@@ -214,8 +218,8 @@ def where_it_stops(hits, rule):
     """The share read and the recall, with a look after every row."""
     found = 1 + np.append(0, np.cumsum(hits))
     for at, count in enumerate(found):
-        reading = stop.Reading.of(hits[:at], len(hits) - at, 1.0, stop.WEIGHTS[rule])
-        if reading.refutes(stop.allowed_left(count, TARGET) + 1):
+        reading = stop.StopTest.of(hits[:at], len(hits) - at, 1.0, stop.WEIGHTS[rule])
+        if reading.rejects(stop.allowed_left(count, TARGET) + 1):
             break
     return {f"{rule}: read": at / len(hits), f"{rule}: recall": count / found[-1]}
 

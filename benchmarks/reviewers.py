@@ -13,10 +13,10 @@ from sklearn.metrics import average_precision_score
 from keras_pubn.config import make_config
 from keras_pubn.data.readers.sources import read_collection
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
-from keras_pubn.review import features, ranking, rounds, status
+from keras_pubn.review import asking, features, ranking, status, stop
+from keras_pubn.review.corpus import Corpus
+from keras_pubn.review.events import EventLog, Joined
 from keras_pubn.review.history import History
-from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import Joined, Record
 from keras_pubn.review.store import Store
 from keras_pubn.runs.folder import Run
 
@@ -87,39 +87,37 @@ class Case:
     def reviewer(self):
         """After `pubn train`."""
         store = Store.of(Run(self.trained()))
-        return Reviewer(store.pool, store.features(), self.rows[1], store.record())
+        return Reviewer(store.corpus, features.RowFeatures.load(store), self.rows[1], store.log())
 
     def beginner(self):
         """With no model, as after `pubn start`."""
         rows = read_collection(make_config({"input": str(self.file), "label": "label", "id": "id"}))
         ids = pd.Index(np.concatenate([batch.ids for batch in rows.source(None)]))
-        is_blank = rows.labels == UNLABELED
-        pool = Pool.unscored(ids, np.where(is_blank, is_blank.cumsum() - 1, -1), rows.labels)
-        matrices, _ = features.make(rows.schema, rows.source, len(ids))
-        return Reviewer(pool, matrices, self.rows[1][ids.astype(int)])
+        encoded = features.make(rows.schema, rows.source, len(ids))
+        return Reviewer(Corpus.unscored(ids, rows.labels), encoded, self.rows[1][ids.astype(int)])
 
 
 class Reviewer:
-    """Goes through the product's rounds with a record in memory, and never errs."""
+    """Goes through the product's rounds with a log in memory, and never errs."""
 
-    def __init__(self, pool, matrices, truth, record=None):
-        self.pool, self.features, self.truth = pool, matrices, truth
+    def __init__(self, corpus, encoded, truth, log=None):
+        self.corpus, self.features, self.truth = corpus, encoded, truth
         self.hits = []
-        self._take(record or Record().with_events([Joined(keys=int(pool.keys.max()) + 1)]))
+        self._take(log or EventLog((Joined(keys=corpus.key_count),)))
 
     def relabeled(self, labels, seed):
         """With other first labels, and no model."""
-        keys = np.where(labels == UNLABELED, np.arange(len(labels)), -1)
-        pool = Pool.unscored(self.pool.ids, keys, labels, seed=seed)
-        return Reviewer(pool, self.features, self.truth)
+        corpus = Corpus.unscored(self.corpus.ids, labels, seed=seed)
+        return Reviewer(corpus, self.features, self.truth)
 
-    def _take(self, record):
-        self.record, self.history, self._ranked = record, History.of(record, self.pool), None
+    def _take(self, log):
+        self.log, self.history, self._ranked = log, History.of(self.corpus, log), None
 
     @property
     def ranked(self):
         if self._ranked is None:
-            self._ranked = ranking.rank(self.pool, self.features, self.history.known)
+            ranker = ranking.fit(self.corpus, self.features, self.history.known)
+            self._ranked = ranking.rank(self.corpus, self.history.known, ranker)
         return self._ranked
 
     @property
@@ -127,19 +125,19 @@ class Reviewer:
         return int(self.truth[self.history.undecided].sum())
 
     def read(self, count):
-        asking = rounds.Asking(count)
-        asked = rounds.from_the_top(self.pool, self.history, self.ranked, asking)
-        self.answer(asked.rows, asked.record)
+        verdict = stop.judge(self.history, 0.95)
+        chosen = asking.from_the_top(self.history, self.ranked, count, verdict)
+        self.answer(list(chosen), self.corpus.with_round(self.log, chosen))
 
     def audit(self, count, seed):
-        asked = rounds.at_random(replace(self.pool, seed=seed), self.record, self.ranked, count)
-        self.answer(asked.rows, asked.record)
-        return asked.margin
+        history = replace(self.history, corpus=replace(self.corpus, seed=seed))
+        chosen, log = asking.for_audit(history, self.ranked, count)
+        self.answer(list(chosen), log)
 
-    def answer(self, rows, record):
+    def answer(self, rows, log):
         words = np.where(self.truth[rows], "positive", "negative").tolist()
         self.hits = [*self.hits, *self.truth[rows]]
-        self._take(record.with_decisions(map(self.pool.decided, rows, words)))
+        self._take(log.with_decisions(map(self.corpus.decided, rows, words)))
 
-    def status(self, likeness=None):
-        return status.assess(self.pool, self.history, 0.95, "strict", lambda: likeness)
+    def status(self, scores=None):
+        return status.assess(self.history, 0.95, "strict", lambda: scores)

@@ -1,7 +1,8 @@
-"""A review is live in one run. `train --from` hands it over to the new run once that is finished.
+"""Open a run's review, and move it to the run that `train --from` made once that is finished.
 
-The new store names its *predecessor* until it has taken all from there, and the old one has named
-its *successor*. Whoever opens the new run completes these steps, so a kill between them is no harm.
+A review takes changes in one run only. The new store names its *predecessor* until it has taken
+over all that was done there, and the old store has named its *successor*. Whoever opens the new run
+completes these steps, so a kill between them does no harm.
 """
 
 import os
@@ -12,42 +13,58 @@ from pathlib import Path
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import real_path
 from keras_pubn.review import upgrade
-from keras_pubn.review.record import Joined
+from keras_pubn.review.events import Joined
+from keras_pubn.review.matching import find_rows
 from keras_pubn.review.store import ROW_TABLES, Store
 from keras_pubn.runs.folder import Run
+from keras_pubn.windows import quoted
 
-Link = dict[str, str]
+Link = dict[str, str]  # from `Store.link_to`
 
 
 def open_store(run: Run) -> Store:
-    """A run's review, in today's format and with any handover to it completed."""
+    """Return a run's review in today's format, with any handover to it completed."""
     store = upgrade.upgraded(run)
     if (link := store.get("predecessor")) and run.is_finished:
-        if earlier := _find(store, link):
+        if earlier := _follow(store, link):
             _take_over(store, earlier, link)
         store.set(predecessor=None)
     return store
 
 
-def holder_of(record: Path) -> Store | None:
-    """The store beside the file that the config key `answers` names, unless it was taken out."""
-    folder = record.expanduser().absolute().parent
+def store_beside(answers: Path) -> Store | None:
+    """Return the review that a file of `answers` belongs to, unless it was taken out of its run."""
+    folder = answers.expanduser().absolute().parent
     is_in_a_run = folder.name == "review" and any(folder.glob("review.*"))
     return open_store(Run(folder.parent)) if is_in_a_run else None
 
 
 def live(store: Store) -> Store:
-    """The store in which that one's review goes on now."""
-    later = successor(store)
+    """Return the store that has this one's review now."""
+    later = _follow(store, store.get("successor"))
     return live(open_store(later.run)) if later else store
 
 
-def successor(store: Store) -> Store | None:
-    return _find(store, link) if (link := store.get("successor")) else None
+def where_it_went(store: Store) -> str | None:
+    """Return a message for the user, if a later run has the store's review."""
+    link, folder = store.get("successor"), store.run.folder
+    if not link:
+        return None
+    if _follow(store, link):
+        return (
+            f"This review goes on in {live(store).run.folder}, which takes its open sheets too. "
+            f"{folder} takes nothing new."
+        )
+    return (
+        f"This review was handed over to {folder / link['way']}, which is gone or has moved. Go on "
+        f"there, or else with `pubn train --from {quoted(str(folder))}`."
+    )
 
 
-def _find(store: Store, link: Link) -> Store | None:
-    """Where the link leads, or else under another name beside that, or beside this run."""
+def _follow(store: Store, link: Link | None) -> Store | None:
+    """The linked run. It may have been renamed, or moved beside this one."""
+    if not link:
+        return None
     here = real_path(store.run.folder)
     there = Path(os.path.normpath(here / link["way"]))
     for folder in (there, *there.parent.glob("*"), *here.parent.glob("*")):
@@ -60,12 +77,11 @@ def _find(store: Store, link: Link) -> Store | None:
 def _take_over(new: Store, old: Store, link: Link) -> None:
     can_write = os.access(old.path, os.W_OK)  # If not, nobody can decide there either.
     with old.writing() if can_write else old.transaction():
-        if not (later := successor(old)):
+        if not (later := _follow(old, old.get("successor"))):
             with new.writing():
-                if old.get("rows") == link["rows"]:
-                    _copy_events(old, new)
-                else:
-                    _copy_rows_and_events(old, new)
+                if old.get("rows") != link["rows"]:
+                    _copy_rows(old, new)
+                _copy_events(old, new)
             if can_write:
                 old.set(successor=old.link_to(new))
     if later and later.get("run") != new.get("run"):  # Another training finished first.
@@ -73,25 +89,23 @@ def _take_over(new: Store, old: Store, link: Link) -> None:
 
 
 def _copy_events(old: Store, new: Store) -> None:
-    """Rows that came with the training join last, as nothing was read with them in the pool."""
-    record, keys = old.record(), int(new.pool.keys.max()) + 1
+    """Rows that came with the training join last, since nothing was read while they were there."""
+    log, key_count = old.log(), new.corpus.key_count
     new.clear("events")
-    new.save(record.with_events([Joined(keys=keys)] if keys > record.keys else []))
+    new.save(log.with_events([Joined(keys=key_count)] if key_count > log.key_count else []))
     new.set(sheets=old.get("sheets"), exports=old.get("exports"))
     new.set(**{name: new.get(name) or old.get(name) for name in ("recall", "stop")})
 
 
-def _copy_rows_and_events(old: Store, new: Store) -> None:
-    """Rows were added during the training. So the new run is as if they were added after it."""
-    trained, pool = new.pool, old.pool
+def _copy_rows(old: Store, new: Store) -> None:
+    """Rows were added during the training, so make the new run as if they were added after it."""
+    trained, place = new.corpus, str(real_path(new.run.folder))
     new.clear(*ROW_TABLES)
     with old.transaction() as db:
         for table in ROW_TABLES:
             new.insert(table, db.execute(f"SELECT * FROM {table}"))
     new.query("DELETE FROM arrays WHERE name = 'ranking'")
-    scored = pool.with_scores_of(trained, pool.same_content(trained))
-    new.save_pool(replace(scored, remaining=None))
-    sources, place = old.sources, str(real_path(new.run.folder))
-    about = replace(old.about, files=sources.files, checksums=sources.checksums)
-    new.save_about(replace(about, place=place, value=new.about.value))
-    _copy_events(old, new)
+    scored = old.corpus.with_scores_of(trained, find_rows(old.corpus, trained))
+    new.save_corpus(replace(scored, remaining=None))
+    metadata = replace(old.metadata, files=old.sources.files, checksums=old.sources.checksums)
+    new.save_metadata(replace(metadata, place=place, value=new.metadata.value))

@@ -1,147 +1,178 @@
-"""What a record amounts to, by row number. A decision also holds for its row's copies."""
+"""Each row's state after the events of a review, as arrays that the statistics can use."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from keras_pubn.estimates.counts import Left, count_left
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
-from keras_pubn.review import audit
 from keras_pubn.review.audit import Audit
-from keras_pubn.review.pool import Interval, Pool
-from keras_pubn.review.record import FROM_THE_TOP, Asked, Drawn, Joined, Record
-from keras_pubn.review.team import Team
+from keras_pubn.review.corpus import Corpus
+from keras_pubn.review.events import FROM_THE_TOP, Asked, Drawn, EventLog, Joined
+
+_MOST_PASSED_OVER = 0.1  # for each answer, if answers from the top are to correct the count
 
 
 @dataclass(frozen=True)
 class History:
-    known: np.ndarray  # each row's role by its label, or else by its answer
-    answered: np.ndarray  # whether that role is an answer
+    """What has happened to the rows of a corpus. A decision also holds for its row's copies."""
+
+    corpus: Corpus
+    log: EventLog
+    known: np.ndarray  # each row's label, or else its answer
     inherited: np.ndarray  # whether that answer is a copy's
     skipped: np.ndarray  # whether the row was skipped
-    conflicts: np.ndarray  # the rows with two decisions that clash
-    read: np.ndarray  # the rows from the top that the reviewer has come to, in the order of asking
-    keys_then: np.ndarray  # how many keys had joined when each of those was asked
-    joined: tuple[int, ...]  # how many had joined after each addition
+    read: np.ndarray  # the rows from the top that reviewers have come to, in the order of asking
+    key_counts: np.ndarray  # how many keys had joined when each of those was asked
+    joined: tuple[int, ...]  # how many keys there were after each addition of rows
     audits: tuple[Audit, ...]
-    probes: np.ndarray  # the rows that were drawn to narrow the count, and then decided
-    later: np.ndarray  # whether the row joined after the last of those in `read` was asked
-    record: Record
 
     @classmethod
-    def of(cls, record: Record, pool: Pool) -> "History":
-        """Events about rows that are gone do not count."""
-        decisions = record.standing.decisions
-        rows = pool.rows_of(decisions)
-        words = np.array([event.decision for event in decisions.values()], str)[rows >= 0]
+    def of(cls, corpus: Corpus, log: EventLog) -> "History":
+        """Replay a log. Events about rows that have left the corpus do not count."""
+        effective = log.current.effective
+        rows = corpus.rows_of(effective)
+        decisions = np.array([event.decision for event in effective.values()], str)[rows >= 0]
         rows = rows[rows >= 0]
-        own = np.where(pool.labels == UNLABELED, pool.given, UNLABELED)
-        own[rows[words == "positive"]], own[rows[words == "negative"]] = POSITIVE, NEGATIVE
-        answers = np.full_like(pool.labels, UNLABELED)
-        for label in (NEGATIVE, POSITIVE):
-            answers[pool.with_copies(own == label)] = label
-        answers = np.where(own == UNLABELED, answers, own)
-        known = np.where(pool.labels == UNLABELED, answers, pool.labels).astype("int8")
-        come_to = _come_to(record)
-        read, keys_then = pool.rows_of(come_to), np.array(list(come_to.values()), int)
+        own = np.where(corpus.labels == UNLABELED, corpus.given, corpus.labels).astype("int8")
+        own[rows[decisions == "positive"]], own[rows[decisions == "negative"]] = POSITIVE, NEGATIVE
+        known, is_answer = own.copy(), own != corpus.labels
+        for label in (NEGATIVE, POSITIVE):  # If copies disagree, the others are positive.
+            known[corpus.with_copies(is_answer & (own == label)) & (own == UNLABELED)] = label
+        reached = _reached_from_the_top(log)
+        read = corpus.rows_of(reached)
         return cls(
+            corpus=corpus,
+            log=log,
             known=known,
-            answered=known != pool.labels,
-            inherited=answers != own,
-            skipped=pool.with_copies(rows[words == "skip"]) & (known == UNLABELED),
-            conflicts=pool.present(record.standing.conflicts),
+            inherited=known != own,
+            skipped=corpus.with_copies(rows[decisions == "skip"]) & (known == UNLABELED),
             read=read[read >= 0],
-            keys_then=keys_then[read >= 0],
-            joined=tuple(event.keys for event in record.events if isinstance(event, Joined)),
-            probes=pool.present(key for key, e in decisions.items() if e.how == "probe"),
-            later=pool.keys >= (keys_then.max() if len(keys_then) else np.inf),
-            audits=tuple(_audit(record, e, pool) for e in record.events if isinstance(e, Drawn)),
-            record=record,
+            key_counts=np.array(list(reached.values()), int)[read >= 0],
+            joined=tuple(event.keys for event in log.events if isinstance(event, Joined)),
+            audits=tuple(_audit(corpus, log, e) for e in log.events if isinstance(e, Drawn)),
         )
 
     @cached_property
-    def team(self) -> Team:
-        return Team.of(self.record)
-
-    def audited(self) -> Interval:
-        """What the audits say is left. A row outside them has the share of known positives."""
-        share = np.full(len(self.known), self.positives / len(self.known))
-        return audit.remaining(self.samples, self.known, share)
-
-    @property
-    def at_random(self) -> np.ndarray:
-        """The rows that no ranking picked: probes, and those of the audits that count."""
-        return np.concatenate([self.probes, *(sample.drawn for sample in self.samples)])
-
-    @property
-    def undecided(self) -> np.ndarray:
-        return np.flatnonzero(self.known == UNLABELED)
+    def answered(self) -> np.ndarray:
+        """A mask of the rows that have an answer."""
+        return self.known != self.corpus.labels
 
     @property
     def answers(self) -> np.ndarray:
+        """Each row's answer, or UNLABELED."""
         return np.where(self.answered, self.known, UNLABELED).astype("int8")
 
     @property
+    def undecided(self) -> np.ndarray:
+        """The rows with neither a label nor an answer, skipped or not."""
+        return np.flatnonzero(self.known == UNLABELED)
+
+    @property
+    def conflicts(self) -> np.ndarray:
+        """The rows that were decided both ways."""
+        return self.corpus.present(self.log.current.conflicts)
+
+    @property
     def positives(self) -> int:
+        """How many positives are known, by label or by answer."""
         return int((self.known == POSITIVE).sum())
 
     def waiting(self, rows: np.ndarray) -> np.ndarray:
-        """Those of `rows` that have been neither decided nor skipped."""
+        """Return those of `rows` that have been neither decided nor skipped."""
         return rows[(self.known[rows] == UNLABELED) & ~self.skipped[rows]]
 
     @property
     def open_in_audit(self) -> np.ndarray:
-        """The undecided rows of the last audit, with those that were skipped last."""
-        drawn = self.audits[-1].drawn if self.audits else self.read[:0]
-        return np.append(self.waiting(drawn), drawn[self.skipped[drawn]])
+        """The distinct undecided rows of the last audit, with the skipped ones last."""
+        drawn = self.audits[-1].drawn if self.audits else np.empty(0, int)
+        return self.corpus.distinct(np.append(self.waiting(drawn), drawn[self.skipped[drawn]]))
 
     @property
     def samples(self) -> list[Audit]:
-        """Of each audit that counts, the part that does."""
-        return [sample for one in self.audits if (sample := one.sample(self.known))]
+        """The usable part of each audit that has one."""
+        return [part for audit in self.audits if (part := audit.usable_part(self.known))]
+
+    @property
+    def at_random(self) -> np.ndarray:
+        """The rows that no ranking picked: decided probes, and the audits' usable parts."""
+        probes = (key for key, e in self.log.current.effective.items() if e.how == "probe")
+        return np.concatenate([self.corpus.present(probes), *(s.drawn for s in self.samples)])
+
+    @property
+    def later(self) -> np.ndarray:
+        """A mask of the rows that joined after the last row of `read` was asked."""
+        return self.corpus.keys >= (self.key_counts.max() if len(self.read) else np.inf)
+
+    def hand_picked(self) -> np.ndarray:
+        """Return a mask of the answers that a person selected, which are no evidence for a count.
+
+        Those are rows that were looked up, rows of an audit that is not usable, and all rows from
+        the top while many are passed over. Whoever marks only the negatives, or skips the hard
+        rows, would otherwise move the count.
+        """
+        corpus = self.corpus
+        passed_over = self.skipped | corpus.with_copies(self.waiting(self.read))
+        not_random = self.answered & ~corpus.with_copies(self.at_random)
+        if passed_over.sum() > _MOST_PASSED_OVER * not_random.sum():
+            return not_random
+        asked = corpus.mask_of(event.key for event in self.log.asked)
+        looked_up = ~asked & ~corpus.with_copies(corpus.given != UNLABELED)
+        audited = corpus.mask_of(event.key for event in self.log.asked if event.how == "audit")
+        return not_random & (looked_up | audited)
+
+    def model_count(self) -> Left | None:
+        """Return a trained model's count of the undecided positives, corrected by the answers."""
+        corpus, rows = self.corpus, self.corpus.keys >= 0
+        if corpus.rates is None:
+            return None
+        scores, known = corpus.scores[rows], self.known[rows]
+        at_random, by_hand = corpus.with_copies(self.at_random)[rows], self.hand_picked()[rows]
+        later = self.later[rows]
+        return count_left(corpus.rates, scores, known, at_random, later=later, by_hand=by_hand)
 
 
-def _come_to(record: Record) -> dict[int, int]:
-    """Each round's keys down to the last one answered, each with the size of the pool then.
+def _reached_from_the_top(log: EventLog) -> dict[int, int]:
+    """Each round's keys down to the last one decided, each with the number of keys at that time.
 
     The order is that of asking, so neither sorting a sheet nor filling in the positives first
-    can fake a long run of negatives. Rows that were kept on one reviewer's sheet while another
-    read on were passed over too, or the likeliest rows could wait there behind a dry run. The one
-    row on a page is merely unread.
+    can fake a long run of negatives. Rows that lay on one reviewer's sheet while another read on
+    count as reached too, or the likeliest rows could wait there behind such a run. The one row on
+    a page is merely unread.
     """
-    standing = record.standing.decisions
-    answered = {(event.round, event.key) for event in record.decided if event.key in standing}
+    decided = {(e.round, e.key) for e in log.decided if e.key in log.current.effective}
     first: dict[tuple[int, int], tuple[Asked, int]] = {}
-    keys = 0
-    for event in record.events:
+    key_count = 0
+    for event in log.events:
         if isinstance(event, Joined):
-            keys = event.keys
+            key_count = event.keys
         elif isinstance(event, Asked) and event.how in FROM_THE_TOP:
-            first.setdefault((event.round, event.key), (event, keys))
+            first.setdefault((event.round, event.key), (event, key_count))
     asked = list(first.values())
-    reached = {
-        event.round: at
-        for at, (event, _) in enumerate(asked)
-        if event.how == "listed" or (event.round, event.key) in answered
-    }
-    latest = {asked[at][0].reviewer: at for at in sorted(reached.values())}
-    overtaken = {
-        name: max((at for other, at in latest.items() if other != name), default=-1)
+
+    # Positions in `asked`: the furthest that each round and each reviewer has come.
+    by_round, by_reviewer = {}, {}
+    for at, (event, _) in enumerate(asked):
+        if event.how == "listed" or (event.round, event.key) in decided:
+            by_round[event.round] = by_reviewer[event.reviewer] = at
+    by_others = {
+        name: max((at for other, at in by_reviewer.items() if other != name), default=-1)
         for name in {event.reviewer for event, _ in asked} - {None}
     }
-    come_to: dict[int, int] = {}
-    for at, (event, keys) in enumerate(asked):
-        is_overtaken = not event.on_page and at < overtaken.get(event.reviewer, -1)
-        if at <= reached.get(event.round, -1) or is_overtaken:
-            come_to.setdefault(event.key, keys)
-    return come_to
+    reached: dict[int, int] = {}
+    for at, (event, key_count) in enumerate(asked):
+        is_overtaken = not event.on_page and at < by_others.get(event.reviewer, -1)
+        if at <= by_round.get(event.round, -1) or is_overtaken:
+            reached.setdefault(event.key, key_count)
+    return reached
 
 
-def _audit(record: Record, drawn: Drawn, pool: Pool) -> Audit:
-    by_key = drawn.by_key()
-    later = pool.keys >= len(by_key)
-    strata = np.append(by_key, np.int8(-1))[np.where(later, -1, pool.keys)]
-    rows = pool.present(record.rounds.get(drawn.round, ()))
-    own = pool.rows_of(event.key for event in record.decided if event.round == drawn.round)
-    reached = np.flatnonzero(np.isin(rows, own)).max(initial=-1) + 1
+def _audit(corpus: Corpus, log: EventLog, drawn: Drawn) -> Audit:
+    by_key = drawn.strata_by_key()
+    later = corpus.keys >= len(by_key)
+    strata = np.append(by_key, np.int8(-1))[np.where(later, -1, corpus.keys)]
+    rows = corpus.present(log.rounds.get(drawn.round, ()))
+    decided = corpus.rows_of(event.key for event in log.decided if event.round == drawn.round)
+    reached = np.flatnonzero(np.isin(rows, decided)).max(initial=-1) + 1
     return Audit(strata, rows, later, int(reached))

@@ -1,8 +1,13 @@
-"""Carrying a review over to data that may have changed. A row is known by its content."""
+"""Find a review's rows in data that may have changed, so that no decision lands on another row.
 
-from collections.abc import Callable, Mapping
+A row is known by its content. Its ID only tells apart rows with equal content, or vouches for a row
+in which a cell was edited. Where a decided row cannot be found for sure, the change is refused.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,196 +17,223 @@ from keras_pubn.data.notation import name_key
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.groups import UNLABELED
-from keras_pubn.review import cells, upgrade
-from keras_pubn.review.pool import Pool
-from keras_pubn.review.record import Joined, Record
+from keras_pubn.review import cells
+from keras_pubn.review.corpus import Corpus
+from keras_pubn.review.events import EventLog, Joined
 from keras_pubn.review.store import Store
 
-Cells = Callable[[np.ndarray], pd.DataFrame]  # of some rows, in the order given
+
+class EarlierReview(NamedTuple):
+    """The review to carry over."""
+
+    path: Path  # of its log
+    log: EventLog
+    corpus: Corpus
+    store: Store | None  # if its run is there
 
 
 @dataclass(frozen=True)
-class Carried:
-    record: Record  # in which any new rows have joined
-    pool: Pool  # the new data's rows, with their keys
-    shared_keys: int  # how many the record had before
-    live_in: Store | None  # the store in which that record can still grow
+class CarriedReview:
+    """A review on the rows of new data, and what became of its earlier rows."""
+
+    log: EventLog  # in which any new rows have joined
+    corpus: Corpus  # the new data's rows, with their keys
+    live_in: Store | None  # the store whose log can still grow, and must be handed over
+    added: int  # new rows
     renamed: int  # decided rows with another ID
     edited: int  # decided rows in which a cell has changed
     gone: list[str]  # the IDs of decided rows that the data no longer has
-    lost: np.ndarray  # all such rows of the old pool, decided or not
-    unread: list[str]  # the IDs of those that nobody had decided, and that are part of no other
+    lost: np.ndarray  # all such rows of the earlier corpus, decided or not
+    unread: list[str]  # the IDs of those that nobody had decided, and that were not merged
+
+
+def find_rows(corpus: Corpus, other: Corpus) -> np.ndarray:
+    """Return for each unlabeled row the row of `other` that surely has its content, or else -1."""
+    old, new = _identities(corpus), _identities(other)
+    matcher = _Matcher(old, new)
+    matcher.by_content(old["digest"], new["digest"])
+    rows = matcher.rows
+    is_doubtful = _equal_by_chance(old["digest"], old["copies"]).to_numpy()
+    is_doubtful = is_doubtful | _equal_by_chance(new["digest"], new["copies"]).to_numpy()[rows]
+    return np.where(is_doubtful & (corpus.ids != other.ids[rows]), -1, rows)
 
 
 def carry_over(
-    path: Path,
-    store: Store | None,
+    earlier: EarlierReview,
     task: Task,
     config: Config,
     same_ids: bool = False,
     merged: Mapping[str, str] = {},
     adding: bool = False,
-) -> Carried:
-    """The record at `path` for the rows of `task`, unless a decision could land on another row.
+) -> CarriedReview:
+    """Give a task's rows the keys that they have in an earlier review, and new keys to the rest.
 
-    `store` is the one at or beside that path. `same_ids` says that the rows were read with the
-    review's own, and have kept their IDs. `merged` gives, for the ID of a row that is now read as a
-    duplicate, the ID of the row that it has become part of. When `adding`, the caller sees to the
-    rows that are lost.
+    Args:
+        earlier: The review.
+        task: The new data.
+        config: With which it was read.
+        same_ids: Whether the rows were read with the review's own papers, and have kept their IDs.
+        merged: For the ID of a row that is now a duplicate, the ID into which it was merged.
+        adding: Whether this is for `add`, whose caller deals with the rows that are lost.
     """
-    ids, digests = _identities(task, config)
-    live_in = store if path.name in ("review.sqlite", "answers.jsonl") else None
-    if live_in:
-        record, was = live_in.record(), live_in.pool
-    else:
-        record, was = upgrade.read_record(path, store.pool if store else None, task, ids)
-    old, new = _candidates(record, was), pd.DataFrame({"id": ids, "digest": digests})
-    new["is_blank"] = task.labels == UNLABELED
-    pairs = _Pairs(old, new, named=config.id is not None or task.schema.kind == "images")
+    path, log, before, store = earlier
+    corpus = _read_corpus(task, config)
+    old, new = _candidates(before, log), _identities(corpus)
+    has_ids = config.id is not None or task.schema.kind == "images"  # and not just row numbers
+    matcher, was_there = _Matcher(old, new), old["row"] >= 0
     if same_ids:
-        pairs.by_id(old["row"] >= 0)
-    pairs.by_content(old["digest"], new["digest"])
+        matcher.by_id(was_there)
+    matcher.by_content(old["digest"], new["digest"])
     if store and task.schema.kind != "images":
-        pairs.by_cells(store.cells, lambda rows: _cells(task, config, rows), config)
-    pairs.by_id((old["digest"] == 0) & (old["row"] >= 0))  # Format 1 kept none of images.
+        matcher.by_cells(store, task, config, has_ids)
+    matcher.by_id(was_there & (old["digest"] == 0))  # Nothing else is known of those.
     if store and not store.sources.changed():
-        pairs.by_merging(merged)
-    pairs.refuse_doubts(path, adding)
+        matcher.by_merging(merged)
+    matcher.refuse_doubts(path, adding, has_ids)
 
-    rows, found = pairs.rows, pairs.rows >= 0
-    keys, groups = np.full(task.size, -1), len(was.ids) + np.arange(task.size)
+    rows, found = matcher.rows, matcher.rows >= 0
+    keys = np.full(task.size, -1)
     keys[rows[found]] = old["key"][found]
-    groups[rows[found & (old["row"] >= 0)]] = was.near[old["row"][found & (old["row"] >= 0)]]
-    keys[~new["is_blank"]] = -1
-    added = np.flatnonzero(new["is_blank"] & (keys < 0))
-    given_out = max(record.keys, int(was.keys.max(initial=-1)) + 1)
-    keys[added] = given_out + np.arange(len(added))
-    joined = [Joined(keys=n) for n in [given_out + len(added)] if n > record.keys]
-    pool = Pool.unscored(ids, keys, task.labels, digests=digests, near=pd.factorize(groups)[0])
-    decided, is_lost = old["is_decided"].to_numpy(), ~found & (old["row"] >= 0)
+    keys[task.labels != UNLABELED] = -1
+    added = np.flatnonzero((task.labels == UNLABELED) & (keys < 0))
+    key_count = max(log.key_count, before.key_count) + len(added)
+    keys[added] = np.arange(key_count - len(added), key_count)
+    groups = len(before.ids) + np.arange(task.size)
+    groups[rows[found & was_there]] = before.near_copies[old["row"][found & was_there]]
+
+    decided, is_lost = old["is_decided"], was_there & ~found
     is_read = old["copies"].isin(old["copies"][decided])
-    unread = old["id"][is_lost & ~is_read & ~old["id"].isin([*merged])].tolist()
-    pool = replace(pool, dropped=was.dropped + (len(unread) if record.decided else 0))
-    return Carried(
-        record=record.with_events(joined),
-        pool=pool if task.answers is None else replace(pool, given=task.answers.astype("int8")),
-        shared_keys=record.keys,
-        live_in=live_in,
-        renamed=int((old["id"].to_numpy() != ids[rows].to_numpy())[decided & found].sum()),
-        edited=int((pairs.edited & decided).sum()),
+    unread = old["id"][is_lost & ~is_read & ~old["id"].isin(list(merged))].tolist()
+    dropped = before.dropped + (len(unread) if log.decided else 0)
+    return CarriedReview(
+        log=log.with_events([Joined(keys=key_count)] if key_count > log.key_count else []),
+        corpus=replace(corpus, keys=keys, near_copies=pd.factorize(groups)[0], dropped=dropped),
+        live_in=store if store and store.path == path else None,
+        added=key_count - log.key_count,
+        renamed=int((decided & found & (old["id"] != corpus.ids[rows])).sum()),
+        edited=int((decided & matcher.edited).sum()),
         gone=old["id"][decided & ~found].tolist(),
         lost=old["row"][is_lost].to_numpy(),
         unread=unread,
     )
 
 
-def _identities(task: Task, config: Config) -> tuple[pd.Index, np.ndarray]:
+def _read_corpus(task: Task, config: Config) -> Corpus:
     ids, digests = [], []
     for batch in task.source(None):
-        ids.append(pd.Series(batch.ids, dtype="str"))
-        digests.append(cells.digests_of_batch(batch, cells.shown(batch, config)))
-    return pd.Index(pd.concat(ids)), np.concatenate(digests)
+        ids += list(batch.ids)
+        digests.append(cells.digests_of_batch(batch, cells.as_sheet(batch, config)))
+    return Corpus.of_task(task, pd.Index(ids, dtype="str"), digests=np.concatenate(digests))
 
 
-def _cells(task: Task, config: Config, rows: np.ndarray) -> pd.DataFrame:
-    sheets = [cells.shown(batch, config) for batch in task.source(np.sort(rows))]
-    return pd.concat(sheets, ignore_index=True).fillna("").iloc[rows.argsort().argsort()]
+def _identities(corpus: Corpus) -> pd.DataFrame:
+    columns = {"id": corpus.ids, "key": corpus.keys, "digest": corpus.digests}
+    return pd.DataFrame(columns | {"copies": corpus.copies, "row": np.arange(len(corpus.ids))})
 
 
-def _candidates(record: Record, was: Pool) -> pd.DataFrame:
-    """The old pool's rows, and the decided ones that had left it and may have come back."""
-    rows, standing = np.flatnonzero(was.keys >= 0), record.standing.decisions
-    present = {"key": was.keys[rows], "row": rows, "id": was.ids[rows], "digest": was.digests[rows]}
-    left = [standing[key] for key in np.setdiff1d([*standing], was.keys).tolist()]
+def _candidates(corpus: Corpus, log: EventLog) -> pd.DataFrame:
+    """The unlabeled rows, and the decided rows that had left the corpus and may have come back."""
+    effective = log.current.effective
+    left = [effective[key] for key in np.setdiff1d(list(effective), corpus.keys).tolist()]
     absent = {
-        "key": np.array([event.key for event in left], int),
-        "row": -1,
         "id": pd.Index([event.id for event in left], dtype="str"),
+        "key": np.array([event.key for event in left], int),
         "digest": np.array([int(event.digest or "0", 16) for event in left], "uint64"),
     }
-    old = pd.concat([pd.DataFrame(present), pd.DataFrame(absent)], ignore_index=True)
-    decided = [key for key, event in standing.items() if event.decision != "skip"]
-    copies = np.append(was.copies, -1)[old["row"]]
-    positive = [key for key in decided if standing[key].decision == "positive"]
-    is_decided, is_positive = (old["key"].isin(keys) for keys in (decided, positive))
-    return old.assign(is_decided=is_decided, is_positive=is_positive, copies=copies)
+    parts = [_identities(corpus)[corpus.keys >= 0], pd.DataFrame(absent).assign(copies=-1, row=-1)]
+    old = pd.concat(parts, ignore_index=True)
+    decisions = old["key"].map(log.current.decision)
+    is_decided = decisions.isin(["positive", "negative"])
+    return old.assign(is_decided=is_decided, is_positive=decisions == "positive")
 
 
-class _Pairs:
-    """Gives each old row its new one, from the surest kind of match to the least."""
+def _equal_by_chance(digests: pd.Series, copies: pd.Series) -> pd.Series:
+    """Whether each row has the same content as another that is no copy of it."""
+    return copies[digests.index].groupby(digests).transform("nunique") > 1
 
-    def __init__(self, old: pd.DataFrame, new: pd.DataFrame, named: bool) -> None:
-        self.old, self.new, self.named = old, new, named
-        self.rows = np.full(len(old), -1)
+
+class _Matcher:
+    """Pairs old rows with new ones. Call the methods from the surest kind of match to the least.
+
+    Attributes:
+        rows: For each old row its new one, or -1.
+        edited: Whether an old row was found by its ID, although a cell has changed.
+        ambiguous: Whether it may have been mistaken for a row that is equal by chance.
+    """
+
+    def __init__(self, old: pd.DataFrame, new: pd.DataFrame) -> None:
+        self.old, self.new, self.rows = old, new, np.full(len(old), -1)
         self.edited, self.ambiguous = np.zeros(len(old), bool), np.zeros(len(old), bool)
-        self.moved = False  # whether some row was found under another ID
-        self._ids = cells.plain_ids(old["id"]), cells.plain_ids(new["id"])
+        self._old_ids, self._new_ids = (
+            cells.normalize_ids(old["id"]),
+            cells.normalize_ids(new["id"]),
+        )
+        self._ids_moved = False  # whether some row was found under another ID
 
-    def _open(self) -> tuple[np.ndarray, np.ndarray]:
-        taken = np.isin(np.arange(len(self.new)), self.rows)
-        return np.flatnonzero(self.rows < 0), np.flatnonzero(~taken)
+    def _unmatched(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.flatnonzero(self.rows < 0), np.setdiff1d(np.arange(len(self.new)), self.rows)
 
-    def _equal(self, *columns: tuple[pd.Series, pd.Series]) -> tuple[np.ndarray, np.ndarray]:
-        """Open rows that agree in these old and new values. Repeats pair up in their order."""
-        sides = []
-        for side, rows in enumerate(self._open()):
-            values = {str(at): pair[side] for at, pair in enumerate(columns)}
-            for column in values.values():
-                rows = rows[np.isin(rows, column.index)]
-            frame = pd.DataFrame({name: column.loc[rows] for name, column in values.items()})
-            sides.append(frame.assign(turn=frame.groupby([*values]).cumcount(), row=rows))
-        both = sides[0].merge(sides[1], on=[*values, "turn"])
-        return both["row_x"].to_numpy(), both["row_y"].to_numpy()
+    def _pair(self, was: list[pd.Series], now: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
+        """Pair the unmatched rows that agree in these values. Repeats pair up in their order."""
+        sides, names = [], list(range(len(was)))
+        for values, rows in zip((was, now), self._unmatched(), strict=True):
+            frame = pd.concat(values, axis=1, keys=names, join="inner")
+            frame = frame[frame.index.isin(rows)].sort_index()
+            sides.append(frame.assign(turn=frame.groupby(names).cumcount(), row=frame.index))
+        both = sides[0].merge(sides[1], on=[*names, "turn"])
+        old, new = both["row_x"].to_numpy(), both["row_y"].to_numpy()
+        self.rows[old] = new
+        return old, new
+
+    def by_id(self, which: pd.Series) -> None:
+        self._pair([self.old["id"][which]], [self.new["id"]])
 
     def by_content(self, was: pd.Series, now: pd.Series) -> None:
-        was = was[was != 0]
-        # In the company of another file, IDs may start with their file's name.
-        old_ids, new_ids = (ids.str.replace(r"^[^:]*:", "", regex=True) for ids in self._ids)
-        for ids in ((self.old["id"], self.new["id"]), self._ids, (old_ids, new_ids)):
-            old, new = self._equal(ids, (was, now))
-            self.rows[old] = new
-        old, new = self._equal((was, now[self.new["is_blank"][now.index]]))
-        self.rows[old], self.moved = new, self.moved or bool(len(old))
-        if len(old):
-            # Where rows are equal by chance, only an ID can tell which of them was decided.
-            kinds = self.old["copies"][was.index].groupby(was).transform("nunique")
-            self.ambiguous[kinds.index[(kinds > 1) & was.isin(was[old])]] = True
+        """Pair rows with equal digests: first those with the same ID, however it is spelled."""
+        was, normal = was[was != 0], (self._old_ids, self._new_ids)
+        # Beside another file, IDs may start with their file's name.
+        bare = [ids.str.replace(r"^[^:]*:", "", regex=True) for ids in normal]
+        for old_ids, new_ids in ((self.old["id"], self.new["id"]), normal, bare):
+            self._pair([old_ids, was], [new_ids, now])
+        moved, _ = self._pair([was], [now[self.new["key"][now.index] >= 0]])
+        if len(moved):
+            self._ids_moved = True
+            is_doubtful = _equal_by_chance(was, self.old["copies"]) & was.isin(was[moved])
+            self.ambiguous[was.index[is_doubtful]] = True
 
-    def by_cells(self, old_cells: Cells, new_cells: Cells, config: Config) -> None:
-        """On the columns that both have and the model may use, however they are spelled."""
-        old, new = self._open()
+    def by_cells(self, store: Store, task: Task, config: Config, has_ids: bool) -> None:
+        """Pair rows by the columns that both have and a model may use, however they are spelled."""
+        old, new = self._unmatched()
         old = old[self.old["row"].to_numpy()[old] >= 0]
         if not (len(old) and len(new)):
             return
-        was, now = old_cells(self.old["row"].to_numpy()[old]), new_cells(new)
+        was = store.cells(self.old["row"].to_numpy()[old]).set_axis(old)
+        now = pd.concat(cells.as_sheet(batch, config) for batch in task.source(new)).set_axis(new)
         aside = set(map(name_key, [*cells.OWN, *config.ignore, *config.side_columns().values()]))
-        names = [name for name in was if name in now and name_key(name) not in aside]
-        if not names:
+        if not (names := [name for name in was if name in now and name_key(name) not in aside]):
             return
-        was, now = was[names].set_axis(old), now[names].set_axis(new)
-        self.by_content(*(pd.Series(_plain_digests(side), side.index) for side in (was, now)))
-        if self.named and not self.moved:
-            old, new = self._equal((self._ids[0][old], self._ids[1][new]))
-            same = ~cells.are_other_rows(was.loc[old], now.loc[new])
-            self.rows[old[same]], self.edited[old[same]] = new[same], True
-
-    def by_id(self, which: pd.Series) -> None:
-        old, new = self._equal((self.old["id"][which], self.new["id"]))
-        self.rows[old] = new
+        was, now = was[names], now[names].fillna("")
+        self.by_content(_normalized_digests(was), _normalized_digests(now))
+        if has_ids and not self._ids_moved:
+            old, new = self._pair([self._old_ids[old]], [self._new_ids[new]])
+            differs = cells.are_other_rows(was.loc[old], now.loc[new])
+            self.rows[old[differs]], self.edited[old[~differs]] = -1, True
 
     def by_merging(self, merged: Mapping[str, str]) -> None:
-        """Of several old rows that are one now, a positive stands for it, or else a decided one."""
-        weight = self.old["is_decided"].to_numpy(int) + self.old["is_positive"].to_numpy(int)
-        into = pd.Index(self.new["id"]).get_indexer_for(self.old["id"].map(dict(merged)).dropna())
-        for old, new in zip(np.flatnonzero(self.old["id"].isin([*merged])), into, strict=True):
+        """Of several old rows that are one now, a positive gets it, or else a decided one."""
+        priority = self.old["is_decided"].to_numpy(int) + self.old["is_positive"].to_numpy(int)
+        into = self.old["id"].map(dict(merged)).dropna()
+        for old, new in zip(
+            into.index, pd.Index(self.new["id"]).get_indexer_for(into), strict=True
+        ):
             holder = self.rows == new
-            if self.rows[old] < 0 <= new and weight[old] > weight[holder].max(initial=0):
+            if self.rows[old] < 0 <= new and priority[old] > priority[holder].max(initial=0):
                 self.rows[holder], self.rows[old] = -1, new
 
-    def refuse_doubts(self, path: Path, adding: bool) -> None:
-        old, is_open = self.old, self.rows < 0
-        decided, ids = old["is_decided"].to_numpy(), old["id"]
-        if len(pasted := ids[decided & ~is_open & ~self.new["is_blank"].to_numpy()[self.rows]]):
+    def refuse_doubts(self, path: Path, adding: bool, has_ids: bool) -> None:
+        ids, decided, is_missing = self.old["id"], self.old["is_decided"], self.rows < 0
+        has_label = self.new["key"].to_numpy()[self.rows] < 0
+        if len(pasted := ids[decided & ~is_missing & has_label]):
             raise PUbNError(
                 f"{listing(pasted)} were answered in a review, and now have a label in your data. "
                 "Rows that a model asked for are no fair sample, and would break the estimates. "
@@ -212,23 +244,22 @@ class _Pairs:
                 f"The IDs have changed since the answers in {path} were given, and the rows "
                 f"{listing(alike)} have the same cells as others. Put the IDs back as they were."
             )
-        reused = self._ids[0].isin(self._ids[1].iloc[self._open()[1]]) & (old["row"] >= 0)
-        # Row numbers come again in each file, and say nothing there.
-        if len(changed := ids[(self.named if adding else decided) & is_open & reused]):
+        is_reused = self._old_ids.isin(self._new_ids[self._unmatched()[1]]) & (self.old["row"] >= 0)
+        # Row numbers come again in each file that is added, and say nothing there.
+        if len(changed := ids[is_reused & is_missing & (has_ids if adding else decided)]):
             raise PUbNError(
                 f"The rows {listing(changed)} have changed since {path} took them in, so they may "
                 "be other rows now. Put them back as they were, or give them new IDs to have "
                 "them as new rows. If some columns change by themselves, --ignore those."
             )
-        if decided.any() and is_open[decided].all() and not adding:
+        if decided.any() and is_missing[decided].all() and not adding:
             raise PUbNError(
                 f"None of the answered rows, such as {listing(ids[decided], 3)}, is in this data. "
                 "Give the same data and --id as in the run that they come from."
             )
 
 
-def _plain_digests(sheet: pd.DataFrame) -> np.ndarray:
-    plain = {
-        name: c.map({cell: cells.plain(cell) for cell in c.unique()}) for name, c in sheet.items()
-    }
-    return cells.digests(pd.DataFrame(plain))
+def _normalized_digests(sheet: pd.DataFrame) -> pd.Series:
+    codes, distinct = pd.factorize(sheet.to_numpy(object).ravel())
+    normal = np.array(list(map(cells.normalize, distinct)), object)[codes].reshape(sheet.shape)
+    return pd.Series(cells.digests(pd.DataFrame(normal, None, sheet.columns, object)), sheet.index)

@@ -1,86 +1,88 @@
-"""Training with the answers of an earlier review."""
+"""What a training needs of a review: its answers before, and a review of its own after.
 
+In order, the command line calls `take_in`, trains, and calls `prepare_review` and `take_over`.
+"""
+
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.shares import Proportion
-from keras_pubn.findings import Findings, merged, notice, warning
+from keras_pubn.findings import Finding, merged, notice, warning
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
-from keras_pubn.review import audit, collecting, counting
-from keras_pubn.review.collecting import Collected
-from keras_pubn.review.handover import holder_of
+from keras_pubn.models.features.plain import with_flat_vectors
+from keras_pubn.review import audit, collecting, saving, status, upgrade
+from keras_pubn.review.collecting import CollectedTask
+from keras_pubn.review.handover import store_beside
 from keras_pubn.review.history import History
-from keras_pubn.review.matching import Carried, carry_over
+from keras_pubn.review.matching import CarriedReview, carry_over
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
 if TYPE_CHECKING:
     from keras_pubn.training.fit import Outcome
 
-# With more of an audit's rows open, or of the pool's rows outside it, it is too wide to train by.
+# An audit gives no class prior if more of its rows are open, or more of all rows are outside it.
 _MOST_OPEN, _MOST_UNCOVERED = 0.25, 0.1
 
 
 @dataclass(frozen=True)
 class Answered:
+    """A task with a review's answers, if the config names one."""
+
     task: Task
-    review: Carried | None = None
-    prior: Proportion | None = None  # from an audit
+    review: CarriedReview | None = None
+    prior: Proportion | None = None  # the class prior by an audit
 
 
 def paths(config: Config) -> list[Path]:
+    """Return the file of answers that the config names, if any."""
     return [Path(config.answers).expanduser()] if config.answers else []
 
 
 def take_in(task: Task, config: Config) -> Answered:
-    """The task with the decisions in the record that the config names, if it names one."""
+    """Give a task the answers in the review that the config key `answers` names."""
     if not config.answers:
         return Answered(task)
     if config.dataset:
         raise PUbNError("Answers are for your own data, and a named data set takes none.")
-    same_ids = isinstance(task, Collected) and task.has_known_papers
-    merged_rows = collecting.merged_into(task.rows) if isinstance(task, Collected) else {}
     (path,) = paths(config)
-    review = carry_over(path, holder_of(path), task, config, same_ids, merged_rows)
-    history = History.of(review.record, review.pool)
+    earlier = upgrade.read_answers(path, store_beside(path), task)
+    same_ids = isinstance(task, CollectedTask) and task.has_stored_papers
+    merged_ids = collecting.merged_ids(collecting.collection_of(task))
+    review = carry_over(earlier, task, config, same_ids, merged_ids)
+    history = History.of(review.corpus, review.log)
     if len(history.undecided) == 0:
         raise PUbNError("Every row has a decision, so an ordinary classifier is the better tool.")
-    answers, about = history.answers, _about(review, history)
-    if isinstance(task, Collected) and collecting.lacks_labels(task.rows.labels):
-        task, answers = _with_enough_labels(task, history, config)
-    by_liking = counting.by_liking(review.pool, history)
+    answers, hand_picked = history.answers, history.hand_picked()
+    if isinstance(task, CollectedTask) and collecting.lacks_labels(task.collection.labels):
+        task = _with_enough_labels(task, history, config)
+        answers = np.where(task.labels == UNLABELED, history.known, UNLABELED).astype("int8")
     if (task.labels[history.answered] == POSITIVE).any():
-        # With their positives taken out, the answers would show a list that holds none.
-        by_liking = history.answered
-    prior = _prior(task, history)
-    if prior and isinstance(config.prior, float) and not prior.low <= config.prior <= prior.high:
-        message = (
-            f"The run takes π as {config.prior:g}, as given, but the audit found {prior.low:.3f} "
-            f"to {prior.high:.3f}. To go by the audit, add --set prior=null."
-        )
-        about += (warning("prior_contradicted", message, "audit"),)
+        # With their positives taken out as labels, the answers would show a list that holds none.
+        hand_picked = history.answered
+    prior = _audited_prior(task, history)
     task = replace(
         task,
-        findings=merged(task.findings, about),
+        findings=merged(task.findings, _findings(review, history, prior, config)),
         at_random=history.at_random,
         later=history.later,
-        by_liking=by_liking,
+        by_liking=hand_picked,
     )
     return Answered(task.with_answers(answers), review, prior)
 
 
-def _with_enough_labels(
-    task: Collected, history: History, config: Config
-) -> tuple[Task, np.ndarray]:
-    """For a review that began with a few labels. Returns the rest of what is known as answers."""
-    rows, labels = task.rows, task.labels.copy()
+def _with_enough_labels(task: CollectedTask, history: History, config: Config) -> Task:
+    """For a review that began with few labels. Positives that it found may stand in for labels."""
+    rows, labels = task.collection, task.labels.copy()
     if history.positives < MIN_POSITIVES:
         raise PUbNError(
             f"The review knows {history.positives} positive row(s), and a model needs "
@@ -95,15 +97,27 @@ def _with_enough_labels(
             "review found stand in for labels. They are no fair sample: use the model's ranking, "
             "but do not quote this run's estimates. Go by `pubn status`, and count with an audit."
         )
-        about = (*rows.findings, warning("answers_as_labels", message))
-        rows = replace(rows, pooled=True, findings=about)
-    enough = Collected.of(replace(rows, labels=labels), config)
-    return enough, np.where(labels == UNLABELED, history.known, UNLABELED).astype("int8")
+        findings = (*rows.findings, warning("answers_as_labels", message))
+        rows = replace(rows, pooled=True, findings=findings)
+    return CollectedTask.of(replace(rows, labels=labels), config, to_train=True)
 
 
-def _about(review: Carried, history: History) -> Findings:
-    found = (history.answers == POSITIVE).sum()
-    count = history.answered.sum()
+def _audited_prior(task: Task, history: History) -> Proportion | None:
+    known, samples = history.known, history.samples
+    is_nearly_done = any(np.mean(known[a.drawn] == UNLABELED) <= _MOST_OPEN for a in history.audits)
+    uncovered = audit.uncovered(samples, known).sum()
+    if not (samples and is_nearly_done) or uncovered > _MOST_UNCOVERED * task.size:
+        return None
+    population, left = task.groups.unlabeled, audit.remaining(samples, known)
+    positives = (known[population] == POSITIVE).sum()
+    value, low, high = ((positives + left[e]) / len(population) for e in ("value", "low", "high"))
+    return Proportion(value, low, high, "audit").within(0.5 / len(population), 0.98)
+
+
+def _findings(
+    review: CarriedReview, history: History, prior: Proportion | None, config: Config
+) -> Iterator[Finding]:
+    count, found = history.answered.sum(), (history.answers == POSITIVE).sum()
     message = f"{count:,} answers, {found:,} of them positive, train the ranking."
     if not count:
         message = "The review has no answers yet."
@@ -118,54 +132,66 @@ def _about(review: Carried, history: History) -> Findings:
             f" {len(review.gone):,} more are about rows that are gone, or were merged into rows "
             f"that have a decision: {listing(review.gone)}."
         )
-    if added := review.record.keys - review.shared_keys:
-        message += f" {added:,} new row(s) join the review."
+    if review.added:
+        message += f" {review.added:,} new row(s) join the review."
     if review.live_in:
         message += f" When this is done, {review.live_in.run.folder} hands the review over to it."
-    return (notice("answers_used", message), *_about_unread(review.unread))
+    yield notice("answers_used", message)
+    if review.unread:
+        yield warning(
+            "rows_dropped",
+            f"{len(review.unread):,} unread row(s) are no longer in your data, and leave the "
+            f"review: {listing(review.unread, 3)}. No count or recall covers them, and no sheet "
+            "can decide them. To keep them, put them back in the data and train again.",
+        )
+    if prior and isinstance(config.prior, float) and not prior.low <= config.prior <= prior.high:
+        message = (
+            f"The run takes the share of positives as {config.prior:g}, as given, but the audit "
+            f"found {prior.low:.3f} to {prior.high:.3f}. To go by the audit, add --set prior=null."
+        )
+        yield warning("prior_contradicted", message, "audit")
 
 
-def _about_unread(ids: list[str]) -> Findings:
-    message = (
-        f"{len(ids):,} unread row(s) are no longer in your data, and leave the review: "
-        f"{listing(ids, 3)}. No count or recall covers them, and a sheet that has one is refused. "
-        "To keep them, put them back in the data and train again."
+def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, saving.ModelOutput]:
+    """All that a review reads of a training: its rows, their IDs, and the model's output."""
+    task, rows = outcome.plan.task, outcome.plan.rows
+    chunks = rows.store.chunks(np.arange(task.size))
+    model = saving.ModelOutput(
+        vectors=(with_flat_vectors(chunk)["vector"] for chunk in chunks),
+        vector_columns=[origin.column for origin in rows.preprocessor.origins()],
+        scores=outcome.logits,
+        remaining=outcome.result.remaining,
+        rates=outcome.rates,
+        probabilities=outcome.chances,
+        flagged=outcome.scorer.calibration.flags(outcome.blank_logits),
+        ranks=outcome.order.argsort(),
     )
-    return (warning("rows_dropped", message),) if ids else ()
+    return task, outcome.plan.config, pd.Index(rows.ids.to_pandas()), model
 
 
-def _prior(task: Task, history: History) -> Proportion | None:
-    known, samples = history.known, history.samples
-    whole = [a for a in history.audits if np.mean(known[a.drawn] == UNLABELED) <= _MOST_OPEN]
-    uncovered = audit.uncovered(samples, known).sum()
-    if not (samples and whole) or uncovered > _MOST_UNCOVERED * task.size:
-        return None
-    population = task.groups.unlabeled
-    positives = (known[population] == POSITIVE).sum()
-    left = history.audited()
-    value, low, high = ((positives + left[e]) / len(population) for e in ("value", "low", "high"))
-    return Proportion(value, low, high, "audit").within(0.5 / len(population), 0.98)
+def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -> "Outcome":
+    """Write a trained run's store, in which the `review` that it was trained with goes on.
 
-
-def prepare_review(run: Run, outcome: "Outcome", review: Carried | None) -> "Outcome":
-    """Write the run's store. What the audits in `review` have shown stays a warning."""
+    Returns the outcome with that review's warning of biased labels, and with a config that names
+    the run's own copy of the answers, since the earlier run may change or go.
+    """
     if outcome.plan.config.dataset:
         return outcome
-    from keras_pubn.review import saving
-
-    store = saving.save_trained(run, saving.Trained.of(outcome), review)
+    task, config, ids, model = _read_outcome(outcome)
+    store = saving.create(run, task, config, ids, model=model, carried=review)
     if review is None:
         return outcome
-    # The earlier run's record may grow or go, so the config names this run's own copy.
+    biased = [
+        f for f in status.warnings_of(Session(run).state()[1]) if f.code == "positives_biased"
+    ]
+    result = replace(outcome.result, findings=merged(outcome.result.findings, biased))
     plan = outcome.plan.with_settings(answers=str(store.trained_on))
-    shown = [f for f in Session(run).state()[1].findings if f.code == "positives_biased"]
-    result = replace(outcome.result, findings=merged(outcome.result.findings, shown))
     return replace(outcome, plan=plan, result=result)
 
 
-def take_over(run: Run, review: Carried) -> None:
-    """Opening the finished run completes the handover. Both reports then tell of it."""
+def take_over(run: Run, review: CarriedReview) -> None:
+    """Complete the handover by opening the finished run, and update the reports of both runs."""
     Session(run).status()
-    with suppress(PUbNError):  # It may be gone.
+    with suppress(PUbNError):  # The earlier run may be gone.
         if review.live_in:
             Session(review.live_in.run).status()

@@ -1,9 +1,9 @@
-"""Reviews of formats 1 and 2, moved into a store. Nothing else knows those formats.
+"""Move reviews of formats 1 and 2 into a store. Nothing else knows those formats.
 
-Both were a folder of files. Format 1 is first read as if it were format 2.
+Both were a folder of files: review.json, the log answers.jsonl, and the rows in Parquet and Arrow.
+Format 2 had today's events. Format 1 named rows by their IDs, and is first translated to format 2.
 """
 
-import itertools
 import json
 import os
 import shutil
@@ -31,22 +31,11 @@ from keras_pubn.estimates.counts import Rates
 from keras_pubn.estimates.shares import Proportion
 from keras_pubn.files import read_json, real_path, write_json, write_text
 from keras_pubn.groups import UNLABELED
-from keras_pubn.review import cells, merging, rounds
-from keras_pubn.review import record as records
-from keras_pubn.review.pool import Interval, Pool
-from keras_pubn.review.record import (
-    FORMAT_VERSION,
-    Asked,
-    Decided,
-    Decision,
-    Drawn,
-    Event,
-    How,
-    Joined,
-    Record,
-)
-from keras_pubn.review.sources import files_of
-from keras_pubn.review.store import About, Store, unpacked
+from keras_pubn.review import asking, cells, events, merging
+from keras_pubn.review.corpus import Corpus
+from keras_pubn.review.events import FORMAT_VERSION, Asked, Decided, Drawn, EventLog, Joined
+from keras_pubn.review.matching import EarlierReview
+from keras_pubn.review.store import Metadata, Sources, Store, corpus_from_stored, read_npz
 from keras_pubn.runs.claiming import keep_private
 from keras_pubn.runs.folder import Run
 from keras_pubn.upgrade import fingerprint
@@ -55,7 +44,7 @@ _OLD_FILES = "rows* cells.* records.* *.arrow *.npz audit-* sheets.json exports.
 
 
 def upgraded(run: Run) -> Store:
-    """The run's store, which is made first if its review is of an older format."""
+    """Return a run's store, which is made first if its review is of an older format."""
     store = _migrated(run)
     # Format 2 let a run and those trained from it all take decisions. The last of them goes on.
     for way in store.get("later") or ():
@@ -69,6 +58,31 @@ def upgraded(run: Run) -> Store:
     if (store.get("later") or store.get("earlier")) and not store.read_only:
         store.set(later=None, earlier=None)
     return store
+
+
+def read_answers(path: Path, store: Store | None, task: Task) -> EarlierReview:
+    """Read the review that the config key `answers` names, in any format.
+
+    Args:
+        path: A store's file, or a file of events.
+        store: The store beside that file. Without one, only the decided rows are known.
+        task: The rows to train on.
+    """
+    if store and path.name in (store.path.name, "answers.jsonl"):  # A config may name the old log.
+        return EarlierReview(store.path, store.log(), store.corpus, store)
+    if store or _split_header(path)[0]["format_version"] > 1:
+        corpus = store.corpus if store else Corpus.unscored(pd.Index([], "str"), np.empty(0, int))
+        return EarlierReview(path, _read_log(path, corpus)[0], corpus, store)
+    old, now = _Format1Log.read(path), fingerprints.of_task(task)
+    if any(now.get(key, was) != was for key, was in old.fingerprint.items()):
+        raise PUbNError(
+            f"The data has changed since the answers in {path} were given, and that file alone "
+            "cannot tell their rows. Name the one in RUN/review/, or put the rows back."
+        )
+    ids = pd.Index([row_id for batch in task.source(None) for row_id in batch.ids], dtype="str")
+    keys = old.keys(len(old.lines), ids[task.labels == UNLABELED])[0].get_indexer(ids)
+    corpus = Corpus.unscored(ids, np.full_like(task.labels, UNLABELED), keys=keys)
+    return EarlierReview(path, old.as_events(len(old.lines), corpus), corpus, None)
 
 
 def _linked(store: Store, way: str) -> Store | None:
@@ -102,7 +116,7 @@ def _migrated(run: Run) -> Store:
 
 
 def _put_old_files_away(folder: Path) -> None:
-    """An earlier release then asks to be upgraded. The old record and report stay, to look at."""
+    """An earlier release then asks to be upgraded. The old log and report stay, to look at."""
     write_json(folder / "review.json", {"format_version": FORMAT_VERSION})
     (folder / "answers.jsonl").replace(folder / "answers_before_upgrade.jsonl")
     with suppress(OSError):
@@ -112,29 +126,28 @@ def _put_old_files_away(folder: Path) -> None:
 
 
 def _fill(run: Run, path: Path) -> None:
-    from keras_pubn.review.papers import kind_of_columns
-
+    """Write the store at `path` from the run's old files."""
     folder, config = run.folder / "review", run.config()
     if (about := read_json(folder / "review.json")).get("format_version") not in (1, 2):
         raise PUbNError(f"{Store.path_in(run)} is missing. Restore it from a copy.")
     files = folder / about.get("rows", "")
-    pool = _pool(folder, files, about)
-    record, header = _record(folder / "answers.jsonl", pool)
-    if (keys := int(pool.keys.max()) + 1) > record.keys:  # `add` left that to the next command.
-        record = record.with_events([Joined(keys=keys)])
-    legend = unpacked(files / "legend.npz") if (files / "legend.npz").exists() else {}
+    corpus = _read_corpus(folder, files, about)
+    log, header = _read_log(folder / "answers.jsonl", corpus)
+    if corpus.key_count > log.key_count:  # `add` left that to the next command.
+        log = log.with_events([Joined(keys=corpus.key_count)])
+    legend = read_npz(files / "legend.npz") if (files / "legend.npz").exists() else {}
     read = {name for key in ("columns", "texts") for name in legend.get(key, ())}
     with Store.create(run, path) as store:
-        columns = _copy_cells(store, files, pool)
-        store.save_features(*_features(files))
+        columns = _copy_cells(store, files, corpus)
+        store.save_features(*_read_features(files))
         store.save_arrays("legend", [legend] if legend else [])
-        store.save_pool(pool)
-        store.save_about(
-            About(
+        store.save_corpus(corpus)
+        store.save_metadata(
+            Metadata(
                 place=str(real_path(run.folder)),
-                files=files_of(config),
+                files=Sources.of(config, {}).files,
                 checksums={str(Path(n).absolute()): was for n, was in about["sources"].items()},
-                kind="images" if about["images"] else kind_of_columns(columns),
+                kind="images" if about["images"] else cells.kind_of_table(columns),
                 columns=columns,
                 model_columns=[name for name in columns if name in read],
                 is_text=about["is_text"],
@@ -144,7 +157,7 @@ def _fill(run: Run, path: Path) -> None:
                 value=config.value,
             )
         )
-        store.save(record)
+        store.save(log)
         store.set(
             review=header["review"],
             earlier=[one["run"] for one in header.get("earlier", ())][::-1],
@@ -153,52 +166,59 @@ def _fill(run: Run, path: Path) -> None:
             exports=_json(folder / "exports.json"),
         )
     if path == Store.path_in(run) and store.trained_on.exists():
-        write_text(store.trained_on, records.as_text(_record(store.trained_on, pool)[0]))
+        write_text(store.trained_on, _read_log(store.trained_on, corpus)[0].as_text())
 
 
 def _json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-def _pool(folder: Path, files: Path, about: dict[str, Any]) -> Pool:
-    """Lookalikes took each other's decisions. Now they have none until they are shown."""
+def _read_corpus(folder: Path, files: Path, about: dict[str, Any]) -> Corpus:
     rows = pq.ParquetFile(files / "rows.parquet").read().to_pandas()
     if "keys" not in rows:
-        rows = _as_columns(rows, folder, about)
-    ids, alone = pd.Index(rows.pop("ids")), rows.index.where(rows["digests"] == 0, -1)
-    copies = rows.groupby(["copies", "digests", alone]).ngroup()
-    columns = {n: v.to_numpy() for n, v in rows.assign(near=rows["copies"], copies=copies).items()}
-    figures = {name: about[name] for name in ("remaining", "seed", "duplicates") if name in about}
+        rows = _with_format_2_columns(rows, folder, about)
+    # Near copies shared their decisions. Now only rows that are known to be equal do.
+    alone = rows.index.where(rows["digests"] == 0, -1)
+    rows = rows.assign(
+        near=rows["copies"], copies=rows.groupby(["copies", "digests", alone]).ngroup()
+    )
     result = _json(folder.parent / "result.json")
-    pooled = result.get("sampling") != "separate"
-    pool = Pool(ids, labels=columns.pop("roles"), **columns, **figures, pooled=pooled)
-    if not pool.remaining:
-        return pool
+    stored = {name: values.to_numpy() for name, values in rows.items()}
+    stored |= {name: about[name] for name in ("remaining", "seed", "duplicates") if name in about}
+    corpus = corpus_from_stored(stored | {"pooled": result.get("sampling") != "separate"})
+    if not corpus.remaining:
+        return corpus
     if (folder / "rates.npz").exists():
-        saved = unpacked(folder / "rates.npz")
+        saved = read_npz(folder / "rates.npz")
         weights = saved["weights"]
         if (result.get("prior") or {}).get("source") == "estimated":
             # Those draws were too sure, so the ones that follow no mechanism get as much weight.
             weights = np.where(saved["ways"] == "anything", 1.0, weights)
-        return replace(pool, rates=Rates(saved["logits"], weights, float(saved["worth"])))
-    return replace(pool, rates=rates(pool.chances[pool.places >= 0], pool.remaining))
+        return replace(corpus, rates=Rates(saved["logits"], weights, float(saved["worth"])))
+
+    # Format 1 kept only the listed rows' probabilities, and the interval of their sum.
+    from keras_pubn.estimates.posterior import rates_around
+
+    listed = corpus.probabilities[corpus.ranks >= 0]
+    value, low, high = (corpus.remaining[end] / len(listed) for end in ("value", "low", "high"))
+    return replace(corpus, rates=rates_around(listed, Proportion(value, low, high)))
 
 
-def _copy_cells(store: Store, files: Path, pool: Pool) -> list[str]:
-    """And any references. Returns the names of the user's columns."""
-    keys, start = pool.keys[pool.keys >= 0], 0
+def _copy_cells(store: Store, files: Path, corpus: Corpus) -> list[str]:
+    """Copy the rows' cells and any references. Returns the names of the user's columns."""
+    keys = corpus.keys[corpus.keys >= 0]
     with pq.ParquetFile(files / "cells.parquet") as file:
         for sheet in (batch.to_pandas() for batch in file.iter_batches(4096)):
-            pngs = sheet.pop("png") if cells.has_pictures(sheet) else itertools.repeat(None)
-            store.save_cells(keys[start : (start := start + len(sheet))], sheet.fillna(""), pngs)
+            store.save_cells(keys[: len(sheet)], sheet.fillna(""))
+            keys = keys[len(sheet) :]
     if (files / "records.parquet").exists():
         with pq.ParquetFile(files / "records.parquet") as file:
             for batch in file.iter_batches(4096):
                 store.insert("records", zip(*batch.to_pydict().values(), strict=True))
-    return sheet.columns[len(cells.OWN) :].tolist()
+    return cells.without_pictures(sheet).columns[len(cells.OWN) :].tolist()
 
 
-def _features(files: Path) -> tuple[list[np.ndarray], sparse.csr_array | None]:
+def _read_features(files: Path) -> tuple[list[np.ndarray], sparse.csr_array | None]:
     def values(lists: pa.ChunkedArray, kind: str) -> np.ndarray:
         return np.concatenate([chunk.flatten().to_numpy() for chunk in lists.chunks], dtype=kind)
 
@@ -214,186 +234,152 @@ def _features(files: Path) -> tuple[list[np.ndarray], sparse.csr_array | None]:
     return vectors, sparse.csr_array(parts, (len(table), int(width)))
 
 
-def _header(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """And the lines after it."""
+def _split_header(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """The first line of a file of events, and the lines after it."""
     try:
         head, *lines = (line.decode() for line in path.read_bytes().splitlines())
         version = (header := json.loads(head))["format_version"]
     except (ValueError, KeyError, TypeError):
-        raise PUbNError(f"{path} is no record of answers. Name RUN/review/review.sqlite.") from None
+        raise PUbNError(f"{path} is no file of answers. Name RUN/review/review.sqlite.") from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise PUbNError(f"{path} has format version {version}. Upgrade keras_pubn.")
     return header, lines
 
 
-def _record(path: Path, pool: Pool) -> tuple[Record, dict[str, Any]]:
-    """And its header."""
-    header, lines = _header(path)
+def _read_log(path: Path, corpus: Corpus) -> tuple[EventLog, dict[str, Any]]:
+    """A file of events in any format, and its header."""
+    header, lines = _split_header(path)
     if header["format_version"] > 1:
-        return Record(records.parse(lines, path, first=2)), header
-    old = _OldRecord.read(path)
-    record = _as_record(old, min(_trained_lines(path.parent), len(old.lines)), pool)
-    return record, {"review": f"{zlib.crc32(json.dumps(old.data).encode()):08x}"}
-
-
-def read_record(path: Path, pool: Pool | None, task: Task, ids: pd.Index) -> tuple[Record, Pool]:
-    """A file of events, of any format. Without its run's `pool`, it knows only decided rows."""
-    if pool or _header(path)[0]["format_version"] > 1:
-        pool = pool or Pool.unscored(ids[:0], np.empty(0, int), np.empty(0, int))
-        return _record(path, pool)[0], pool
-    old, now = _OldRecord.read(path), fingerprints.of_task(task)
-    if any(now.get(key, was) != was for key, was in old.data.items()):
-        raise PUbNError(
-            f"The data has changed since the answers in {path} were given, and that file alone "
-            "cannot tell their rows. Name the one in RUN/review/, or put the rows back."
-        )
-    keys = _keys(old, len(old.lines), ids[task.labels == UNLABELED])[0].get_indexer(ids)
-    pool = Pool.unscored(ids, keys, np.full_like(task.labels, UNLABELED))
-    return _as_record(old, len(old.lines), pool), pool
-
-
-# Format 1.
+        return EventLog(events.parse(lines, path, first=2)), header
+    old = _Format1Log.read(path)
+    log = old.as_events(min(_trained_lines(path.parent), len(old.lines)), corpus)
+    return log, {"review": f"{zlib.crc32(json.dumps(old.fingerprint).encode()):08x}"}
 
 
 @dataclass(frozen=True)
-class _Line:
+class _Format1Line:
+    """A row was asked about, or with a `decision` it was decided."""
+
     id: str
-    how: How
+    how: events.How
     time: str
     round: int | None = None
-    decision: Decision | None = None
+    decision: events.Decision | None = None
     chance_drawn: float | None = None
 
 
 @dataclass(frozen=True)
-class _OldRecord:
-    lines: tuple[_Line, ...]
-    strata: dict[int, pd.Series]  # by an audit's round, and by ID
-    data: dict[str, int]  # the fingerprint of the rows' values
+class _Format1Log:
+    """In its methods, the first `trained` lines are from before the run was trained."""
+
+    lines: tuple[_Format1Line, ...]
+    strata: dict[int, pd.Series]  # by the line at which an audit begins, and by ID
+    fingerprint: dict[str, int]  # of the rows' values
 
     @classmethod
-    def read(cls, path: Path) -> "_OldRecord":
-        header, rest = _header(path)
-        lines = records.parse(rest, path, TypeAdapter(_Line), 2)
-        audits = sorted({line.round for line in lines if line.how == "audit" and line.round})
+    def read(cls, path: Path) -> "_Format1Log":
+        header, rest = _split_header(path)
+        lines = events.parse(rest, path, TypeAdapter(_Format1Line), 2)
+        rounds = [line.round for line in lines]
         strata = {
-            n: pd.read_parquet(path.with_name(f"audit-{n}.parquet"))["stratum"] for n in audits
+            rounds.index(n): pd.read_parquet(path.with_name(f"audit-{n}.parquet"))["stratum"]
+            for n in {line.round for line in lines if line.how == "audit" and line.round}
         }
         return cls(lines, strata, fingerprint(header["data"]))
 
+    def keys(self, trained: int, unlabeled: pd.Index) -> tuple[pd.Index, dict[int, int]]:
+        """The ID of each key, and how many keys had joined before some of the lines.
 
-def _keys(old: _OldRecord, trained: int, blank: pd.Index) -> tuple[pd.Index, dict[int, int]]:
-    """The ID of each key, and how many keys had joined before some of the lines.
+        Format 1 does not say whether `train --from` added rows. So a row joins at the first audit
+        that could draw it, or else at that training, and nothing read before is evidence about it.
+        """
+        seen: dict[str, None] = {}
+        key_counts = {}
+        for at, line in enumerate(self.lines[:trained]):
+            if at in self.strata:
+                seen |= dict.fromkeys(self.strata[at].index)
+                key_counts[at] = len(seen)
+            seen[line.id] = None
+        ids = pd.Index(list(seen), dtype="str").append(unlabeled).unique()
+        key_counts[trained] = len(ids)
+        in_lines = pd.Index([line.id for line in self.lines], dtype="str")
+        return ids.append(in_lines).unique(), key_counts
 
-    Format 1 does not say whether `train --from` added rows. So a row joins at the first audit that
-    could draw it, or else at that training, and no reading before counts as evidence about it.
-    """
-    names: dict[str, None] = {}
-    sizes, drawn = {}, set()
-    for at, line in enumerate(old.lines[:trained]):
-        if line.round in old.strata and line.round not in drawn:
-            drawn.add(line.round)
-            names |= dict.fromkeys(old.strata[line.round].index)
-            sizes[at] = len(names)
-        names[line.id] = None
-    ids = pd.Index([*names], dtype="str").append(blank).unique()
-    sizes[trained] = len(ids)
-    return ids.append(pd.Index([line.id for line in old.lines], dtype="str")).unique(), sizes
-
-
-def _as_record(old: _OldRecord, trained: int, pool: Pool) -> Record:
-    """The first `trained` lines are from before the run was trained."""
-    ids, sizes = _keys(old, trained, pool.ids[pool.labels == UNLABELED])
-    keys = ids.get_indexer([line.id for line in old.lines]).tolist()
-    rows = pool.rows_of(keys)
-    events: list[Event] = []
-    before: dict[int, tuple[str, ...]] = {}  # Each decision took the place of all earlier ones.
-    size, drawn, listed_at = 0, set(), None
-    for at, line in enumerate([*old.lines, None]):
-        if sizes.get(at, 0) > size:
-            size = sizes[at]
-            events.append(Joined(keys=size, time=line.time if line else ""))
-        if line is None:
-            break
-        same: dict[str, Any] = {"key": keys[at], "id": line.id, "time": line.time}
-        same |= {"how": line.how, "round": line.round}
-        if line.round in old.strata and line.round not in drawn:
-            drawn.add(line.round)
-            strata = old.strata[line.round].reindex(ids[:size], fill_value=-1)
-            events.append(Drawn.of(line.round, strata.to_numpy()))
-        if line.decision:
-            digest = f"{pool.digests[rows[at]]:016x}" if rows[at] >= 0 else None
-            saw = before.get(keys[at], ())
-            events.append(Decided(**same, decision=line.decision, saw=saw, digest=digest))
-            before[keys[at]] = (*saw, line.time)
-        elif line.how == "listed" and at >= trained:
-            listed_at = len(events) if listed_at is None else listed_at
-        else:
-            events.append(Asked(**same, chance_drawn=line.chance_drawn))
-    record = Record(tuple(events))
-    if listed_at is None:
-        return record
-    # Rows of ranked.csv counted in the order of handing in, which could fake a dry run.
-    listed = rounds.down_the_list(pool, record).events[len(events) :]
-    return Record((*events[:listed_at], *listed, *events[listed_at:]))
+    def as_events(self, trained: int, corpus: Corpus) -> EventLog:
+        ids, key_counts = self.keys(trained, corpus.ids[corpus.labels == UNLABELED])
+        keys = ids.get_indexer([line.id for line in self.lines]).tolist()
+        rows = corpus.rows_of(keys)
+        new: list[events.Event] = []
+        times: dict[int, tuple[str, ...]] = {}  # Each decision replaced all earlier ones.
+        key_count, listed_at = 0, None
+        for at, line in enumerate([*self.lines, None]):
+            if key_counts.get(at, 0) > key_count:
+                key_count = key_counts[at]
+                new.append(Joined(keys=key_count, time=line.time if line else ""))
+            if line is None:
+                break
+            same: dict[str, Any] = {"key": keys[at], "id": line.id, "time": line.time}
+            same |= {"how": line.how, "round": line.round}
+            if at in self.strata:
+                strata = self.strata[at].reindex(ids[:key_count], fill_value=-1)
+                new.append(Drawn.of(same["round"], strata.to_numpy()))
+            if line.decision:
+                digest = f"{corpus.digests[rows[at]]:016x}" if rows[at] >= 0 else None
+                saw = times.get(keys[at], ())
+                new.append(Decided(**same, decision=line.decision, saw=saw, digest=digest))
+                times[keys[at]] = (*saw, line.time)
+            elif line.how != "listed" or at < trained:
+                new.append(Asked(**same, chance_drawn=line.chance_drawn))
+            elif listed_at is None:
+                listed_at = len(new)
+        if listed_at is not None:
+            # Rows of ranked.csv counted in the order of handing in, which could fake a stop.
+            listed = asking.with_listed_round(corpus, EventLog(tuple(new))).events[len(new) :]
+            new[listed_at:listed_at] = listed
+        return EventLog(tuple(new))
 
 
 def _trained_lines(folder: Path) -> int:
-    """How many lines of the record in RUN/review/ the run was trained on."""
+    """How many lines of the log in RUN/review/ the run was trained on."""
     path = folder / "trained_on.jsonl"
     lines = path.read_bytes().splitlines() if path.exists() else []
     return max(sum(bool(line.strip()) for line in lines) - 1, 0)
 
 
-def _as_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.DataFrame:
-    """rows.parquet with the columns that format 2 added."""
-    old, trained = _OldRecord.read(folder / "answers.jsonl"), _trained_lines(folder)
-    ids, is_blank = pd.Index(rows["ids"]), rows["roles"].to_numpy() == UNLABELED
-    keys = np.where(is_blank, _keys(old, trained, ids[is_blank])[0].get_indexer(ids), -1)
+def _with_format_2_columns(rows: pd.DataFrame, folder: Path, about: dict[str, Any]) -> pd.DataFrame:
+    """Complete the rows.parquet of format 1."""
+    old, trained = _Format1Log.read(folder / "answers.jsonl"), _trained_lines(folder)
+    ids, is_unlabeled = pd.Index(rows["ids"]), rows["roles"].to_numpy() == UNLABELED
     decided = ids.isin({line.id for line in old.lines[:trained] if line.decision})
-
-    digests, is_table = np.zeros(len(ids), "uint64"), _is_table(old)
+    digests = np.zeros(len(ids), "uint64")
     with pq.ParquetFile(folder / "cells.parquet") as file:
         sample = file.read_row_group(0).to_pandas()
-        if is_table:  # Of images and arrays, the folder does not hold the whole content.
+        # Of images and arrays, the folder does not hold the whole content.
+        if list(old.fingerprint) not in ([f"column {k!r}"] for k in ("image_bytes", "pixels", "x")):
             parts = [cells.digests(batch.to_pandas()) for batch in file.iter_batches()]
-            digests[is_blank] = np.concatenate(parts)
-    near = rows["clusters"].to_numpy() if _clusters_are_copies(folder.parent, about) else None
+            digests[is_unlabeled] = np.concatenate(parts)
+    # The clusters may also hold the user's groups: those of --group, or those given to `fit`.
+    has_groups = not about["sources"] or read_json(folder.parent / "config.json").get("group")
+    near_copies = None if has_groups else rows["clusters"].to_numpy()
+    ranks = _ranks(rows, folder.parent / "ranked.csv")
     return rows.assign(
-        keys=keys,
+        keys=np.where(is_unlabeled, old.keys(trained, ids[is_unlabeled])[0].get_indexer(ids), -1),
         digests=digests,
-        copies=joined(near, cells.find_copies(digests, sample, is_blank)),
+        copies=joined(near_copies, cells.find_copies(digests, sample, is_unlabeled)),
         given=np.where(decided, UNLABELED, rows["trained_on"]).astype("int8"),
-        places=(places := _places(rows, folder.parent / "ranked.csv")),
-        scores=np.where(places >= 0, -np.log1p(places.clip(0)), np.nan),
+        places=ranks,
+        scores=np.where(ranks >= 0, -np.log1p(ranks.clip(0)), np.nan),
         stakes=0.0,
     )
 
 
-def rates(chances: np.ndarray, remaining: Interval) -> Rates:
-    """Format 1 kept only the blank rows' chances, and the interval of their sum."""
-    from keras_pubn.estimates.posterior import rates_around
-
-    value, low, high = (remaining[end] / len(chances) for end in ("value", "low", "high"))
-    return rates_around(chances, Proportion(value, low, high))
-
-
-def _is_table(old: _OldRecord) -> bool:
-    return list(old.data) not in ([f"column {k!r}"] for k in ("image_bytes", "pixels", "x"))
-
-
-def _clusters_are_copies(run: Path, about: dict[str, Any]) -> bool:
-    """They also hold the user's groups: those of --group, or those given to `fit`."""
-    return bool(about["sources"]) and not read_json(run / "config.json").get("group")
-
-
-def _places(rows: pd.DataFrame, ranked: Path) -> np.ndarray:
+def _ranks(rows: pd.DataFrame, ranked: Path) -> np.ndarray:
+    """Each row's position in ranked.csv. That file itself only settles ties."""
     listed = np.flatnonzero((rows["roles"] == UNLABELED) & (rows["trained_on"] == UNLABELED))
     ties = np.zeros(len(listed))
-    if ranked.is_file() and rows["chances"].iloc[listed].duplicated().any():
-        with suppress(ValueError):  # It may have been saved from a spreadsheet since.
-            order = pd.read_csv(ranked, usecols=["id"], dtype=str, keep_default_na=False)["id"]
-            ties = pd.Index(order.unique()).get_indexer(rows["ids"].iloc[listed])
-    places = np.full(len(rows), -1)
-    places[listed[np.lexsort([ties, -rows["chances"].to_numpy()[listed]])]] = range(len(listed))
-    return places
+    with suppress(OSError, ValueError):  # It may be gone, or saved from a spreadsheet since.
+        order = pd.read_csv(ranked, usecols=["id"], dtype=str, keep_default_na=False)["id"]
+        ties = pd.Index(order.unique()).get_indexer(rows["ids"].iloc[listed])
+    ranks = np.full(len(rows), -1)
+    ranks[listed[np.lexsort([ties, -rows["chances"].to_numpy()[listed]])]] = range(len(listed))
+    return ranks

@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -81,7 +80,7 @@ def until_stop(review, count=40):
 
 
 def events(run="run"):
-    return Session(Run(Path(run))).store.record().events
+    return Session(Run(Path(run))).store.log().events
 
 
 def retrain(earlier, out, meanwhile=None, opens=True):
@@ -93,21 +92,18 @@ def retrain(earlier, out, meanwhile=None, opens=True):
     run.folder.mkdir(exist_ok=True)
     answered = retraining.take_in(collecting.load_task(config), config)
     task, blank = answered.task, len(answered.task.undecided)
-    trained = saving.Trained(
-        task=task,
-        config=config,
-        ids=answered.review.pool.ids,
-        store=SimpleNamespace(chunks=lambda rows: [{"vector": np.eye(len(rows), 2)}]),
-        columns=[],
-        near_copies=None,
+    model = saving.ModelOutput(
+        vectors=[np.eye(task.size, 2)],
+        vector_columns=[],
         remaining={"value": 1, "low": 0, "high": blank},
         rates=rates_around(np.full(blank, 0.1), Proportion(0.1, 0, 1)),
         scores=np.zeros(task.size),
-        chances=np.full(blank, 0.1),
+        probabilities=np.full(blank, 0.1),
         flagged=np.zeros(blank, bool),
-        places=np.arange(blank),
+        ranks=np.arange(blank),
     )
-    store = saving.save_trained(run, trained, answered.review)
+    review = answered.review
+    store = saving.create(run, task, config, review.corpus.ids, model=model, carried=review)
     run.save_config(config.replace(answers=str(store.trained_on)))
     result = Run(Path(earlier)).result.read_bytes()
     if meanwhile:

@@ -29,7 +29,7 @@ from werkzeug.serving import make_server
 from werkzeug.test import Client
 
 from keras_pubn import Review
-from keras_pubn.review import team, words
+from keras_pubn.review import messages
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -85,7 +85,7 @@ def test_an_audit_can_be_done_on_the_page(client):
     assert (
         pd.read_csv(io.BytesIO(client.get("/decisions.csv").data), dtype=str)["id"].tolist() == ids
     )
-    assert "±" in client.post("/audits", json={}).json["note"]
+    assert "random sample" in client.post("/audits", json={}).json["note"]
     assert client.get("/next").json["audit_left"] == 200
 
 
@@ -250,7 +250,7 @@ def served():
             server.kill()
 
 
-def standing(run="run"):
+def current_decisions(run="run"):
     return dict(Review(run).decisions()[["id", "decision"]].to_numpy())
 
 
@@ -274,7 +274,7 @@ def test_a_review_by_keyboard_in_a_narrow_window_survives_a_kill(record, tab):
         page.until(lambda: page.all("#decisions button"))[-1].send_keys(Keys.ENTER)
         page.until(lambda: page.shown() == first)
         page.press("n")
-    assert standing() == {first: "negative", second: "negative"}
+    assert current_decisions() == {first: "negative", second: "negative"}
 
 
 def test_a_second_tab_overwrites_nothing_and_undo_takes_back_only_its_own(search, tab):
@@ -285,7 +285,7 @@ def test_a_second_tab_overwrites_nothing_and_undo_takes_back_only_its_own(search
         other.type("n")
         other.says("#said", "Both decisions are kept")
         other.type("n")
-        assert standing() == {first: "positive"} and search.status()["conflicts"] == 1
+        assert current_decisions() == {first: "positive"} and search.status()["conflicts"] == 1
 
         one.press("n")
         fresh = tab(address)
@@ -293,7 +293,7 @@ def test_a_second_tab_overwrites_nothing_and_undo_takes_back_only_its_own(search
         assert not fresh.all("#undo")[0].is_enabled()
         other.type("u")
         other.says("#said", "Took back")
-    assert standing() == {first: "positive", second: "negative"}
+    assert current_decisions() == {first: "positive", second: "negative"}
     assert search.status()["conflicts"] == 0
 
 
@@ -314,7 +314,7 @@ def test_a_double_tap_decides_one_row(search, tab):
         page.chrome.execute_script(script)
         page.says("#progress", "Answered 1 rows")
         time.sleep(0.5)
-    assert standing() == {first: "negative"}
+    assert current_decisions() == {first: "negative"}
 
 
 def test_typed_text_stays_a_note_and_can_be_found(search, tab):
@@ -323,7 +323,7 @@ def test_typed_text_stays_a_note_and_can_be_found(search, tab):
         page.script("""const quick = fetch, wait = () => new Promise((go) => setTimeout(go, 400));
             window.fetch = (...request) => wait().then(() => quick(...request));""")
         page.type("nrno ")
-        page.until(standing)
+        page.until(current_decisions)
         page.type("nurses, spun" + Keys.ENTER)
         second = page.until(lambda: page.shown() != first and page.shown())
         page.type("rhalf a tho")
@@ -386,7 +386,7 @@ def test_a_team_keeps_its_rows_apart_and_finishes_an_audit(rows, tab, monkeypatc
         ann.press("n")
         assert ann.press("u") == first != bob.press("n")
         with monkeypatch.context() as after_a_break:
-            after_a_break.setattr(team, "PAGE_HOLDS", timedelta(0))
+            after_a_break.setattr("keras_pubn.review.events.PAGE_HOLD", timedelta(0))
             assert first in Review("run", reviewer="Cy").next(40)["id"].tolist()
         ann.refresh()
         ann.says("#said", "taken or decided elsewhere")
@@ -412,7 +412,7 @@ def test_a_tab_of_another_run_on_the_same_port_records_nothing(search, tab):
     with page_of("other", port=urlsplit(address).port):
         page.type("p")
         page.says("#error", "Nothing was recorded")
-    assert standing() == standing("other") == {}
+    assert current_decisions() == current_decisions("other") == {}
 
 
 def test_a_small_image_is_enlarged_and_a_moved_one_cannot_be_decided(pubn, tab):
@@ -427,7 +427,7 @@ def test_a_small_image_is_enlarged_and_a_moved_one_cannot_be_decided(pubn, tab):
         page.press("s")
         page.says("#row", "is gone")
         assert not page.all("#positive")[0].is_enabled()
-    assert set(standing().values()) == {"skip"}
+    assert set(current_decisions().values()) == {"skip"}
 
 
 def test_the_cells_that_raised_a_row_come_first_in_a_wide_table(pubn, tab):
@@ -453,9 +453,9 @@ def test_two_reviewers_from_two_exports_to_ris_and_the_methods(pubn, search, tab
         status = search.status()
         page.refresh()
         for line in (
-            words.verdict(status),
-            words.next_step(status, "", True),
-            words.progress(status),
+            messages.verdict(status),
+            messages.next_step(status, "", True),
+            messages.progress(status),
         ):
             page.says("aside", line)
         assert page.all("#reached")[0].is_displayed() == status["stop"]

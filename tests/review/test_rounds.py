@@ -17,7 +17,7 @@ from keras_pubn import PUbNError, Review
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import Spellings
 from keras_pubn.data.readers.open import load_task
-from keras_pubn.review import decisions
+from keras_pubn.review import sheets
 from keras_pubn.review.retraining import take_in
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
@@ -33,7 +33,7 @@ def filled(batch):
     return batch.assign(decision=batch["id"].map(TRUTH))
 
 
-def standing():
+def current_decisions():
     return dict(Review("run").decisions()[["id", "decision"]].to_numpy())
 
 
@@ -75,7 +75,7 @@ def test_a_workbook_has_a_drop_down_and_comes_back(pubn, record):
     assert "holds decisions" in pubn("next", "run", "--out", "batch.xlsx", status=2).err
     pubn("answer", "run", "batch.xlsx")
     ids = [cell.value for cell in sheet["A"][1:4]]
-    assert standing() == dict(zip(ids, ["positive", "negative", "skip"], strict=True))
+    assert current_decisions() == dict(zip(ids, ["positive", "negative", "skip"], strict=True))
     pubn("next", "run", "--out", "batch.xlsx")
 
 
@@ -88,13 +88,14 @@ def test_a_sheet_that_went_through_a_spreadsheet(pubn, record):
         "b.csv", sep=";", index=False, encoding="cp1252"
     )
     pubn("answer", "run", "b.csv")
-    assert standing() == dict(batch[["id", "decision"]][1::2].to_numpy())
+    assert current_decisions() == dict(batch[["id", "decision"]][1::2].to_numpy())
 
 
 @given(st.lists(st.text("019", min_size=1, max_size=4), min_size=1, max_size=6, unique=True))
 def test_an_id_that_lost_its_zeros_never_names_another_row(ids):
     sheet = pd.DataFrame({"id": [str(int(ids[0]))], "decision": ["yes"]})
-    assert decisions.read(sheet, "b", pd.Index(ids), [ids[:1]], Spellings())["id"][0] == ids[0]
+    lines = sheets.read_decisions(sheet, "b", pd.Index(ids), [ids[:1]], Spellings())
+    assert lines["id"][0] == ids[0]
 
 
 def test_the_same_sheet_twice_changes_nothing_and_a_decision_can_change(record):
@@ -105,7 +106,7 @@ def test_the_same_sheet_twice_changes_nothing_and_a_decision_can_change(record):
     review.answer(batch)
     assert events() == once
     assert review.answer({batch["id"][0]: "negative"})["answered"] == 6
-    assert standing()[batch["id"][0]] == "negative"
+    assert current_decisions()[batch["id"][0]] == "negative"
     assert events()[: len(once)] == once
 
 
@@ -134,18 +135,18 @@ def test_a_changed_source_records_nothing(record):
     read("leads.csv")[::-1].to_csv("leads.csv", index=False)
     with pytest.raises(PUbNError, match=r"leads.csv has changed.*--asked"):
         Review("run").answer(batch)
-    assert standing() == {}
+    assert current_decisions() == {}
 
 
 def test_two_writers_lose_nothing(record):
     batch = filled(Review("run").next(12))
     with ThreadPoolExecutor(4) as writers:
         list(writers.map(lambda at: Review("run").answer(batch[at : at + 1]), range(12)))
-    assert standing() == dict(batch[["id", "decision"]].to_numpy())
+    assert current_decisions() == dict(batch[["id", "decision"]].to_numpy())
 
 
 def test_an_audit_is_drawn_once_and_verifies_the_count(pubn, record):
-    assert "within about ±" in pubn("next", "run", "--audit", "--count", 100).out
+    assert "This is an audit" in pubn("next", "run", "--audit", "--count", 100).out
     review, batch = Review("run"), filled(read("batch.csv"))
     assert review.next(100, audit=True)["id"].tolist() == batch["id"].tolist()
     assert all(0.1 <= event.chance_drawn <= 1 for event in events() if event.event == "asked")
@@ -187,8 +188,8 @@ def test_a_decision_taken_back_after_an_audit_widens_it(record):
     review.answer(first := filled(review.next(5)))
     before = review.answer(filled(review.next(100, audit=True)))["remaining"]
     session = Session(Run.finished("run"))
-    for event in session.store.record().decided[: len(first)]:
-        session.decide(session.pool.ids.get_loc(event.id), "undo", [event.time])
+    for event in session.store.log().decided[: len(first)]:
+        session.decide(session.corpus.ids.get_loc(event.id), "undo", [event.time])
     after = review.status()["remaining"]
     assert (after["low"], after["high"]) == (before["low"], before["high"] + 5)
 

@@ -150,7 +150,7 @@ def test_the_handover_brings_all_that_was_done_during_the_training(pubn, rows, a
     then, now = Review("renamed").status(), Review("later").status()
     assert by_name("later") == by_name("renamed") and now["answered"] == 40 + adds
     assert [now[key] for key in ("remaining", "target")] == [then["remaining"], 0.9]
-    assert (Session(Run(Path("later"))).pool.places >= 0).sum() == 290
+    assert (Session(Run(Path("later"))).corpus.ranks >= 0).sum() == 290
 
     Path("later").rename("last")
     pd.read_csv("bob.csv", dtype=str).assign(decision="skip").to_csv("bob.csv", index=False)
@@ -267,8 +267,8 @@ def test_a_full_disk_loses_nothing(writing):
 def test_a_real_kill_in_a_transaction_blocks_nobody(pubn, rows):
     decided(rows.next(4)).to_csv("b.csv", index=False)
     program = (
-        "import os, keras_pubn.review.store as s; "
-        "s.Store.save_memory = lambda *_: os.kill(os.getpid(), 9); "
+        "import os, keras_pubn.review.store as s; save = s.Store.save; "
+        "s.Store.save = lambda *given: (save(*given), os.kill(os.getpid(), 9)); "
         "import keras_pubn; keras_pubn.Review('run').answer('b.csv')"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
 
 from keras_pubn import Review
-from keras_pubn.review import team
+from keras_pubn.review import events
 from keras_pubn.review.session import Session
+from keras_pubn.review.status import kappa
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.runs.folder import Run
 
@@ -199,7 +200,7 @@ def test_a_row_stays_with_its_reviewer_after_an_undo_and_goes_after_a_break(page
     assert name not in [decide(bob, "negative")[0] for _ in range(3)]
     assert ann.next_row(False)["row"]["id"] == name and ann.keep(name)
     with monkeypatch.context() as later:
-        later.setattr(team, "PAGE_HOLDS", timedelta(0))
+        later.setattr(events, "PAGE_HOLD", timedelta(0))
         assert name in Review("run", reviewer="Cy").next(290)["id"].tolist()
     assert not ann.keep(name) and ann.next_row(False)["row"] is None
 
@@ -217,9 +218,9 @@ def test_near_the_stop_two_pages_get_different_rows_and_the_verdict_holds(rows, 
 def test_kappa_is_cohens(pairs):
     one, other = np.array(pairs).T
     if len({*one, *other}) == 1:
-        assert team.kappa(one, other) is None
+        assert kappa(one, other) is None
     else:
-        assert team.kappa(one, other) == pytest.approx(cohen_kappa_score(one, other))
+        assert kappa(one, other) == pytest.approx(cohen_kappa_score(one, other))
 
 
 @pytest.mark.parametrize(
@@ -260,3 +261,21 @@ def test_a_row_counts_toward_the_agreement_only_while_a_decision_stands(rows, pa
     for name in ("Ann", "Bob"):
         status = Review("run", reviewer=name).answer({hers[0]: "positive"})
     assert [status[key] for key in ("decided_twice", "agreed")] == [1, 0]
+
+
+def test_an_export_gives_no_first_decision_away_while_the_second_is_out(pubn, search):
+    ann, bob = Review("run", reviewer="Ann"), Review("run", reviewer="Bob")
+    ann.answer(ann.next(3).assign(decision="positive", note="adults"))
+    second = bob.next(2, second=True)
+    assert "2 of them are out" in pubn("status", "run", "--out", "all.csv").out
+    hidden = read("all.csv").set_index("id").loc[second["id"]]
+    assert not hidden[["decision", "note"]].any(axis=None)
+    assert hidden["decided_by"].str.startswith("Withheld").all()
+    search.export("all.ris")
+    ris = Path("all.ris").read_text("utf-8")
+    assert [ris.count(text) for text in ("ASReview_relevant", "adults", "Withheld")] == [2, 1, 2]
+    assert search.answer("all.csv")["found"] == 3
+
+    bob.answer(second.assign(decision=["positive", "skip"]))
+    search.export("all.csv")
+    assert read("all.csv")["decision"].tolist() == ["positive"] * 3

@@ -12,7 +12,7 @@ import pytest
 from collections_to_review import decided, retrain, table, until_stop
 
 from keras_pubn import PUbNError, Review
-from keras_pubn.review import words
+from keras_pubn.review import messages
 
 
 def read(path):
@@ -78,7 +78,7 @@ def test_rows_to_stop_is_exact(rows):
     assert rows.answer(rows.next(1).assign(decision="negative"))["stop"]
 
 
-def test_a_skipped_row_ends_a_dry_run_and_comes_back_when_only_it_is_in_the_way(rows):
+def test_a_skipped_row_ends_a_run_of_negatives_and_comes_back_when_only_it_is_in_the_way(rows):
     count = rows.answer(decided(rows.next(90)))["rows_to_stop"]
     batch = rows.next(count)
     status = rows.answer(batch.assign(decision=["negative"] * (count - 1) + ["skip"]))
@@ -223,11 +223,11 @@ def test_the_report_tells_what_status_does_also_after_a_stop_is_undone(pubn, row
         status, report = rows.status(), html.unescape(Path("run/report.html").read_text("utf-8"))
         printed, report = pubn("status", "run").out, re.sub("</?code>", "`", report)
         assert status["stop"] == stop == ("You can stop" in report)
-        assert all(line in report and line in printed for line in words.describe(status, "run"))
+        assert all(line in report and line in printed for line in messages.describe(status, "run"))
         rows.answer(dict.fromkeys(rows.decisions()["id"].iloc[-5:], "positive"))
 
 
-def test_lookalikes_are_each_shown_and_take_no_decision(pubn):
+def test_near_copies_are_each_shown_and_take_no_decision(pubn):
     once = table(range(60), labeled=3)
     others = once[once["status"] == ""].assign(id=lambda rows: rows["id"] + "b", name="other")
     pd.concat([once, others]).to_csv("rows.csv", index=False)
@@ -295,3 +295,17 @@ def test_unread_rows_that_leave_the_data_are_named_and_bring_no_stop(rows):
     last = Review("last")
     assert before["rows_to_stop"] > 20 and last.status()["rows_to_stop"] >= 17
     assert last.answer(decided(last.next(20)))["stop"]
+
+
+def test_a_sheet_is_recorded_but_for_a_row_that_has_left_the_data(pubn, rows):
+    pubn("next", "run", "--reviewer", "Bob", "--count", 5)
+    (sheet := decided(read("batch.csv"))).to_csv("batch.csv", index=False)
+    source = read("rows.csv").query("id != @sheet.id[2]")
+    source.assign(id=np.roll(source["id"], 1)).to_csv("rows.csv", index=False)
+    retrain("run", "later")
+    said = pubn("answer", "later", "batch.csv").out
+    assert "4 new decisions" in said and "by Bob. 1 are about rows that have left" in said
+    assert by_name("later") == dict(sheet.drop(2)[["name", "decision"]].to_numpy())
+    assert "would overwrite" in pubn("next", "later", "--reviewer", "Bob", status=2).err
+    with pytest.warns(UserWarning, match="1 line.* not recorded"):
+        Review("later").answer("batch.csv")

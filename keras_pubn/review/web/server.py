@@ -1,4 +1,8 @@
-"""The page's routes, and what keeps other accounts and other sites out of them."""
+"""The page's routes, and the guards that keep other accounts and other sites out of them.
+
+The server listens on the loopback address only. Every path starts with a secret, since a cookie
+would also go to every other port of the machine.
+"""
 
 import logging
 import mimetypes
@@ -16,7 +20,7 @@ from flask import g, request
 from pydantic import BaseModel, ValidationError
 
 from keras_pubn.errors import PUbNError
-from keras_pubn.review import sheet_files
+from keras_pubn.review import exporting, messages
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.windows import listening
 
@@ -52,7 +56,7 @@ class _Undone(BaseModel):
 
 
 def serve(screening: Screening, port: int, announce: Callable[[str], None]) -> None:
-    """Until Ctrl-C. `announce` gets the page's address."""
+    """Serve the page until Ctrl-C. `announce` is called with its address."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     secret = secrets.token_hex(24)
     with closing(screening), listening(_HOST, port) as listener:
@@ -62,7 +66,7 @@ def serve(screening: Screening, port: int, announce: Callable[[str], None]) -> N
 
 
 def make_app(screening: Screening, secret: str) -> flask.Flask:
-    """The `secret` starts every path. A cookie would also go to every other port of the machine."""
+    """Return the app that serves a screening under /SECRET/."""
     # Windows takes these from its registry, which often calls a script plain text.
     mimetypes.add_type("text/javascript", ".js")
     mimetypes.add_type("text/css", ".css")
@@ -134,14 +138,15 @@ def make_app(screening: Screening, secret: str) -> flask.Flask:
 
     @routes.post("/audits")
     def start_audit() -> dict[str, str]:
-        request.get_json()  # No form can send JSON, and no other site's script without leave.
-        return {"note": g.screening.audit()}
+        request.get_json()  # Neither a form nor another site's script can send JSON.
+        g.screening.audit()
+        return {"note": messages.AUDIT}
 
     @routes.get("/decisions.<any(csv, xlsx, ris):ending>")
     def download(ending: str) -> flask.Response:
         g.screening.refuse_if_blind()
         with tempfile.TemporaryDirectory() as folder:
-            sheet_files.export(g.screening.session, path := Path(folder, f"decisions.{ending}"))
+            exporting.export(g.screening.session, path := Path(folder, f"decisions.{ending}"))
             content = BytesIO(path.read_bytes())
         return flask.send_file(content, as_attachment=True, download_name=path.name)
 
@@ -150,7 +155,7 @@ def make_app(screening: Screening, secret: str) -> flask.Flask:
 
 
 def _refuse_other_sites() -> None:
-    """They may link to the page, and no more. Another port of this machine is another site."""
+    """Other sites may only link to the page. Another port of this machine is another site."""
     own = request.host_url.rstrip("/")
     elsewhere = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     if request.endpoint != "page.page" and (elsewhere or request.headers.get("Origin", own) != own):

@@ -3,8 +3,8 @@ const KEYS = { p: "positive", n: "negative", s: "skip", u: "undo" };
 const FIELDS = { r: "note", "/": "words" };
 const WHY = {
   likely: "among the likeliest",
-  probe: "drawn at random, to settle the count",
-  value: "for its chance times its value",
+  probe: "drawn at random, to estimate how many positives are left",
+  value: "for its probability times its value",
   added: "added after you began",
   again: "passed over before, and needed for the stop",
   second: "for a second opinion",
