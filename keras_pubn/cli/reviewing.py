@@ -92,10 +92,8 @@ def _start(flags: Flags) -> None:
     run, task = starting.start(make_config(flags | {"types": types}), about)
     known = f"{task.counts['positive']:,} positive, {task.counts['negative']:,} negative"
     _show_rows(task, f"{len(task.undecided):,} rows to review. Known: {known}.")
-    name = quoted(str(run.folder))
-    Console().say(
-        f"Check rows on a page with `pubn review {name}`, or on sheets: `pubn next {name}`"
-    )
+    name, say = quoted(str(run.folder)), Console().say
+    say(f"Check rows on a page with `pubn review {name}`, or on sheets: `pubn next {name}`")
 
 
 def _add(flags: Flags) -> None:

@@ -4,11 +4,11 @@ This is pool-based active learning, as in technology-assisted screening. It need
 Start reading at `session`, through which the commands, the page and `api.Review` all work.
 
 What is stored: `store` holds the rows (`corpus`, `cells`) and an append-only log (`events`).
-    `starting` and `retraining` read the user's files (`collecting`) and write them (`saving`).
+    `starting` fills it from the user's files (`collecting`), and `retraining` links it to training.
     `matching`, `handover` and `merging` keep decisions with their rows when the data changes or the
     review moves. `upgrade` alone knows the earlier formats.
-What is computed: `history` gives each row's state from the log. `features` and `ranking` order the
-    rows, and `asking` picks the next ones. `audit` and `stop` give the figures in `status`.
+What is computed: `history` gives each row's state from the log. `ranking` orders the rows by their
+    `features` and `terms`, and `asking` picks the next. `audit` and `stop` feed `status`.
 What people see: `exporting` writes sheets, and `answering` records them (`sheets`, `sheet_log`).
     `web` is the page. `messages` and `report` put the status into words.
 

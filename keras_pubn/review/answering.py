@@ -22,6 +22,7 @@ from keras_pubn.review.sheet_log import TO_SETTLE, SheetEntry, SheetLog, rows_ch
 from keras_pubn.review.sheets import UNRECORDED
 from keras_pubn.runs.folder import Run
 
+Exported = dict[int, tuple[str, tuple[str, ...]]]  # by key, a decision and the times behind it
 Saw = dict[int, tuple[str, ...]]  # by key, the times of the decisions that a reviewer had seen
 
 LEFT_THE_DATA = "are about rows that have left your data, and were not recorded"
@@ -43,9 +44,8 @@ def answer(
         The reviewer under whose name it was recorded, and how many of its cells had each outcome:
         those of `_outcome`, "gone" if the row has left the data, and "notes".
     """
-    name, file = (
-        (str(source), str(real_path(source))) if isinstance(source, Path) else ("The batch", "")
-    )
+    file = str(real_path(source)) if isinstance(source, Path) else ""
+    name = str(source) if file else "The batch"
     sheet, corpus, store = sheets.read(source, name), session.corpus, session.store
     is_export, shows_conflicts = sheets.DECIDED_AT in sheet, sheets.ALSO_DECIDED in sheet
     session.refuse_changes()
@@ -113,9 +113,7 @@ def read_lines(session: Session, sheet: pd.DataFrame, name: str, file: str | Non
     lines["note"] = sheet[notes][lines.index].str.strip() if notes else ""
     if len(sheet.columns) > len(cells.OWN):
         is_filled = (lines["decision"] != "") | (lines["note"] != "")
-        checked = lines[
-            (lines["row"] >= 0) & (is_filled | (np.arange(len(lines)) < _COMPARED_LINES))
-        ]
+        checked = lines[is_filled | (np.arange(len(lines)) < _COMPARED_LINES)].query("row >= 0")
         stored = cells.with_picture_names(session.store.cells(checked["row"].to_numpy()))
         own_columns = filter(None, (config.id, config.label))
         sheets.refuse_other_rows(sheet.loc[checked.index], name, stored, own_columns)
@@ -164,9 +162,8 @@ def _owner(session: Session, sheet_log: SheetLog, sheet: SheetEntry, name: str) 
     if not (origins and origins[0].reviewer):
         before = sheet_log.origins(sheet, written=False)
         # Two may fill in copies of a sheet that is nobody's. They hardly write the very same file.
-        same = [
-            e for e in before if e.name == sheet.name and sheet.cells.items() <= e.cells.items()
-        ]
+        filled = sheet.cells.items()
+        same = [e for e in before if e.name == sheet.name and filled <= e.cells.items()]
         origins = same if session.name else list(filter(sheet.is_surely, before))[:1]
     owners = sorted({origin.reviewer for origin in origins if origin.reviewer})
     if not owners or session.name in owners or (session.name and not sheet.name):
@@ -199,7 +196,7 @@ def _seen_on_sheet(
     log: EventLog,
     sheet_log: SheetLog,
     sheet: SheetEntry,
-    exported: dict[int, tuple[str, tuple[str, ...]]],
+    exported: Exported,
     shows_conflicts: bool,
 ) -> Saw:
     """For each changed cell: the reviewer's own decision that it held, and any that it showed.
@@ -209,10 +206,8 @@ def _seen_on_sheet(
     origins = (e for e in sheet_log.origins(sheet) if shows_conflicts or e.name == sheet.name)
     saw, written = {}, next((origin.cells for origin in origins), {})
     for key, before in sheet_log.changes(sheet, {key: was[0] for key, was in exported.items()}):
-        active = log.current.active.get(key, ())
-        own = [
-            e.time for e in active if e.decision == before and e.reviewer in (None, sheet.reviewer)
-        ]
+        held = (e for e in log.current.active.get(key, ()) if e.decision == before)
+        own = [e.time for e in held if e.reviewer in (None, sheet.reviewer)]
         shown = exported[key][1] if key in exported else ()
         if written.get(key, "").startswith(TO_SETTLE):
             shown = tuple(written[key].split()[1:])
@@ -220,9 +215,7 @@ def _seen_on_sheet(
     return saw
 
 
-def _as_exported(
-    session: Session, lines: pd.DataFrame, times: list[str]
-) -> dict[int, tuple[str, tuple[str, ...]]]:
+def _as_exported(session: Session, lines: pd.DataFrame, times: list[str]) -> Exported:
     """By key, the decision that an export gave a row, and the times of all that it had then.
 
     The log is replayed up to each line's `decided_at`. A row that took the decision of a copy has

@@ -69,10 +69,8 @@ class Corpus:
     @classmethod
     def of_task(cls, task: Task, ids: pd.Index, **fields: Any) -> "Corpus":
         """Make an unscored corpus with a task's labels, and any answers that came with its data."""
-        corpus = cls.unscored(ids, task.labels, **fields)
-        return (
-            corpus if task.answers is None else replace(corpus, given=task.answers.astype("int8"))
-        )
+        given = {} if task.answers is None else {"given": task.answers.astype("int8")}
+        return cls.unscored(ids, task.labels, **given, **fields)
 
     def with_scores_of(self, other: "Corpus", rows: np.ndarray) -> "Corpus":
         """Take over a training's results. `rows` has each row's position in `other`, or -1."""

@@ -84,10 +84,8 @@ def export(session: Session, out: Path) -> int:
 
 def withheld(history: History) -> np.ndarray:
     """Return a mask of the rows that are out for a second opinion, which must stay blind."""
-    pending = history.log.pending.values()
-    return history.corpus.mask_of(
-        e.key for e in pending if e.how == "second" and not e.has_expired()
-    )
+    asked = (event for event in history.log.pending.values() if event.how == "second")
+    return history.corpus.mask_of(event.key for event in asked if not event.has_expired())
 
 
 def decisions(session: Session, blind: bool = False) -> pd.DataFrame:

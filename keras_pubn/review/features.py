@@ -4,7 +4,6 @@ Each row gets a dense *vector* for trees, and its text gets sparse *terms* for a
 rows are added, the features of all rows are made again, since their columns change.
 """
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -13,10 +12,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from PIL import Image
-from scipy import sparse
-from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, normalize
+from scipy import sparse, special
+from sklearn.preprocessing import OneHotEncoder, normalize
 from sklearn.utils.extmath import randomized_svd
 
 from keras_pubn.data.notation import corrupt_image, name_key
@@ -119,24 +116,16 @@ def _fit_encoders(schema: Schema, sample: list[Batch]) -> tuple[list[Encoder], l
         return [_edges_and_colors], []
     numeric = [column for column in schema.columns if column.type in ("number", "date")]
     categorical = [column for column in schema.columns if column.type in ("category", "boolean")]
-    number_names = [c.heading for c in numeric for _ in range(4 if c.type == "date" else 1)]
+    names = [c.heading for c in numeric for _ in range(4 if c.type == "date" else 1)]
     if schema.kind == "array":
-        number_names = [f"x{at}" for at in range(np.prod(schema.shape))]
+        names = [f"x{at}" for at in range(np.prod(schema.shape))]
     encoders: list[Encoder] = []
-    names: list[str] = []
-
-    def add(transformer: Any, read: Callable[..., np.ndarray], columns: list[Column]) -> None:
-        with warnings.catch_warnings(action="ignore"):  # about empty columns and few rows
-            transformer.fit(np.vstack([read(batch, columns) for batch in sample]))
-        encoders.append(lambda batch: transformer.transform(read(batch, columns)))
-
-    if number_names:
-        quantiles = QuantileTransformer(
-            n_quantiles=200, output_distribution="normal", subsample=None
-        )
-        imputer = SimpleImputer(strategy="constant", add_indicator=True, keep_empty_features=True)
-        add(make_pipeline(quantiles, imputer), _numbers, numeric)
-        names += number_names + [number_names[at] for at in imputer.indicator_.features_]
+    if names:
+        seen = np.vstack([_numbers(batch, numeric) for batch in sample])
+        known = [np.sort(column[~np.isnan(column)]) for column in seen.T]
+        gapped = np.flatnonzero(np.isnan(seen).any(axis=0))
+        encoders.append(lambda batch: _normal_scores(_numbers(batch, numeric), known, gapped))
+        names += [names[at] for at in gapped]
     if categorical:
         one_hot = OneHotEncoder(
             min_frequency=_LEAST_LEVEL_ROWS,
@@ -145,10 +134,24 @@ def _fit_encoders(schema: Schema, sample: list[Batch]) -> tuple[list[Encoder], l
             sparse_output=False,
             dtype="float32",
             feature_name_combiner=lambda heading, level: heading,
-        )
-        add(one_hot, _categories, categorical)
+        ).fit(np.vstack([_categories(batch, categorical) for batch in sample]))
+        encoders.append(lambda batch: one_hot.transform(_categories(batch, categorical)))
         names += list(one_hot.get_feature_names_out([c.heading for c in categorical]))
     return encoders, names
+
+
+def _normal_scores(values: np.ndarray, known: list[np.ndarray], gapped: np.ndarray) -> np.ndarray:
+    """Normal quantiles of the ranks among each column's `known` values, and flags for gaps.
+
+    Ties get their middle rank. `QuantileTransformer` puts a tied minimum such as 0 far out, and
+    random trees then split on little else.
+    """
+    shares = [
+        (seen.searchsorted(column) + seen.searchsorted(column, "right") + 1) / (2 * len(seen) + 2)
+        for seen, column in zip(known, values.T, strict=True)
+    ]
+    gaps = np.isnan(values)
+    return np.hstack([np.where(gaps, 0, special.ndtri(np.transpose(shares))), gaps[:, gapped]])
 
 
 def _numbers(batch: Batch, columns: list[Column]) -> np.ndarray:

@@ -164,10 +164,7 @@ class _Matcher:
     def __init__(self, old: pd.DataFrame, new: pd.DataFrame) -> None:
         self.old, self.new, self.rows = old, new, np.full(len(old), -1)
         self.edited, self.ambiguous = np.zeros(len(old), bool), np.zeros(len(old), bool)
-        self._old_ids, self._new_ids = (
-            cells.normalize_ids(old["id"]),
-            cells.normalize_ids(new["id"]),
-        )
+        self._old_ids, self._new_ids = map(cells.normalize_ids, (old["id"], new["id"]))
         self._ids_moved = False  # whether some row was found under another ID
 
     def _unmatched(self) -> tuple[np.ndarray, np.ndarray]:
@@ -223,9 +220,8 @@ class _Matcher:
         """Of several old rows that are one now, a positive gets it, or else a decided one."""
         priority = self.old["is_decided"].to_numpy(int) + self.old["is_positive"].to_numpy(int)
         into = self.old["id"].map(dict(merged)).dropna()
-        for old, new in zip(
-            into.index, pd.Index(self.new["id"]).get_indexer_for(into), strict=True
-        ):
+        targets = pd.Index(self.new["id"]).get_indexer_for(into)
+        for old, new in zip(into.index, targets, strict=True):
             holder = self.rows == new
             if self.rows[old] < 0 <= new and priority[old] > priority[holder].max(initial=0):
                 self.rows[holder], self.rows[old] = -1, new

@@ -96,10 +96,8 @@ def _take_in_sheets(store: Store, theirs: SheetLog) -> tuple[list[Decided], list
 
     Returns the events that take such decisions back, and those that give them to that reviewer.
     """
-    log, corpus = store.log(), store.corpus
-    ours = SheetLog(
-        [entry for entry in SheetLog.load(store).entries if entry not in theirs.entries]
-    )
+    log, corpus, ours = store.log(), store.corpus, SheetLog.load(store)
+    ours.entries = [entry for entry in ours.entries if entry not in theirs.entries]
     entries, undone, redone = [], [], []
     for sheet in ours.entries:
         owner = _owner_in_copy(sheet, ours, theirs)

@@ -108,9 +108,7 @@ def verdict(status: Status) -> str:
     if status["stop"] and not status["undecided"]:
         return "You can stop: every row has a decision."
     if status["rows_to_stop_by_rule"]["strict"] == 0:
-        text = (
-            f"You can stop: the stop test shows a recall of at least {target}, with 95% confidence."
-        )
+        text = f"You can stop: a test shows a recall of at least {target}, with 95% confidence."
         if is_audited(status) and status["recall"]["low"] < status["target"]:
             text += " Quote that. The audit allows it, but has fewer rows and so a wider interval."
         return text
@@ -121,9 +119,7 @@ def verdict(status: Status) -> str:
             f"Keep going: the audit says that recall is still below {target}. If you then find no "
             "more, a new audit will tell."
         )
-    return (
-        f"Keep going: the rows checked so far do not show that {target} of the positives are found."
-    )
+    return f"Keep going: the answers so far do not show that {target} of all positives are found."
 
 
 def distances(status: Status) -> list[str]:

@@ -59,9 +59,8 @@ class Ranker:
             return []
         own = terms[[row]]
         gains = dict(zip(own.indices, own.data * self.coefficients[own.indices], strict=True))
-        columns = vocabulary.columns_of_words(
-            [cells.get(n, "") for n in self.features.text_columns]
-        )
+        texts = [cells.get(name, "") for name in self.features.text_columns]
+        columns = vocabulary.columns_of_words(texts)
         return _strongest({word: gains.get(at, 0) for word, at in columns.items()}, _MOST_WORDS)
 
     def top_columns(self, row: int) -> list[str]:
@@ -143,9 +142,8 @@ def _fit(
         undecided, width = _UNDECIDED_WEIGHT * (labels == UNLABELED), features.vectors.shape[1]
         as_negative = (labels == NEGATIVE) + undecided * (1 - probabilities)
         weights = Weights(is_positive + undecided * probabilities, as_negative)
-        learner = TreeLearner(
-            np.arange(width), 0, 1.0, trees, column_share=min(1, 1.5 / width**0.5)
-        )
+        column_share = min(1, 1.5 / width**0.5)
+        learner = TreeLearner(np.arange(width), 0, 1.0, trees, column_share=column_share)
         forest = learner.fit({"vector": features.vectors[rows]}, weights, seed)
     return Ranker(features, coefficients, forest)
 

@@ -66,10 +66,8 @@ def diagram(flow: Flow, status: Status, kind: Kind) -> list[tuple[Box, Box]]:
 
     def box(counts: dict[str, int], always: int = 1) -> Box:
         """A line with a count of 0 is left out, unless it is among the first `always`."""
-        lines = (
-            f"{what}: {n:,}" for at, (what, n) in enumerate(counts.items()) if n or at < always
-        )
-        return [line[0].upper() + line[1:] for line in lines]
+        shown = (what for at, what in enumerate(counts) if counts[what] or at < always)
+        return [f"{what[0].upper()}{what[1:]}: {counts[what]:,}" for what in shown]
 
     item, _, screened, included, excluded = _WORDS[kind]
     found, removed, sought, unread = "in the data", "not checked", included, "Never read"

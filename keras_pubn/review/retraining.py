@@ -19,7 +19,7 @@ from keras_pubn.estimates.shares import Proportion
 from keras_pubn.findings import Finding, merged, notice, warning
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.models.features.plain import with_flat_vectors
-from keras_pubn.review import audit, collecting, saving, status, upgrade
+from keras_pubn.review import audit, collecting, starting, status, upgrade
 from keras_pubn.review.collecting import CollectedTask
 from keras_pubn.review.handover import store_beside
 from keras_pubn.review.history import History
@@ -152,11 +152,11 @@ def _findings(
         yield warning("prior_contradicted", message, "audit")
 
 
-def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, saving.ModelOutput]:
+def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, starting.ModelOutput]:
     """All that a review reads of a training: its rows, their IDs, and the model's output."""
     task, rows = outcome.plan.task, outcome.plan.rows
     chunks = rows.store.chunks(np.arange(task.size))
-    model = saving.ModelOutput(
+    model = starting.ModelOutput(
         vectors=(with_flat_vectors(chunk)["vector"] for chunk in chunks),
         vector_columns=[origin.column for origin in rows.preprocessor.origins()],
         scores=outcome.logits,
@@ -178,12 +178,11 @@ def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -
     if outcome.plan.config.dataset:
         return outcome
     task, config, ids, model = _read_outcome(outcome)
-    store = saving.create(run, task, config, ids, model=model, carried=review)
+    store = starting.create(run, task, config, ids, model=model, carried=review)
     if review is None:
         return outcome
-    biased = [
-        f for f in status.warnings_of(Session(run).state()[1]) if f.code == "positives_biased"
-    ]
+    _, now = Session(run).state()
+    biased = [finding for finding in status.warnings_of(now) if finding.code == "positives_biased"]
     result = replace(outcome.result, findings=merged(outcome.result.findings, biased))
     plan = outcome.plan.with_settings(answers=str(store.trained_on))
     return replace(outcome, plan=plan, result=result)

@@ -70,9 +70,8 @@ def read_decisions(
     """
     decisions = _decisions(sheet["decision"], name, spellings)
     used = sheet["id"][(sheet["id"].str.strip() != "") | (decisions != "")]
-    lines = pd.DataFrame(
-        {"id": _match_ids(used, name, ids, rounds), "decision": decisions[used.index]}
-    )
+    matched = _match_ids(used, name, ids, rounds)
+    lines = pd.DataFrame({"id": matched, "decision": decisions[used.index]})
     said = lines[lines["decision"] != ""].drop_duplicates()
     if len(twice := said[said["id"].duplicated(keep=False)].sort_values("id", kind="stable")):
         raise PUbNError(
@@ -220,9 +219,8 @@ def new_notes(lines: pd.DataFrame, log: EventLog, reviewer: str | None) -> dict[
     `lines` has the columns `row`, `key` and `note`.
     """
     news: dict[int, list[str]] = {}
-    for row, key, cell in (
-        lines.loc[lines["note"] != "", ["row", "key", "note"]].to_numpy().tolist()
-    ):
+    noted = lines[lines["note"] != ""]
+    for row, key, cell in zip(noted["row"], noted["key"], noted["note"], strict=True):
         past = [e for e in log.notes.get(key, ()) if reviewer in (None, e.reviewer) and e.note]
         old = {cells.normalize(t) for e in past for t in (e.note, f"{e.reviewer}: {e.note}")}
         parts = [part for part in cell.splitlines() if cells.normalize(one_line(part)) not in old]

@@ -142,9 +142,8 @@ def judge(history: History, target: float, rule: str = "strict") -> Verdict:
     count, to_decide, added = min(plans, key=lambda plan: plan[0])
     near_copies_each = len(to_read) / max(len(unread), 1) or 1  # All of them must be read.
     rows = max(min(math.ceil(count * near_copies_each), len(opened) + len(to_read)), 1)
-    return Verdict(
-        rows, recall, most_left, opened if 0 < count <= len(to_decide) else _NO_ROWS, added
-    )
+    blocking = opened if 0 < count <= len(to_decide) else _NO_ROWS
+    return Verdict(rows, recall, most_left, blocking, added)
 
 
 def _plan(

@@ -10,8 +10,8 @@ import sqlite3
 import threading
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from io import BytesIO
@@ -91,6 +91,11 @@ class Sources:
         if checksums is None:
             checksums = {str(path.absolute()): checksum(path) for path in config.paths()}
         return cls(files, checksums)
+
+    def renamed(self, rename: Callable[[str], str]) -> "Sources":
+        """Return the sources with another path for each."""
+        files = {key: list(map(rename, names)) for key, names in self.files.items()}
+        return Sources(files, {rename(name): value for name, value in self.checksums.items()})
 
     def changed(self) -> list[str]:
         """Return those that have changed. One that is gone does no harm: the rows are stored."""
@@ -196,7 +201,7 @@ class Store:
             finally:
                 self._db = None
 
-    def writing(self) -> Any:
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """Begin a transaction that locks out other writers, from its first read to its end."""
         return self.transaction("BEGIN IMMEDIATE")
 
@@ -253,11 +258,7 @@ class Store:
     @cached_property
     def sources(self) -> Sources:
         """The sources, where they are now."""
-        files, checksums = self.metadata.files, self.metadata.checksums
-        return Sources(
-            {key: list(map(self.locate, names)) for key, names in files.items()},
-            {self.locate(name): value for name, value in checksums.items()},
-        )
+        return Sources(self.metadata.files, self.metadata.checksums).renamed(self.locate)
 
     def locate(self, path: str) -> str:
         """Return where a stored path is now, if the file has moved together with the run."""

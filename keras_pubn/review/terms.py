@@ -99,9 +99,8 @@ def _split(texts: Any) -> tuple[np.ndarray, np.ndarray, pa.Array]:
     # Patterns are slow, so they see each distinct piece only once.
     coded = pieces.flatten().dictionary_encode()
     spaced = pc.replace_substring_regex(pc.utf8_lower(coded.dictionary), _SEPARATOR, " ")
-    parts = pc.ascii_split_whitespace(
-        pc.replace_substring_regex(spaced, _SINGLE_CHARACTER, r" \1 ")
-    )
+    spaced = pc.replace_substring_regex(spaced, _SINGLE_CHARACTER, r" \1 ")
+    parts = pc.ascii_split_whitespace(spaced)
     words = parts.flatten().dictionary_encode()
     found = pa.ListArray.from_arrays(parts.offsets, words.indices).take(coded.indices)
     owners = pc.list_parent_indices(pieces).to_numpy().repeat(found.value_lengths())

@@ -179,9 +179,8 @@ def _read_corpus(folder: Path, files: Path, about: dict[str, Any]) -> Corpus:
         rows = _with_format_2_columns(rows, folder, about)
     # Near copies shared their decisions. Now only rows that are known to be equal do.
     alone = rows.index.where(rows["digests"] == 0, -1)
-    rows = rows.assign(
-        near=rows["copies"], copies=rows.groupby(["copies", "digests", alone]).ngroup()
-    )
+    copies = rows.groupby(["copies", "digests", alone]).ngroup()
+    rows = rows.assign(near=rows["copies"], copies=copies)
     result = _json(folder.parent / "result.json")
     stored = {name: values.to_numpy() for name, values in rows.items()}
     stored |= {name: about[name] for name in ("remaining", "seed", "duplicates") if name in about}

@@ -9,7 +9,7 @@ import pandas as pd
 from keras_pubn.cli.configuring import configure
 from keras_pubn.estimates.posterior import rates_around
 from keras_pubn.estimates.shares import Proportion
-from keras_pubn.review import collecting, retraining, saving
+from keras_pubn.review import collecting, retraining, starting
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
@@ -92,7 +92,7 @@ def retrain(earlier, out, meanwhile=None, opens=True):
     run.folder.mkdir(exist_ok=True)
     answered = retraining.take_in(collecting.load_task(config), config)
     task, blank = answered.task, len(answered.task.undecided)
-    model = saving.ModelOutput(
+    model = starting.ModelOutput(
         vectors=[np.eye(task.size, 2)],
         vector_columns=[],
         remaining={"value": 1, "low": 0, "high": blank},
@@ -103,7 +103,7 @@ def retrain(earlier, out, meanwhile=None, opens=True):
         ranks=np.arange(blank),
     )
     review = answered.review
-    store = saving.create(run, task, config, review.corpus.ids, model=model, carried=review)
+    store = starting.create(run, task, config, review.corpus.ids, model=model, carried=review)
     run.save_config(config.replace(answers=str(store.trained_on)))
     result = Run(Path(earlier)).result.read_bytes()
     if meanwhile:

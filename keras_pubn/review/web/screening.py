@@ -10,7 +10,7 @@ import re
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
@@ -43,11 +43,8 @@ class Screening:
 
     def __init__(self, session: Session, second: bool = False) -> None:
         self.session, self.second = session, second
-        self._corpus, self._store, self._kind = (
-            session.corpus,
-            session.store,
-            session.store.metadata.kind,
-        )
+        self._corpus, self._store = session.corpus, session.store
+        self._kind, self._captions = self._store.metadata.kind, dict[int, str]()
         self._ranked, self._ranker = session.rank(session.history().known)
         self._worker = ThreadPoolExecutor(1)
         self._update_job: Future[None] | None = None
@@ -208,9 +205,7 @@ class Screening:
     def _describe(self, row: int, how: How | None) -> dict[str, Any]:
         """A row that was chosen, and so has a `how`, is shown without any decision."""
         session, log, key = self.session, self._store.log(), int(self._corpus.keys[row])
-        values = {}
-        if self._kind != "images":
-            values = self._store.cells(np.array([row])).iloc[0].drop(cells.OWN).to_dict()
+        values = self._values(row)
         seen, notes = () if how else self._visible(log, key), log.notes_on(key)
         is_conflict = {"positive", "negative"} <= {event.decision for event in seen}
         # The ranking has learned from the first decision, so its reasons would give that away.
@@ -292,10 +287,8 @@ class Screening:
             count: How many of the latest to list.
             found: The IDs that a search has listed, whose decisions may have changed.
         """
-        log, wanted = (
-            self._store.log(),
-            [only] if only else ["positive", "negative", "skip", "conflict"],
-        )
+        log = self._store.log()
+        wanted = [only] if only else ["positive", "negative", "skip", "conflict"]
         keys = (key for key in reversed(log.current.effective) if self._label(log, key) in wanted)
         rows = self._corpus.present(itertools.islice(keys, max(count, 0) + 1))
         return {
@@ -303,7 +296,7 @@ class Screening:
             "reviewer": self.session.name,
             "decisions": self._list(rows[:count]),
             "more": len(rows) > count,
-            "found": self._list(np.array(list(map(self._row_of, found)), int)),
+            "found": self._list(map(self._row_of, found)),
             "state": None if self.second else self._state(),
         }
 
@@ -332,19 +325,25 @@ class Screening:
             return "" if said == {"skip"} else "decided"
         return min(said, default="")  # A skip sorts last.
 
-    def _list(self, rows: np.ndarray) -> list[dict[str, str]]:
-        log, sheet, shown = self._store.log(), self._store.cells(rows), []
-        if self._kind != "images":
-            shown = self._store.metadata.columns
-        if self._kind == "papers":
-            shown = [name for name in shown if name.lower() == "title"] or shown
-        captions = (" · ".join(filter(None, line)) for line in sheet[shown].to_numpy(object))
+    def _list(self, rows: Iterable[int]) -> list[dict[str, str]]:
+        log, ids, keys = self._store.log(), self._corpus.ids, self._corpus.keys
         return [
-            {"id": row_id, "decision": self._label(log, key), "caption": text[:_CAPTION_CHARACTERS]}
-            for row_id, key, text in zip(
-                sheet["id"], self._corpus.keys[rows], captions, strict=True
-            )
+            {"id": ids[row], "decision": self._label(log, keys[row]), "caption": self._caption(row)}
+            for row in rows
         ]
+
+    def _caption(self, row: int) -> str:
+        if row not in self._captions:
+            values = self._values(row)
+            titles = [cell for name, cell in values.items() if name.lower() == "title"]
+            shown = titles if titles and self._kind == "papers" else values.values()
+            self._captions[row] = " · ".join(filter(None, shown))[:_CAPTION_CHARACTERS]
+        return self._captions[row]
+
+    def _values(self, row: int) -> dict[str, str]:
+        if self._kind == "images":
+            return {}
+        return self._store.cells(np.array([row])).iloc[0].drop(cells.OWN).to_dict()
 
 
 def _without_case_and_accents(text: str) -> str:
