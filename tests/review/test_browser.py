@@ -393,6 +393,7 @@ def test_a_team_keeps_its_rows_apart_and_finishes_an_audit(rows, tab, monkeypatc
         bob.chrome.refresh()
         assert len({first, ann.shown(), bob.until(bob.shown)}) == 3
 
+        bob.chrome.get("about:blank")  # Left open, his page could take a row of the audit.
         audit = decided(rows.next(audit=True))
         rows.answer(audit.assign(decision=["skip"] * 2 + audit["decision"][2:].tolist()))
         ann.refresh()

@@ -10,12 +10,14 @@ import sys
 from contextlib import chdir, closing, suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from collections_to_review import decided, events, retrain, table, write_ris
 
 from keras_pubn import PUbNError, Review
 from keras_pubn.cli import main
+from keras_pubn.review.features import RowFeatures
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
@@ -39,6 +41,15 @@ def test_a_stored_review_opens_with_every_decision_note_conflict_and_audit(pubn,
     assert again == Path("decisions.ris").read_text("utf-8")
     after = review.answer(decided(pd.read_csv("open.csv", dtype=str)))
     assert after["reviewers"]["Bob"] == then["reviewers"]["Bob"] + 2
+
+
+@pytest.mark.parametrize("name", ["review_2", "review_3"])
+def test_a_text_still_gets_the_terms_that_are_stored_for_it(pubn, name):
+    shutil.copytree(DATA / name, ".", dirs_exist_ok=True)
+    store = Session(Run(Path("run"))).store
+    stored, rows = RowFeatures.load(store), np.flatnonzero(store.corpus.keys >= 0)[:5]
+    again = stored.vocabulary.transform([store.cells(rows)[n] for n in stored.text_columns])
+    assert again.nnz and abs(again - stored.terms[rows]).max() < 1e-3  # half precision
 
 
 @pytest.mark.parametrize("opened_first", ["first", "second"])
