@@ -20,7 +20,6 @@ from keras_pubn.cli.flags import (
 )
 from keras_pubn.config import make_config
 from keras_pubn.console import Console
-from keras_pubn.review import messages, status
 from keras_pubn.runs.folder import Run
 from keras_pubn.windows import quoted
 
@@ -115,13 +114,14 @@ def _show_rows(task: "CollectedTask", line: str) -> None:
 
 
 def _next(flags: Flags) -> None:
-    from keras_pubn.review.exporting import write_sheet
+    from keras_pubn.review import exporting, messages
 
     session, out, say = _session(flags), Path(flags["out"]), Console().say
-    chosen = write_sheet(session, out, flags.get("count"), flags["audit"], flags["second"])
+    count, second = flags.get("count"), flags["second"]
+    chosen = exporting.write_sheet(session, out, count, flags["audit"], second)
     say(f"Wrote {len(chosen):,} rows to {flags['out']}.")
     if not (why := Counter(chosen.values())):
-        say(messages.why_no_row(session.status(), flags["second"]))
+        say(messages.why_no_row(session.status(), second))
         return
     if why["audit"]:
         say(f"{messages.AUDIT} Four times the --count about halves its interval.")
@@ -190,16 +190,18 @@ def _export(session: "Session", out: str, console: Console) -> None:
 
 
 def _show_status(session: "Session") -> None:
+    from keras_pubn.review import messages, status
+
     console, now = Console(), session.status()
     console.say("\n".join(messages.describe(now, str(session.run.folder))))
     console.show(status.warnings_of(now))
 
 
 def _show_methods(session: "Session", paragraph: str, flow: dict[str, Any]) -> None:
-    from keras_pubn.review.report import diagram
+    from keras_pubn.review import report, status
 
     console, now, lines = Console(), session.status(), [paragraph, ""]
-    for stays, leaves in diagram(flow, now, session.store.metadata.kind):
+    for stays, leaves in report.diagram(flow, now, session.store.metadata.kind):
         lines += stays + [f"  {line}" for line in leaves]
     console.say("\n".join(lines))
     console.show(status.warnings_of(now))

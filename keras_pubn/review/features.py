@@ -94,10 +94,11 @@ def make(schema: Schema, source: Source, size: int, only_terms: bool = False) ->
     x = sample[0].inputs["x"] if schema.kind == "array" else np.empty((0, 0))
     is_bag = sparse.issparse(x) and x.shape[1] > _MOST_DENSE_COLUMNS
     encoders, names = ([], []) if only_terms or is_bag else _fit_encoders(schema, sample)
+    batches = sample if sample and size <= _FIT_ROWS else source(None)
     del sample
 
     dense, parts = [], []
-    for batch in source(None):
+    for batch in batches:
         encoded = [encode(batch) for encode in encoders] or [np.zeros((len(batch), 0))]
         dense.append(np.hstack(encoded, dtype="float16"))
         if vocabulary:

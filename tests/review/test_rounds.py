@@ -211,3 +211,17 @@ def test_the_negatives_of_an_audit_alone_do_not_lower_the_count(record):
     after = review.answer(sheet[sheet["decision"] == "negative"])["remaining"]
     assert after["source"] == "model" and after["high"] > 0.55 * before["high"]
     assert after["low"] > 0
+
+
+@pytest.mark.parametrize("format_version", [1, 3])
+def test_a_file_of_answers_can_be_taken_out_of_its_run(stored, format_version):
+    shutil.copy("run/review/answers.jsonl", "mine.jsonl")
+    for audit in Path("run/review").glob("audit-*"):
+        shutil.copy(audit, ".")
+    session = Session(Run.finished("run"))
+    if format_version == 3:
+        Path("mine.jsonl").write_text(session.store.log().as_text())
+    config = session.config.replace(answers="mine.jsonl")
+    answered = take_in(load_task(config), config)
+    assert answered.review.live_in is None
+    assert (answered.task.answers == session.history().answers).all()
