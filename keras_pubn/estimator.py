@@ -129,7 +129,8 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             from keras_pubn.training.fit import fit
             from keras_pubn.training.plan import make_plan
 
-            outcome = fit(make_plan(task, config, console, self.network), Checkpoints(), console)
+            plan, rows = make_plan(task, config, console, self.network)
+            outcome = fit(plan, rows, Checkpoints(), console)
             self._training = training = saving.TrainedRun(outcome)
             result = training.result() | {"seconds": round(time.monotonic() - started, 1)}
             self._set_fitted(outcome.scorer, training.config, training.profile(), result)

@@ -19,7 +19,7 @@ from keras_pubn.models.neural.own_rows import OwnRows
 from keras_pubn.models.neural.stock_fit import StockFit
 from keras_pubn.progress import Progress
 from keras_pubn.training.spaces import DEFAULTS, SIGMA_RATE, full_space
-from keras_pubn.training.steps import Course, train_steps
+from keras_pubn.training.steps import MethodConfig, train_steps
 from keras_pubn.training.tuners import declare
 
 
@@ -100,7 +100,7 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         rows = OwnRows([(n, part.get(n)) for part in (train, validation) for n in GROUP_NAMES])
         validated, risk = Groups(*rows.numbers[3:]), self._risk
         fold = Fold(Groups(*rows.numbers[:3]), validated, validated)
-        course = Course(
+        course = MethodConfig(
             self._method, risk.prior, risk.rho, Training(**values), [fold], rows.size, 0
         )
         for_sigma = [

@@ -22,7 +22,6 @@ from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.estimator import warn_of
 from keras_pubn.files import write_text
-from keras_pubn.findings import merged
 from keras_pubn.groups import GROUP_NAMES
 from keras_pubn.method.model import has_strings
 from keras_pubn.method.risks import Risk
@@ -32,16 +31,11 @@ from keras_pubn.models.neural.stock_fit import OwnTraining, StockFit
 from keras_pubn.progress import Progress
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.report import words
-from keras_pubn.runs.report.network_page import render_network_report
+from keras_pubn.runs.report.page import render_report
 from keras_pubn.runtime import TURN
 from keras_pubn.scoring.level import about_level
 from keras_pubn.training import checks
-from keras_pubn.training.assess import Outcome, assess
-from keras_pubn.training.blend import Models
-from keras_pubn.training.network_look import NetworkLook
-from keras_pubn.training.plan import Encoded, Plan
-from keras_pubn.training.self_training import self_train
-from keras_pubn.training.steps import train_steps
+from keras_pubn.training.fit import fit_own_network
 
 _SETTINGS = (
     *("tau", "eta", "gamma", "loss", "beta", "reversal_rate", "warm_start"),
@@ -49,7 +43,6 @@ _SETTINGS = (
 )
 _LEAST_STEPS = 20  # of an epoch, so that a small U still trains
 _MOST_COPIES = 10  # A row with more is a common value, and no copy of another.
-_NOTHING: Any = None  # The network reads the user's rows as they are, and none are stored.
 
 
 @dataclass(frozen=True)
@@ -137,12 +130,12 @@ def fit_network(
         task = _task(rows, config, strategy)
         console.say("\n".join([*words.describe_task(task), devices.describe(strategy)]))
         learner = StockFit(rows, training.fit, batch_sizes, _LEAST_STEPS)
-        outcome = _fit(task, config, learner, console)
+        outcome = fit_own_network(task, config, learner, console)
         networks = [
             [training.off_replicas(voter.as_layer()) for voter in member.voters]
             for member in outcome.members
         ]
-        model = _probability_model(networks, outcome.scorer.calibration, sample)
+        model = _probability_model(networks, outcome.calibration, sample)
     result = outcome.result.as_json()
     console.say(words.describe_priors(result))
     console.say("Estimated on held-out rows (90% interval):")
@@ -152,7 +145,7 @@ def fit_network(
     console.show(tuple(f for f in outcome.result.findings if not f.is_warning))
     console.show(about_level(result))
     warn_of(outcome.result.findings)
-    return FittedNetwork(model, result, render_network_report(result, outcome))
+    return FittedNetwork(model, result, render_report(result, outcome).html)
 
 
 def _probability_model(
@@ -210,15 +203,15 @@ def _config(named: dict[str, Any], settings: Mapping[str, Any], strategy: str) -
     for key in settings.keys() - set(_SETTINGS):
         raise PUbNError(f"fit_network has no setting {key!r}. {did_you_mean(key, _SETTINGS)}")
     values = {"folds": 1, **settings, **named, "strategy": strategy}
-    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
-    return make_config(plain, "fit_network")
+    return make_config(values, "fit_network")
 
 
 def _task(rows: OwnRows, config: Config, strategy: Any) -> Task:
     """The rows' labels and which of them are copies, from which the splits are made."""
     labels = np.repeat(np.arange(3, dtype="int8"), [len(numbers) for numbers in rows.numbers])
     pooled, findings = config.sampling == "pooled", tuple(rows.check_augmentation())
-    task = Task.from_labels(Schema(kind="array"), _NOTHING, labels, pooled, findings)
+    no_source: Any = None  # The network reads the user's rows itself.
+    task = Task.from_labels(Schema(kind="array"), no_source, labels, pooled, findings)
     checks.check_method(task.counts, config.method, config.rho)
     hashes = rows.hashes()
     devices.require_agreement(
@@ -231,14 +224,3 @@ def _task(rows: OwnRows, config: Config, strategy: Any) -> Task:
     _, first, copy_of, copies = np.unique_all(hashes)
     clusters = np.where(copies[copy_of] <= _MOST_COPIES, first[copy_of], np.arange(rows.size))
     return replace(task, clusters=clusters) if len(np.unique(clusters)) < rows.size else task
-
-
-def _fit(task: Task, config: Config, learner: StockFit, progress: Progress) -> Outcome:
-    """`make_plan` and `fit`, less all that reads features."""
-    folds = task.folds(config.folds or 1, config.seed, common_holdout=False)
-    shares = NetworkLook(task, folds[0], learner, config.seed, progress).shares(config)
-    unread = Encoded(_NOTHING, _NOTHING, _NOTHING, {}, ())
-    findings = merged(task.findings, shares.findings)
-    plan = Plan(task, config, folds, unread, shares, findings, "network", None)
-    members = train_steps(plan.course, learner, progress)
-    return assess(plan, Models(self_train(plan.course, learner, members, progress)))

@@ -65,22 +65,22 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     strategy = devices.choose_strategy(config.strategy)
     progress.say(devices.describe(strategy))
     progress.show(devices.check_gpu())
-    plan = make_plan(task, config, progress, prior=answered.prior)
+    plan, rows = make_plan(task, config, progress, prior=answered.prior)
     progress.show(plan.findings)
 
     # 3. Train, after a search for the best settings if the config has one.
     with _explaining_failures(config):
-        data = plan.rows.fingerprint
+        data = rows.fingerprint
         progress.show(folder.record_start(run, plan.config, data, writes=_owns_the_run()))
         mend = "The workers differ in their config or data. Give all the same command and files."
         devices.require_agreement(strategy, [folder.comparable(plan.config), data], mend)
         if config.search:
             from keras_pubn.runs.tuning import tune
 
-            plan = tune(plan, run, progress)
+            plan = tune(plan, rows, run, progress)
         if devices.helps_search():
             return
-        outcome = fit(plan, Checkpoints(run.checkpoint, writes=devices.is_chief()), progress)
+        outcome = fit(plan, rows, Checkpoints(run.checkpoint, writes=devices.is_chief()), progress)
     if not devices.is_chief():
         return
 

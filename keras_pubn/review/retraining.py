@@ -154,7 +154,7 @@ def _findings(
 
 def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, starting.ModelOutput]:
     """All that a review reads of a training: its rows, their IDs, and the model's output."""
-    task, rows = outcome.plan.task, outcome.plan.rows
+    task, rows = outcome.task, outcome.rows
     chunks = rows.store.chunks(np.arange(task.size))
     model = starting.ModelOutput(
         vectors=(with_flat_vectors(chunk)["vector"] for chunk in chunks),
@@ -162,11 +162,11 @@ def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, starting.
         scores=outcome.logits,
         remaining=outcome.result.remaining,
         rates=outcome.rates,
-        probabilities=outcome.chances,
-        flagged=outcome.scorer.calibration.flags(outcome.blank_logits),
+        probabilities=outcome.left.chances,
+        flagged=outcome.scorer.calibration.flags(outcome.logits[outcome.task.undecided]),
         ranks=outcome.order.argsort(),
     )
-    return task, outcome.plan.config, pd.Index(rows.ids.to_pandas()), model
+    return task, outcome.config, pd.Index(rows.ids.to_pandas()), model
 
 
 def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -> "Outcome":
@@ -175,7 +175,7 @@ def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -
     Returns the outcome with that review's warning of biased labels, and with a config that names
     the run's own copy of the answers, since the earlier run may change or go.
     """
-    if outcome.plan.config.dataset:
+    if outcome.config.dataset:
         return outcome
     task, config, ids, model = _read_outcome(outcome)
     store = starting.create(run, task, config, ids, model=model, carried=review)
@@ -184,8 +184,8 @@ def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -
     _, now = Session(run).state()
     biased = [finding for finding in status.warnings_of(now) if finding.code == "positives_biased"]
     result = replace(outcome.result, findings=merged(outcome.result.findings, biased))
-    plan = outcome.plan.with_settings(answers=str(store.trained_on))
-    return replace(outcome, plan=plan, result=result)
+    config = outcome.config.replace(answers=str(store.trained_on))
+    return replace(outcome, config=config, result=result)
 
 
 def take_over(run: Run, review: CarriedReview) -> None:

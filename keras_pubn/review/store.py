@@ -368,8 +368,6 @@ class Store:
                 self._last_line = lines[-1]
             return self._log
 
-    record = log
-
     def save(self, log: EventLog) -> None:
         """Append the log's new events. Call it in the transaction in which the log was read."""
         start = len(self.log().events)

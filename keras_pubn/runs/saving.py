@@ -36,9 +36,8 @@ class TrainedRun:
     """A training's outcome together with its rows, from which a run's files are made."""
 
     def __init__(self, outcome: "Outcome") -> None:
-        self.outcome, plan = outcome, outcome.plan
-        self.task, self.config = plan.task, plan.config
-        self.ids, self._fingerprint = plan.rows.ids, plan.rows.fingerprint
+        self.outcome, self.task, self.config = outcome, outcome.task, outcome.config
+        self.ids = outcome.rows.ids
 
     def result(self) -> dict[str, Any]:
         """Return the content of result.json. The caller adds `seconds`, and perhaps `test`."""
@@ -50,7 +49,7 @@ class TrainedRun:
         return {
             "format_version": FORMAT_VERSION,
             **self.outcome.result.as_json(),
-            "data": self._fingerprint,
+            "data": self.outcome.rows.fingerprint,
             "versions": versions,
         }
 
@@ -60,7 +59,7 @@ class TrainedRun:
 
     def report(self, result: dict[str, Any], folder: str = "RUN") -> page.Report:
         """Render the report. `folder` stands in the commands that it suggests."""
-        rows = page.shown_rows(self.outcome, self.task, self._study)
+        rows = page.shown_rows(self.outcome, self._study)
         return page.render_report(result, self.outcome, rows, folder)
 
     def save(self, run: Run, result: dict[str, Any]) -> str:
@@ -83,17 +82,17 @@ class TrainedRun:
     def _study(self) -> Study:
         """The profile and the top rows' reasons, which the report and the work list share."""
         outcome, unlabeled = self.outcome, self.task.undecided
-        ranked, unusual = unlabeled[outcome.order], unlabeled[page.lowest_sigma(outcome, self.task)]
+        ranked, unusual = unlabeled[outcome.order], unlabeled[page.lowest_sigma(outcome)]
         return study(outcome.scorer, self.task, self._probabilities(), ranked, unusual)
 
     def _probabilities(self) -> list[np.ndarray]:
         """Those of a held-out sample of the population, and those of the unlabeled rows."""
-        unlabeled = self.outcome.scorer.calibration.probabilities(self.outcome.blank_logits)
+        unlabeled = self.outcome.calibration.probabilities(self.outcome.logits[self.task.undecided])
         return [self.outcome.holdout.unlabeled, unlabeled]
 
     def _scores(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield the unlabeled rows' IDs, probabilities and predictions, highest first."""
-        logits, calibration = self.outcome.blank_logits, self.outcome.scorer.calibration
+        logits, calibration = self.outcome.logits[self.task.undecided], self.outcome.calibration
         ranked, all_ids = np.argsort(-logits, kind="stable"), self.ids.combine_chunks()
         for at in in_chunks(ranked, len(ranked), 1 << 14):
             ids = all_ids.take(self.task.undecided[at]).to_numpy(zero_copy_only=False)
@@ -108,7 +107,11 @@ class TrainedRun:
     def _write_work_lists(self, folder: Path) -> None:
         """Write ranked.csv, and with --group also ranked_groups.csv."""
         task, config, order = self.task, self.config, self.outcome.order
-        ranks, chances, reasons = np.argsort(order) + 1, self.outcome.chances, self._study.reasons
+        ranks, chances, reasons = (
+            np.argsort(order) + 1,
+            self.outcome.left.chances,
+            self._study.reasons,
+        )
 
         def frames(ranking: Ranking | None = None) -> Iterator[pd.DataFrame]:
             at = slice(0, 0)

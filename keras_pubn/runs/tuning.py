@@ -16,22 +16,24 @@ from keras_pubn.runs.report.plots import BLUE, ORANGE
 from keras_pubn.windows import for_tensorflow
 
 if TYPE_CHECKING:
+    from keras_pubn.training.encoding import Encoded
     from keras_pubn.training.plan import Plan
     from keras_pubn.training.search import Trial
 
 
-def tune(plan: "Plan", run: Run, progress: Progress) -> "Plan":
+def tune(plan: "Plan", rows: "Encoded", run: Run, progress: Progress) -> "Plan":
     """Run the search, and return `plan` with the best settings.
 
     A worker of a parallel search only runs trials. It writes no summary, and has no best settings.
     """
-    from keras_pubn.training.search import chooses_by_risk, for_search, search, with_best
+    from keras_pubn.training.search import chooses_by_risk, search, with_best
 
-    plan = for_search(plan, progress)
-    trials = search(plan, run.checkpoint, progress, lambda name, trial: _log(run, name, trial))
+    trials = search(
+        plan, rows, run.checkpoint, progress, lambda name, trial: _log(run, name, trial)
+    )
     if helps_search():
         return plan
-    best = with_best(plan, trials, run.checkpoint)
+    best = with_best(plan, rows, trials, run.checkpoint)
     table = pd.DataFrame([t.settings | asdict(t) for t in trials]).drop(columns="settings")
     write_text(run.folder / "trials.csv", table.to_csv(index=False, lineterminator="\n"))
     objective = "validation_risk" if chooses_by_risk(plan.config) else "validation_auc"

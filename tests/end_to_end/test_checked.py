@@ -49,7 +49,7 @@ def decided(sheet):
 
 
 def asked_how():
-    return [event.how for event in Session(Run(Path("run"))).store.record().asked]
+    return [event.how for event in Session(Run(Path("run"))).store.log().asked]
 
 
 @pytest.fixture(scope="module")

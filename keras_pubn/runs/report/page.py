@@ -24,7 +24,7 @@ from keras_pubn.scoring.study import Study
 from keras_pubn.windows import quoted
 
 if TYPE_CHECKING:
-    from keras_pubn.training.fit import Outcome
+    from keras_pubn.training.assess import Assessment
 
 _TOP_ROWS, _LOW_SIGMA_ROWS = 20, 8
 _SHOWN_COLUMNS, _SHOWN_VALUES = 10, 20
@@ -43,7 +43,7 @@ class Importance(NamedTuple):
 
 
 def render_report(
-    result: dict[str, Any], outcome: "Outcome", rows: dict | None = None, folder: str = "RUN"
+    result: dict[str, Any], outcome: "Assessment", rows: dict | None = None, folder: str = "RUN"
 ) -> Report:
     """Render the report of a run, or of a network that was trained without one.
 
@@ -69,18 +69,19 @@ def render_report(
     return Report(str(page), page.by_level + page.model_section)
 
 
-def curves_of(outcome: "Outcome") -> list[dict[str, Curve]]:
+def curves_of(outcome: "Assessment") -> list[dict[str, Curve]]:
     """Return each network's learning curves, by the name of their step."""
     return [{name: step.curve for name, step in one.steps.items()} for one in outcome.members]
 
 
-def lowest_sigma(outcome: "Outcome", task: Task) -> np.ndarray:
+def lowest_sigma(outcome: "Assessment") -> np.ndarray:
     """Return the positions in `task.undecided` of the few rows least like any labeled row."""
+    task = outcome.task
     sigmas = [one.sigma[task.undecided] for one in outcome.members if one.sigma is not None]
     return np.argsort(sum(sigmas), kind="stable")[:_LOW_SIGMA_ROWS] if sigmas else np.empty(0, int)
 
 
-def shown_rows(outcome: "Outcome", task: Task, study: Study) -> dict[str, Any]:
+def shown_rows(outcome: "Assessment", study: Study) -> dict[str, Any]:
     """Gather what the page shows of the user's data.
 
     Returns:
@@ -88,16 +89,18 @@ def shown_rows(outcome: "Outcome", task: Task, study: Study) -> dict[str, Any]:
         the labeled images that the top rows' reasons name, by ID. `importances`: of the columns.
     """
 
+    task = outcome.task
+
     def listed(positions: np.ndarray, reasons: dict[int, list[Reason]]) -> list[dict[str, Any]]:
         numbers = task.undecided[positions]
         rows = _read_rows(task, study, numbers)
         return [
             rows[number] | {"probability": probability, "reasons": reasons.get(number, [])}
-            for number, probability in zip(numbers, outcome.chances[positions], strict=True)
+            for number, probability in zip(numbers, outcome.left.chances[positions], strict=True)
         ]
 
     top = listed(outcome.order[:_TOP_ROWS], study.reasons)
-    unusual = listed(lowest_sigma(outcome, task), {})
+    unusual = listed(lowest_sigma(outcome), {})
     shown: dict[str, Any] = {"top": top, "unusual": unusual, "thumbnails": {}, "importances": []}
     if task.schema.kind == "images":
         named = [study.examples[reason.value] for row in top for reason in row["reasons"]]
