@@ -1,4 +1,4 @@
-"""Loading TensorFlow quietly, and the global state of Keras."""
+"""The state of the process: loading TensorFlow quietly, Keras's globals, threads and seeds."""
 
 import ctypes
 import gc
@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ import numpy as np
 # Keras keeps its seeds, names and precision in globals, and two threads that import TensorFlow
 # at once deadlock. So threads take turns at importing, training, loading and saving.
 TURN = threading.RLock()
+SKIPS_TRACING = ContextVar("skips_tracing", default=False)
 
 Item = TypeVar("Item")
 
@@ -38,7 +40,7 @@ def load_tensorflow(tiny_ops: bool = False) -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands a step's buffers back to the kernel, and the next step must fault them in."""
+    """Stop glibc from handing buffers back to the kernel, which the next step must fault in."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
         for option, megabytes in {trim_threshold: 256, top_pad: 64, mmap_threshold: 32}.items():
@@ -72,7 +74,18 @@ def _import_tensorflow() -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
 
 
+@contextmanager
+def without_tracing(wanted: bool = True) -> Iterator[None]:
+    """Score eagerly inside. For a few batches, that is quicker than building a graph."""
+    token = SKIPS_TRACING.set(wanted)
+    try:
+        yield
+    finally:
+        SKIPS_TRACING.reset(token)
+
+
 def cpu_has_bfloat16() -> bool:
+    """Say whether the CPU computes in bfloat16 natively. Only Linux is asked."""
     info = Path("/proc/cpuinfo")
     return info.exists() and any(flag in info.read_text() for flag in ("avx512_bf16", "amx_bf16"))
 
@@ -93,7 +106,7 @@ def building(seed: int, precision: str = "float32") -> Iterator[None]:
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The items, each made on another thread while the one before it is in use."""
+    """Yield the items, each made on another thread while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:
@@ -102,4 +115,5 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 def derive_seed(*parts: int) -> int:
+    """Mix several numbers, such as a run's seed and a fold, into one seed."""
     return int(np.random.SeedSequence(parts).generate_state(1)[0] >> 1)

@@ -1,4 +1,4 @@
-"""`predict`, `evaluate`, `export` and `serve`."""
+"""The commands that use a finished run: `predict`, `evaluate`, `export` and `serve`."""
 
 import argparse
 import json
@@ -13,6 +13,8 @@ from keras_pubn.runs.folder import Run
 
 
 def add_commands(command: AddCommand) -> None:
+    """Declare the four commands and their flags."""
+
     def on_a_run(name: str, purpose: str, handler: Handler) -> argparse.ArgumentParser:
         sub = command(name, purpose, handler)
         sub.add_argument("run", help="a run folder")
@@ -49,14 +51,14 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _predict(flags: Flags) -> None:
-    from keras_pubn.runs.predicting import Wishes, predict
+    from keras_pubn.runs.evaluating import PredictOptions, predict
 
     run, path, out = Run.finished(flags.pop("run")), flags.pop("input"), Path(flags.pop("out"))
+    options = {f.name: flags.pop(f.name) for f in fields(PredictOptions) if f.name in flags}
     console = Console()
-    wishes = Wishes(**{f.name: flags.pop(f.name) for f in fields(Wishes) if f.name in flags})
-    predicted = predict(run, path, out, wishes, flags, console)
-    console.show(predicted.findings)
-    console.say(f"Wrote {predicted.rows:,} rows to {out}")
+    count, findings = predict(run, path, out, PredictOptions(**options), flags, console)
+    console.show(findings)
+    console.say(f"Wrote {count:,} rows to {out}")
 
 
 def _evaluate(flags: Flags) -> None:

@@ -1,4 +1,13 @@
-"""Forests and boosting, in which every tree sees a small, fresh draw of the rows."""
+"""Forests and boosting on weighted rows, in which every tree sees a small, fresh draw of the rows.
+
+scikit-learn grows each tree. Drawing few unlabeled rows for each tree follows Mordelet and Vert
+(2014), "A bagging SVM to learn from positive and unlabeled examples". Random splits are from Geurts
+et al. (2006), "Extremely randomized trees", and boosting is from Friedman (2002), "Stochastic
+gradient boosting".
+
+The trees read some columns of `vector`, and for each category with many levels its *level rate*:
+the log of how much more often than usual that level is positive (a target encoding).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,20 +24,22 @@ from keras_pubn.models.weights import Weights
 if TYPE_CHECKING:
     import keras
 
-SMOOTHING = 0.02  # keeps the logit of a forest's vote finite
-_DRAWN = 0.8  # the chance that a tree sees a labeled row; below 1, so that the trees differ
+_SMOOTHING = 0.02  # keeps the logit of a forest's vote finite; `layers.Trees` has the same
+_DRAWN = 0.8  # the share of the labeled rows that a tree sees; below 1, so that the trees differ
 _MOST_POSITIVES = 1500  # in one tree, for speed
 _LEAST_NEGATIVES = 300  # or a few positives would make for shallow trees
 _USUAL_POSITIVES = 300  # From here on, leaves grow with the square root of the rows.
 _LEAST_LEAVES = 12  # that a tree has rows for, however small the table
-_LEAST_GAIN = 0.03  # of a split, in squared error; it keeps trees off the chances' small ripples
+_LEAST_GAIN = 0.03  # of a split, in squared error; it keeps trees off small ripples in the weights
 _MOST_SPLIT_COLUMNS = 100  # for speed
 _LEAF_PENALTY = 3.0  # in rows; it shrinks boosting's step in small leaves
-_RATE_PARTS = 5  # A row's rate comes from four fifths of the rows.
+_RATE_FOLDS = 5  # A row's rate comes from four fifths of the rows.
 
 
 @dataclass(frozen=True)
 class Ensemble:
+    """A fitted forest, or boosted trees."""
+
     columns: np.ndarray  # of `vector`
     level_rates: np.ndarray
     trees: list[Any]  # scikit-learn's `Tree`s
@@ -36,14 +47,17 @@ class Ensemble:
     votes: bool  # whether the score is a share of votes, and not a logit
 
     def scores(self, features: Features) -> np.ndarray:
+        """Return each row's share of the votes, or for boosting its logit."""
         x = _inputs(features, self.columns, self.level_rates[_levels(features)])
         pairs = zip(self.trees, self.values, strict=True)
         return np.asarray(sum(values[tree.apply(x)] for tree, values in pairs))
 
     def link(self, scores: np.ndarray) -> np.ndarray:
-        return logit((scores + SMOOTHING) / (1 + 2 * SMOOTHING)) if self.votes else scores
+        """Turn scores, perhaps averaged over folds, into logits."""
+        return logit((scores + _SMOOTHING) / (1 + 2 * _SMOOTHING)) if self.votes else scores
 
     def as_layer(self, members: Sequence["Ensemble"]) -> "keras.Layer":
+        """Make one layer that gives the logit of the members' mean score."""
         from keras_pubn.models.layers import Trees
 
         width, nodes, roots = len(self.columns), [], [0]
@@ -58,28 +72,27 @@ class Ensemble:
                 nodes.append((column, _rounded_down(tree.threshold), children, values))
                 roots.append(roots[-1] + tree.node_count)
         column, threshold, children, value = (np.concatenate(x) for x in zip(*nodes, strict=True))
-        return Trees.holding(
-            {
-                "columns": self.columns,
-                "level_rates": np.stack([member.level_rates for member in members], 1),
-                "roots": roots[:-1],
-                "column": column,
-                "threshold": threshold,
-                "children": children.ravel(),
-                "value": value / len(members),
-                "averaged": [int(self.votes)],
-            }
-        )
+        arrays = {
+            "columns": self.columns,
+            "level_rates": np.stack([member.level_rates for member in members], 1),
+            "roots": roots[:-1],
+            "column": column,
+            "threshold": threshold,
+            "children": children.ravel(),
+            "value": value / len(members),
+            "averaged": [int(self.votes)],
+        }
+        return Trees.holding(arrays)
 
 
 @dataclass(frozen=True)
 class TreeLearner:
-    """A forest or, with a `rate`, boosting."""
+    """Fits a forest or, with a learning `rate`, boosted trees."""
 
     columns: np.ndarray  # of `vector`
     level_count: int
-    leaf_scale: float
-    count: int
+    leaf_scale: float  # multiplies `leaf`
+    count: int  # of trees
     splitter: Literal["best", "random"] = "random"
     column_share: float = 0.7  # that a split may choose from
     leaf: int = 2  # its fewest rows
@@ -88,6 +101,7 @@ class TreeLearner:
     rate: float = 0.0
 
     def fit(self, features: Features, weights: Weights, seed: int) -> Ensemble:
+        """Fit to rows that count as positive and as negative by their `weights`."""
         generator = np.random.RandomState(seed)
         rates, own_rates = _level_rates(_levels(features), weights, self.level_count, generator)
         x = _inputs(features, self.columns, own_rates)
@@ -98,6 +112,7 @@ class TreeLearner:
     def _grow(
         self, x: np.ndarray, weights: Weights, generator: np.random.RandomState
     ) -> Iterator[tuple[Any, np.ndarray]]:
+        """Yield each tree, with what its nodes add to the score."""
         up, down = self._drawing_chances(weights)
         drawing = up + down
         targets = up / np.maximum(drawing, 1e-12)
@@ -105,8 +120,8 @@ class TreeLearner:
         leaf = round(self.leaf * self.leaf_scale * max(1, up.sum() / _USUAL_POSITIVES) ** 0.5)
         logits = np.full(len(x), np.log(up.sum() / down.sum()))
         for _ in range(self.count):
-            lot = generator.random_sample(len(x)) - drawing
-            drawn = np.flatnonzero(lot <= max(lot.min(), 0))  # never none
+            margins = generator.random_sample(len(x)) - drawing
+            drawn = np.flatnonzero(margins <= max(margins.min(), 0))  # never none
             target, expected = targets[drawn], expit(logits[drawn]) if self.rate else 0
             grower = DecisionTreeRegressor(
                 splitter=self.splitter,
@@ -120,14 +135,14 @@ class TreeLearner:
             values = tree.value.ravel() / self.count
             if self.rate:  # a Newton step on the logistic loss
                 leaves = tree.apply(x)
-                slope = np.bincount(leaves[drawn], target - expected, tree.node_count)
-                bend = np.bincount(leaves[drawn], expected * (1 - expected), tree.node_count)
-                values = self.rate * slope / (bend + _LEAF_PENALTY)
+                gradient = np.bincount(leaves[drawn], target - expected, tree.node_count)
+                hessian = np.bincount(leaves[drawn], expected * (1 - expected), tree.node_count)
+                values = self.rate * gradient / (hessian + _LEAF_PENALTY)
                 logits += values[leaves]
             yield tree, values
 
     def _drawing_chances(self, weights: Weights) -> Weights:
-        """Each row's chance to be in a tree's draw on either side."""
+        """Return each row's probability of being drawn for a tree, as a positive or a negative."""
 
         def about(rows: float, side: np.ndarray) -> np.ndarray:
             return _DRAWN * np.minimum(side * rows / side.sum(), 1)
@@ -140,7 +155,7 @@ class TreeLearner:
 def _level_rates(
     levels: np.ndarray, weights: Weights, count: int, generator: np.random.RandomState
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How much more often than usual each level is positive, and the same for each row.
+    """Return the rate of each level, and that of each row's levels for training.
 
     A row's own value comes from other rows alone, or the trees would read its label in it.
     """
@@ -151,11 +166,11 @@ def _level_rates(
         expected = np.bincount(cells, minlength=count) * positive.mean()
         return np.log((found + 1) / (expected + 1)).astype("float32")
 
-    part = generator.permutation(len(levels)) % _RATE_PARTS
+    fold = generator.permutation(len(levels)) % _RATE_FOLDS
     own = np.empty(levels.shape, "float32")
-    for number in range(_RATE_PARTS):
-        own[part == number] = rates(part != number)[levels[part == number]]
-    return rates(part >= 0), own
+    for number in range(_RATE_FOLDS):
+        own[fold == number] = rates(fold != number)[levels[fold == number]]
+    return rates(fold >= 0), own
 
 
 def _levels(features: Features) -> np.ndarray:
@@ -168,6 +183,6 @@ def _inputs(features: Features, columns: np.ndarray, rates: np.ndarray) -> np.nd
 
 
 def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
-    """float32 thresholds that send every float32 value the same way as the originals."""
+    """Return float32 thresholds that send every float32 value the same way as the originals."""
     near = thresholds.astype("float32")
     return np.where(near > thresholds, np.nextafter(near, np.float32(-np.inf)), near)

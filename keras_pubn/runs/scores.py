@@ -1,4 +1,4 @@
-"""Files of scores, and the profile beside them."""
+"""Files of scores, and a run's profile.json."""
 
 import itertools
 from collections.abc import Iterable
@@ -16,13 +16,14 @@ from keras_pubn.runs.folder import Run
 from keras_pubn.runs.tables import write_table
 from keras_pubn.scoring.profile import Profile
 
-EXACT = "%.9g"
+EXACT = "%.9g"  # enough digits for any float32
 NO_ROWS = (np.empty(0, object), np.empty(0), np.empty(0))
 
 
 def score_columns(
     ids: np.ndarray, probability: np.ndarray, flagged: np.ndarray
 ) -> dict[str, np.ndarray]:
+    """Name the columns that every file of scores starts with."""
     return {"id": ids, "probability": probability, "prediction": flagged.astype(int)}
 
 
@@ -33,18 +34,19 @@ def write_scores(path: Path, chunks: Iterable[tuple[np.ndarray, np.ndarray, np.n
 
 
 def own_cells(batch: Batch, id_column: str | None) -> pd.DataFrame | None:
-    """The user's columns, less one that would only repeat `id` under that very name."""
+    """Return the user's columns, less one that would only repeat `id` under that very name."""
     if batch.cells is None or name_key(id_column or "") != "id":
         return batch.cells
     return batch.cells[[name for name in batch.cells if name_key(name) != "id"]]
 
 
 def save_profile(run: Run, profile: Profile) -> None:
+    """Write the run's profile.json."""
     write_text(run.folder / "profile.json", profile.model_dump_json(exclude_none=True) + "\n")
 
 
 def open_profile(run: Run) -> Profile | None:
-    """None for a run of format 1."""
+    """Read the run's profile.json. A run of format 1 has none."""
     path = run.folder / "profile.json"
     if not path.exists():
         return None

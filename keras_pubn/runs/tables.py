@@ -1,6 +1,8 @@
 """Writing a table, a frame at a time, as CSV, a workbook or Parquet. Text stays text."""
 
+import csv
 import itertools
+import math
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,7 +26,8 @@ _ENDINGS = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".pq", "")
 _FORMULA = r" *[=+\-@\t\r\n]"
 _NEGATIVE_NUMBER = r"-[\d.,]*(?:[eE][-+]?\d+)?%?"
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
-_WIDEST = 60
+_WIDEST = 60  # characters, of a workbook's column
+_CSV_ROWS = 8192  # that are Python objects at a time
 
 
 def write_table(
@@ -36,9 +39,11 @@ def write_table(
 ) -> int:
     """Write what the path's ending says, and return the number of rows.
 
-    There must be at least one frame, perhaps without rows. Columns hold numbers or text. In a
-    workbook, a column named in `choices` gets a drop-down of them. A CSV for people starts with a
-    byte-order mark, without which Excel garbles its accents.
+    Args:
+        frames: at least one, perhaps without rows. Columns hold numbers or text.
+        choices: for some columns of a workbook, the values of a drop-down list.
+        float_format: how a CSV writes numbers that are not whole.
+        for_people: whether a CSV starts with a byte-order mark, which Excel needs for accents.
     """
     check_ending(path)
     ending, count = path.suffix.lower(), 0
@@ -67,6 +72,7 @@ def write_table(
 
 
 def check_ending(path: Path) -> None:
+    """Refuse a path whose ending names a format that is not written."""
     if path.suffix.lower() not in _ENDINGS:
         raise PUbNError(f"{path}: that format is not written. End it with .csv, .xlsx or .parquet.")
 
@@ -74,12 +80,14 @@ def check_ending(path: Path) -> None:
 def beside(
     own: Mapping[str, Any], cells: pd.DataFrame | None, without: Collection[str] = ()
 ) -> pd.DataFrame:
-    """Our columns, then the user's `cells` as text. One whose name is taken gets `_input`."""
+    """Join our `own` columns and the user's `cells`, as text and less those named in `without`.
+
+    A column of the user's whose name is taken gets `_input` added to it.
+    """
     columns = {name: np.asarray(values) for name, values in own.items()}
     taken, left_out = set(map(name_key, own)), set(map(name_key, without))
-    theirs = (
-        {} if cells is None else {n: c for n, c in cells.items() if name_key(n) not in left_out}
-    )
+    pairs = () if cells is None else cells.items()
+    theirs = {name: values for name, values in pairs if name_key(name) not in left_out}
     in_use = taken | set(map(name_key, theirs))
     for name, values in theirs.items():
         if name_key(name) in taken:
@@ -103,18 +111,20 @@ def _is_number(column: pd.Series) -> bool:
 
 
 def _write_csv(file: TextIO, frames: Iterator[pd.DataFrame], mark: str, float_format: str) -> None:
+    def written(column: pd.Series) -> list[Any]:
+        if column.dtype.kind == "f":
+            return ["" if math.isnan(value) else float_format % value for value in column.tolist()]
+        cells = column if _is_number(column) else as_plain_text(column)
+        return cells.to_numpy(object, na_value="").tolist()
+
+    # With CRLF endings, as in RFC 4180, a lone CR in a cell gets its quotes too.
+    writer = csv.writer(file, delimiter=mark, lineterminator="\r\n")
     for number, frame in enumerate(frames):
-        safe = {n: c if _is_number(c) else as_plain_text(c) for n, c in frame.items()}
-        header = number == 0 and as_plain_text(frame.columns.to_series()).tolist()
-        # With CRLF endings, as in RFC 4180, a lone CR in a cell gets its quotes too.
-        pd.DataFrame(safe).to_csv(
-            file,
-            sep=mark,
-            header=header,
-            index=False,
-            float_format=float_format,
-            lineterminator="\r\n",
-        )
+        if number == 0:
+            writer.writerow(as_plain_text(frame.columns.to_series()))
+        for start in range(0, len(frame), _CSV_ROWS):
+            columns = frame.iloc[start : start + _CSV_ROWS].items()
+            writer.writerows(zip(*(written(column) for _, column in columns), strict=True))
 
 
 def _write_parquet(path: Path, frames: Iterator[pd.DataFrame]) -> None:
@@ -181,7 +191,7 @@ def _fill(book: Any, first: pd.DataFrame, rest: Iterator[pd.DataFrame], choices:
 
 
 def _width(name: str, column: pd.Series, choices: Sequence[str]) -> float:
-    """Room for the name and its filter button, and for all but the longest cells."""
+    """Make room for the name and its filter button, and for all but the longest cells."""
     lengths = [8] if _is_number(column) else [*column.astype("str").str.len().fillna(0)] or [0]
     usual = max([np.quantile(lengths, 0.95), min(max(lengths), _WIDEST / 2), *map(len, choices)])
     return min(max(len(name) + 5, usual + 2), _WIDEST)

@@ -1,10 +1,12 @@
-"""Whether new rows are still like those that the model was trained on.
+"""Warnings of data drift: new rows that are unlike those that the model was trained on.
 
-A change is reported if it is beyond chance, and also large enough to matter.
+A sample of the new rows is compared with the run's `Profile`, column by column. A change is
+reported if it is statistically significant, and also large enough to matter.
 """
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,106 +15,109 @@ from scipy import stats
 from keras_pubn.errors import listing
 from keras_pubn.findings import Finding, Findings, warning
 from keras_pubn.scoring import profile as profiles
-from keras_pubn.scoring.cells import (
-    Columns,
-    as_levels,
-    as_numbers,
-    batch_of,
-    columns_of,
-    from_numbers,
-)
+from keras_pubn.scoring.cells import as_levels, as_numbers, batch_of, columns_of, from_numbers
 from keras_pubn.scoring.profile import ColumnProfile, Profile
-from keras_pubn.scoring.rows import Scored, raw_logits
+from keras_pubn.scoring.rows import Scored, score
 
 if TYPE_CHECKING:
     from keras_pubn.scoring.scorer import Scorer
 
 # The share of predictions that would change if a column held these cells instead.
-Sway = Callable[[np.ndarray], float]
+Impact = Callable[[np.ndarray], float]
 
-_CHANCE = 1e-5  # Each file gets many tests.
-_FEW = 0.03  # of the rows
-_SWAYED = 0.02  # of the predictions
+_SIGNIFICANCE = 1e-5  # Each file gets many tests.
+_LEAST_CHANGE = 0.03  # as a share of the rows
+_LEAST_IMPACT = 0.02
 _TRIAL_ROWS = 1000
-_MOST_COLUMNS = 30  # that are tried, and that are named
+_MOST_COLUMNS = 30  # whose impact is measured, and that are named
 
 
 class Watch:
-    """Keeps a bounded random sample of the rows that are scored, and compares it at the end."""
+    """Keeps a bounded random sample of the rows that are scored, and compares it at the end.
+
+    Args:
+        profile: of the training rows. Without one, only the reader's findings are passed on.
+    """
 
     def __init__(self, scorer: "Scorer", profile: Profile | None) -> None:
         self._scorer, self._schema = scorer, scorer.preprocessor.schema
         self._profile = profile or Profile(columns={})
-        self._generator = np.random.default_rng(0)
-        self._size = profiles.sample_size(self._schema)
-        self._sample: Columns = {}
+        self._generator, self._size = np.random.default_rng(0), profiles.sample_size(self._schema)
+        # Each row draws a random key, and the sample is the rows with the lowest keys.
+        self._keys, self._highest_key = np.empty(0), 1.0
+        self._parts: dict[str, list[np.ndarray]] = {name: [] for name in self._profile.columns}
         self._read: Findings = ()
-        self._lots = np.empty(0)
         self._rows = self._flagged = self._trials = 0
 
     def over(self, parts: Iterable[Scored]) -> Iterator[Scored]:
+        """Pass scored rows on, and keep some of them."""
         for scored in parts:
             self._rows += len(scored.batch)
             self._flagged += int(scored.prediction.sum())
             self._read = scored.batch.findings
-            if self._profile.columns:
-                self._keep_some(scored)
+            keys = self._generator.random(len(scored.raw))
+            kept = np.flatnonzero(keys < self._highest_key)
+            self._keys = np.append(self._keys, keys[kept])
+            columns = columns_of(scored.batch, self._schema)
+            for name, column in self._profile.columns.items():
+                cells = columns[name][kept]
+                if column.type == "text":
+                    cells = np.array([c[: profiles.COMPARED_CHARACTERS] for c in cells], object)
+                self._parts[name].append(cells)
+            if len(self._keys) > 2 * self._size:
+                self._cut_to_size()
             yield scored
 
-    def _keep_some(self, scored: Scored) -> None:
-        lots = np.append(self._lots, self._generator.random(len(scored.batch)))
-        kept = np.argsort(lots)[: self._size]
-        self._lots = lots[kept]
-        for name, cells in columns_of(scored.batch, self._schema).items():
-            if self._profile.columns[name].type == "text":
-                cells = np.array([cell[: profiles.COMPARED_CHARACTERS] for cell in cells], object)
-            self._sample[name] = np.concatenate([self._sample.get(name, cells[:0]), cells])[kept]
-
     def findings(self) -> Findings:
-        """What reading the rows found, and how they differ from those of the training."""
+        """Return what reading the rows found, and how they differ from those of the training."""
+        if not self._rows:
+            return ()
+        self._cut_to_size()
         changes = (
             finding
-            for name, cells in self._sample.items()
-            for finding in compare(name, self._profile.columns[name], cells, self._sway(name))
+            for name, column in self._profile.columns.items()
+            for finding in compare(name, column, self._parts[name][0], partial(self._impact, name))
         )
         threshold = self._scorer.calibration.threshold
         flagged = check_flagged(self._profile, threshold, self._flagged, self._rows)
         return (*self._read, *itertools.islice(changes, _MOST_COLUMNS), *flagged)
 
-    def _sway(self, name: str) -> Sway:
-        def flags(columns: Columns) -> np.ndarray:
-            batch = batch_of({n: c[:_TRIAL_ROWS] for n, c in columns.items()}, self._schema)
-            return self._scorer.calibration.flags(raw_logits(self._scorer, [batch])[0])
+    def _cut_to_size(self) -> None:
+        kept = np.argsort(self._keys)[: self._size]
+        self._keys, self._highest_key = self._keys[kept], self._keys[kept[-1]]
+        self._parts = {name: [np.concatenate(parts)[kept]] for name, parts in self._parts.items()}
 
-        def sway(cells: np.ndarray) -> float:
-            self._trials += 1
-            if self._trials > _MOST_COLUMNS:
-                return 0.0
-            now, then = flags(self._sample), flags({**self._sample, name: cells})
-            # Where few rows are flagged, a few changes matter more.
-            scale = np.clip(5 * max(now.mean(), then.mean()), 0.25, 1)
-            return float((now != then).mean() / scale)
+    def _flags(self, changed: dict[str, np.ndarray]) -> np.ndarray:
+        columns = {n: changed.get(n, cells)[:_TRIAL_ROWS] for n, (cells,) in self._parts.items()}
+        parts = score(self._scorer, [batch_of(columns, self._schema)])
+        return np.concatenate([scored.prediction for scored in parts])
 
-        return sway
+    def _impact(self, name: str, cells: np.ndarray) -> float:
+        self._trials += 1
+        if self._trials > _MOST_COLUMNS:
+            return 0.0
+        now, then = self._flags({}), self._flags({name: cells})
+        # Where few rows are flagged, a few changes matter more.
+        return float((now != then).mean() / np.clip(5 * max(now.mean(), then.mean()), 0.25, 1))
 
 
 def _differs(before: float, rows_before: float, now: float, rows_now: float) -> bool:
-    """Whether two shares are further apart than chance allows, by Fisher's exact test."""
+    """Test whether two shares differ significantly, by a one-sided Fisher's exact test."""
     rows = [round(rows_before), round(rows_now)]
     hits = [round(before * rows[0]), round(now * rows[1])]
     if not all(rows):
         return False
     draw = (sum(rows), sum(hits), rows[1])
-    tail = (
-        stats.hypergeom.cdf(hits[1], *draw)
-        if now < before
-        else stats.hypergeom.sf(hits[1] - 1, *draw)
-    )
-    return bool(tail < _CHANCE)
+    if now < before:
+        return bool(stats.hypergeom.cdf(hits[1], *draw) < _SIGNIFICANCE)
+    return bool(stats.hypergeom.sf(hits[1] - 1, *draw) < _SIGNIFICANCE)
 
 
 def check_flagged(profile: Profile, threshold: float, flagged: int, rows: int) -> Iterator[Finding]:
-    """New rows may be like the whole population, like its blank rows, or in between."""
+    """Warn if the share of flagged rows is far from that in training.
+
+    New rows may be like the whole population, like its unlabeled rows, or in between.
+    """
     if not rows or not profile.probabilities:
         return
     shares = [profiles.flagged_share(q, threshold) for q in profile.probabilities]
@@ -128,10 +133,13 @@ def check_flagged(profile: Profile, threshold: float, flagged: int, rows: int) -
         )
 
 
-def compare(name: str, saved: ColumnProfile, cells: np.ndarray, sway: Sway) -> Iterator[Finding]:
+def compare(
+    name: str, saved: ColumnProfile, cells: np.ndarray, impact: Impact
+) -> Iterator[Finding]:
+    """Warn of each way in which a column's new cells differ from its `saved` profile."""
     gaps = profiles.gap_share(cells, saved.type)
-    grown = gaps - saved.gaps
-    if (grown >= _FEW or grown <= -0.2) and _differs(saved.gaps, saved.rows, gaps, len(cells)):
+    is_large = gaps - saved.gaps >= _LEAST_CHANGE or gaps - saved.gaps <= -0.2
+    if is_large and _differs(saved.gaps, saved.rows, gaps, len(cells)):
         yield warning(
             "drift_gaps",
             f"Column {name!r} is blank in {gaps:.0%} of the rows, and was in {saved.gaps:.0%} in "
@@ -141,7 +149,7 @@ def compare(name: str, saved: ColumnProfile, cells: np.ndarray, sway: Sway) -> I
     if gaps < 1 and (saved.values or saved.shares):
         rows = (saved.rows * (1 - saved.gaps), len(cells) * (1 - gaps))
         if saved.is_numeric:
-            yield from _compare_range(name, saved, cells, rows, sway)
+            yield from _compare_range(name, saved, cells, rows, impact)
         elif saved.type == "text":
             yield from _compare_words(name, saved, cells, rows)
         else:
@@ -149,7 +157,7 @@ def compare(name: str, saved: ColumnProfile, cells: np.ndarray, sway: Sway) -> I
 
 
 def _compare_range(
-    name: str, saved: ColumnProfile, cells: np.ndarray, rows: tuple[float, float], sway: Sway
+    name: str, saved: ColumnProfile, cells: np.ndarray, rows: tuple[float, float], impact: Impact
 ) -> Iterator[Finding]:
     numbers = as_numbers(cells, saved.type)
     present = np.sort(numbers[~np.isnan(numbers)])
@@ -158,13 +166,13 @@ def _compare_range(
     # The arcsine gives a change in the tails its due weight.
     clearest = np.argmax(np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(before))))
     distance = np.abs(now - before).max()
-    if distance < _FEW or not _differs(before[clearest], rows[0], now[clearest], rows[1]):
+    if distance < _LEAST_CHANGE or not _differs(before[clearest], rows[0], now[clearest], rows[1]):
         return
     # Later dates are only to be expected.
-    gross = now[0] >= 0.5 if saved.type == "date" else distance >= 0.5
+    is_gross = now[0] >= 0.5 if saved.type == "date" else distance >= 0.5
     ranks = profiles.cumulative_shares(present, numbers).mean(axis=0)
     moved_back = np.where(np.isnan(numbers), np.nan, saved.quantiles(ranks))
-    if not gross and sway(from_numbers(moved_back, saved.type)) < _SWAYED:
+    if not is_gross and impact(from_numbers(moved_back, saved.type)) < _LEAST_IMPACT:
         return
 
     cause = "how its dates are written" if saved.type == "date" else "its unit"
@@ -177,7 +185,7 @@ def _compare_range(
 
 
 def _change_of_range(saved: ColumnProfile, present: np.ndarray) -> str:
-    """The two ranges, or two shares where the ranges would not show the change."""
+    """Name the two ranges, or two shares where the ranges would not show the change."""
 
     def shown(values: Iterable[float]) -> str:
         if saved.type == "date":
@@ -204,7 +212,8 @@ def _compare_levels(
     now = np.array([counts[level] for level in known]) / counts.total()
     other_before, other_now = max(1 - before.sum(), 0), max(1 - now.sum(), 0)
     lost = np.argsort(now - before, kind="stable")
-    if other_now - other_before >= _FEW and _differs(other_before, rows[0], other_now, rows[1]):
+    is_large = other_now - other_before >= _LEAST_CHANGE
+    if is_large and _differs(other_before, rows[0], other_now, rows[1]):
         as_written = dict(zip(as_levels(cells, saved.type), cells, strict=True))
         common = [level for level, _ in counts.most_common(len(known) + 3)]
         new = [as_written[level] for level in common if level not in known]

@@ -1,4 +1,4 @@
-"""How far the level of a model's probabilities may be off."""
+"""The note that goes with probabilities whose class prior is only roughly known."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _CLOSE_BY_LABELS, _CLOSE_BY_ANSWERS = 1.25, 2.0  # factors by which it may be of
 
 
 def about_level(result: dict[str, Any]) -> Findings:
-    """What to say wherever probabilities are handed over. `result` is the run's result.json."""
+    """Return a note if the class prior is uncertain. `result` is the run's result.json."""
     prior, is_answered = result["prior"], result.get("answers", 0) >= FIRST_ANSWERS
     low, high = (prior[end] / prior["value"] for end in ("low", "high"))
     close = _CLOSE_BY_ANSWERS if is_answered else _CLOSE_BY_LABELS

@@ -1,4 +1,4 @@
-"""Scoring new rows. A row's score does not depend on the rows that come with it."""
+"""Scoring batches of new rows. A row's score does not depend on the rows that come with it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_pubn.data.schema import Batch
-from keras_pubn.findings import Findings
+from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema
 
 if TYPE_CHECKING:
     from keras_pubn.scoring.scorer import Scorer
 
 # Splitting text into words takes some hundred times its size in memory.
-_PIECE_CHARACTERS = 1 << 19
+_MOST_CHARACTERS = 1 << 19
+# Wide tables get fewer rows at a time, but enough to be worth the work that each column takes.
+_MOST_CELLS, _LEAST_ROWS = 1 << 21, 512
 
 
 @dataclass(frozen=True)
 class Scored:
+    """A batch with the model's outputs, one for each row."""
+
     batch: Batch
     raw: np.ndarray  # logits before calibration
     probability: np.ndarray
@@ -25,33 +28,31 @@ class Scored:
 
 
 def score(scorer: "Scorer", batches: Iterable[Batch]) -> Iterator[Scored]:
-    calibration, columns = scorer.calibration, scorer.preprocessor.schema.columns
-    texts = [column.name for column in columns if column.type == "text"]
-    for batch in (piece for whole in batches for piece in pieces_of(whole, texts)):
-        raw = scorer.raw_logits(scorer.preprocessor.features(batch))
+    """Score batches as they come. A large one is scored, and returned, in several parts."""
+    calibration, preprocessor = scorer.calibration, scorer.preprocessor
+    for batch in split(batches, preprocessor.schema):
+        raw = scorer.raw_logits(preprocessor.features(batch))
         yield Scored(batch, raw, calibration.probabilities(raw), calibration.flags(raw))
 
 
-def pieces_of(batch: Batch, texts: list[str]) -> Iterator[Batch]:
-    if not texts:
-        yield batch
-        return
-    sizes = sum(np.fromiter(map(len, batch.inputs[name]), int) for name in texts)
-    piece = np.cumsum(sizes) // _PIECE_CHARACTERS
-    yield from (taken(batch, np.flatnonzero(piece == number)) for number in np.unique(piece))
+def split(batches: Iterable[Batch], schema: Schema, most_rows: int = CHUNK_ROWS) -> Iterator[Batch]:
+    """Cut batches into parts whose features fit in little memory, and skip empty ones."""
+    most_rows = min(most_rows, max(_MOST_CELLS // (len(schema.columns) + 1), _LEAST_ROWS))
+    for batch in batches:
+        parts = np.arange(len(batch)) // most_rows
+        parts += np.cumsum(text_lengths(batch, schema)) // _MOST_CHARACTERS
+        for part in np.unique(parts):
+            yield take_rows(batch, np.flatnonzero(parts == part)) if parts[-1] else batch
 
 
-def taken(batch: Batch, at: np.ndarray) -> Batch:
+def text_lengths(batch: Batch, schema: Schema) -> np.ndarray:
+    """Count each row's characters in the text columns."""
+    texts = (batch.inputs[column.name] for column in schema.columns if column.type == "text")
+    return sum((np.fromiter(map(len, cells), int) for cells in texts), np.zeros(len(batch), int))
+
+
+def take_rows(batch: Batch, at: np.ndarray) -> Batch:
+    """Return the rows at these positions of the batch."""
     inputs = {name: values[at] for name, values in batch.inputs.items()}
     cells = None if batch.cells is None else batch.cells.iloc[at]
     return replace(batch, ids=batch.ids[at], inputs=inputs, cells=cells)
-
-
-def raw_logits(scorer: "Scorer", batches: Iterable[Batch]) -> tuple[np.ndarray, Findings]:
-    """Every row's raw logit, and what reading them found."""
-    parts: list[np.ndarray] = [np.empty(0, "float32")]
-    findings: Findings = ()
-    for scored in score(scorer, batches):
-        parts.append(scored.raw)
-        findings = scored.batch.findings
-    return np.concatenate(parts), findings

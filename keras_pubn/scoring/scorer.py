@@ -1,34 +1,50 @@
-"""The finished model: raw input in, a probability and a prediction out."""
+"""The saved model, model.keras: raw input in, a probability and a prediction out.
 
-import json
+Importing this module registers every layer that such a file names, so that
+`keras.saving.load_model` can open it.
+"""
+
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from scipy.special import logit
 
 import keras_pubn.models.features.kinds  # registers the classes that a saved model names
 import keras_pubn.models.layers
 import keras_pubn.models.neural.layers  # noqa: F401
+from keras_pubn.data.notation import name_key, on_log_scale, tidy
+from keras_pubn.data.schema import Column
 from keras_pubn.data.store import Features
-from keras_pubn.errors import PUbNError
+from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.models.features.base import Preprocessor, Tensors, traced
-from keras_pubn.scoring.frames import TakesFrames
+from keras_pubn.scoring.cells import as_typed
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
-class Scorer(TakesFrames):
-    """A weighted sum of the networks' logit and those of the `rankers`, calibrated.
+class Scorer(keras.Model):
+    """A preprocessor, a weighted sum of several models' logits, and a calibration.
 
-    `networks` holds `voters` networks for each member in turn, and their logit is the mean over
-    members of each member's lowest. `sigma_networks` do not vote. `blend` is a constant, the
-    networks' weight, and then each ranker's.
+    Call it, or its `predict`, on the inputs of `preprocessor.signature()`, or on a DataFrame with
+    the training table's column names and plain numbers. It returns `probability` and `prediction`.
+
+    Args:
+        preprocessor: turns raw input into features.
+        networks: `voters` networks for each member of the ensemble in turn. Their logit is the
+            mean over the members of each member's lowest.
+        voters: how many networks each member has.
+        sigma_networks: the networks of PUbN's first step, which are kept but do not score.
+        calibration: turns the sum of logits into a probability and a prediction.
+        rankers: the layers of the other models, such as trees.
+        blend: the sum's constant, the networks' weight, and then each ranker's.
     """
 
     def __init__(
@@ -63,9 +79,32 @@ class Scorer(TakesFrames):
         flagged = logits >= float(logit(self.calibration.threshold))
         return {"probability": tf.sigmoid(logits), "prediction": tf.cast(flagged, "int64")}
 
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(self._as_tensors(inputs), *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().predict(self._as_tensors(x), *args, **kwargs)
+
+    def _as_tensors(self, frame: Any) -> Any:
+        if not hasattr(frame, "columns"):
+            return frame
+        frame = frame.to_pandas() if hasattr(frame, "to_pandas") else frame
+        schema = self.preprocessor.schema
+        if schema.kind != "table":
+            return {"x": tf.constant(frame.to_numpy("float32"))}
+        found = {name_key(str(name)): cells for name, cells in frame.items()}
+        if missing := [c.name for c in schema.columns if name_key(c.name) not in found]:
+            raise PUbNError(f"The frame lacks the column(s) {listing(missing, 20)}. Add them.")
+        names = schema.input_names()
+        return {names[c.name]: _tensor(found[name_key(c.name)], c) for c in schema.columns}
+
+    @cached_property
+    def _traced_logits(self) -> Callable[[Tensors], tf.Tensor]:
+        return traced(self._raw_logits)
+
     def raw_logits(self, features: Features) -> np.ndarray:
-        graph: Callable[..., Any] = self.__dict__.setdefault("_function", traced(self._raw_logits))
-        logits = graph(tf.nest.map_structure(tf.constant, features)).numpy()
+        """Return the logits before calibration, given the preprocessor's features."""
+        logits = self._traced_logits({n: tf.constant(rows) for n, rows in features.items()}).numpy()
         if np.isnan(logits).any():
             raise PUbNError(
                 "The network returned NaN. If it is your own, fill the gaps in its input."
@@ -73,43 +112,43 @@ class Scorer(TakesFrames):
         return logits
 
     def get_config(self) -> dict[str, Any]:
-        layers = {
-            name: getattr(self, name)
-            for name in ("preprocessor", "networks", "sigma_networks", "rankers")
-        }
-        saved = keras.saving.serialize_keras_object(layers)
+        names = ("preprocessor", "networks", "sigma_networks", "rankers")
+        saved = keras.saving.serialize_keras_object({name: getattr(self, name) for name in names})
         plain = {"voters": self.voters, "blend": list(self.blend)}
         return {**saved, **plain, "calibration": asdict(self.calibration)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        loaded = {
-            name: keras.saving.deserialize_keras_object(value) for name, value in config.items()
-        }
+        loaded = {name: keras.saving.deserialize_keras_object(v) for name, v in config.items()}
         return cls(**{**loaded, "calibration": Calibration(**config["calibration"])})
 
 
+def _tensor(cells: pd.Series, column: Column) -> tf.Tensor:
+    if column.type != "number":
+        return tf.constant(as_typed(cells).map(tidy).to_numpy(object), tf.string)
+    try:
+        numbers = pd.to_numeric(cells).to_numpy("float64", na_value=float("nan"))
+    except (ValueError, TypeError) as error:
+        raise PUbNError(
+            f"Column {column.name!r} must hold plain numbers ({error}). To read cells as people "
+            "type them, use PUbNClassifier.load(RUN)."
+        ) from error
+    return tf.constant((on_log_scale(numbers) if column.log_scale else numbers).astype("float32"))
+
+
 def load_scorer(path: Path) -> Scorer:
-    """Load in Keras's safe mode, which refuses stored code."""
+    """Load a model.keras in Keras's safe mode, which refuses stored code."""
+    mend = "Copy the run again, or retrain."
     if not zipfile.is_zipfile(path):
         state = "is cut short or damaged" if Path(path).exists() else "is missing"
-        raise PUbNError(f"{path} {state}. Copy the run again, or retrain.")
+        raise PUbNError(f"{path} {state}. {mend}")
     try:
         scorer = keras.saving.load_model(path, compile=False, safe_mode=True)
     except PUbNError:
         raise
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        KeyError,
-        zipfile.BadZipFile,
-        json.JSONDecodeError,
-    ) as error:
+    except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         reason = str(error).strip().splitlines()[-1][-300:]
-        raise PUbNError(
-            f"{path} cannot be loaded ({reason}). Copy the run again, or retrain."
-        ) from error
+        raise PUbNError(f"{path} cannot be loaded ({reason}). {mend}") from error
     if not isinstance(scorer, Scorer):
         raise PUbNError(f"{path} is not a model that `pubn train` wrote.")
     return scorer

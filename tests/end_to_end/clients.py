@@ -3,11 +3,12 @@
 from keras_pubn.config import Reading
 from keras_pubn.runs.evaluating import open_scorer
 from keras_pubn.runs.folder import Run
-from keras_pubn.runs.server import make_app
-from keras_pubn.scoring.served import Served
+from keras_pubn.scoring.export import LoadedExport
+from keras_pubn.scoring.server import make_app
 
 ROUTE = "/v1/models/run:predict"
 
 
 def client_of(run):
-    return make_app(Served(open_scorer(Run.finished(run))), "run", Reading()).test_client()
+    model = LoadedExport(open_scorer(Run.finished(run)))
+    return make_app(model, "run", Reading()).test_client()

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import json
 import sys
 
@@ -13,9 +14,11 @@ with contextlib.suppress(ImportError):
     import tensorflow_text  # noqa: F401  (a text encoder needs its operations)
 
 
+load = functools.cache(tf.saved_model.load)
+
+
 def answer(folder, instances, signature="serving_default"):
-    model = tf.saved_model.load(folder)
-    serve = model.signatures[signature]
+    serve = load(folder).signatures[signature]
     inputs = {}
     for name, spec in serve.structured_input_signature[1].items():
         values = [row[name] for row in instances]

@@ -21,8 +21,8 @@ from samples import leads, scores_of
 
 from keras_pubn import PUbNError
 from keras_pubn.config import Reading
-from keras_pubn.data.readers.instances import read_instances
 from keras_pubn.data.schema import Column, Schema
+from keras_pubn.scoring.instances import read_instances
 
 ROW = {"Spend (€)": 900, "2nd score": 1.5, "city": "Oslo", "class": "yes", "joined": "2022-03-01"}
 TEXTS = ("city", "class", "joined")

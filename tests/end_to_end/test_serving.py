@@ -1,9 +1,7 @@
 """`predict`, `evaluate` and `export`, for every kind of input."""
 
 import base64
-import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +14,6 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from clients import ROUTE, client_of
-from PIL import Image, ImageOps
 from samples import (
     KNOWN_SHARES,
     NETWORK,
@@ -29,26 +26,29 @@ from samples import (
     write_photos,
 )
 
-from keras_pubn.data.schema import Batch
 from keras_pubn.method.risks import METHODS
 from keras_pubn.scoring.scorer import load_scorer
 
-INPUT_NAMES = {"Spend (€)": "Spend____", "2nd score": "arg_2nd_score", "class": "arg_class"}
-SAVED = Path(__file__).parents[1] / "data" / "saved_run_1"
+DATA = Path(__file__).parents[1] / "data"
+SAVED = DATA / "saved_run_1"
 
 
 def as_strings(value):
-    return (
-        list(map(as_strings, value))
-        if isinstance(value, list)
-        else ""
-        if pd.isna(value)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return list(map(as_strings, value))
+    return "" if pd.isna(value) else str(value)
+
+
+def image_instances(folder):
+    contents = (path.read_bytes() for path in sorted(Path(folder).iterdir()))
+    return [{"image_bytes": {"b64": base64.b64encode(one).decode()}} for one in contents]
 
 
 def assert_served_alike(pubn, *cases):
-    """Each case is a run, an input for `predict`, and the same rows as a request's instances."""
+    """Exports agree with `predict`, in one fresh process that cannot import this package.
+
+    Each case is a run, an input for `predict`, and the same rows as a request's instances.
+    """
     requests, expected = [], []
     for run, path, instances in cases:
         pubn("predict", run, path, "--out", "predicted.csv")
@@ -70,30 +70,44 @@ def assert_served_alike(pubn, *cases):
         assert not any(answer.get("unreadable", []))
         np.testing.assert_allclose(answer["probability"][:-1], scores.probability, atol=1e-4)
         assert answer["prediction"][:-1] == scores.prediction.tolist()
-        assert 0 < scores.prediction.mean() < 1
+        assert np.ptp(scores.probability) > 0.01
 
 
-def assert_answered_alike(run, instances, *bad_ones):
-    """`pubn serve` gives what `assert_served_alike` last predicted, and names each bad row."""
-    client = client_of(run)
+def assert_answered_alike(pubn, run, path, instances, *bad_ones):
+    """The server, which scores with an export, agrees with `predict` and names each bad row."""
+    pubn("predict", run, path, "--out", "predicted.csv")
+    client, scores = client_of(run), scores_of("predicted.csv")
     answer = pd.DataFrame(client.post(ROUTE, json={"instances": instances}).json["predictions"])
-    np.testing.assert_allclose(
-        answer.probability, scores_of("predicted.csv").probability, atol=1e-4
-    )
-    for example in sorted(Path("serving").glob("*/example_*.json"), key=os.path.getmtime)[-1:]:
-        assert client.post(ROUTE, data=example.read_bytes()).status_code == 200
+    np.testing.assert_allclose(answer.probability, scores.probability, atol=1e-4)
+    assert answer.prediction.tolist() == scores.prediction.tolist()
+    assert 0 < scores.prediction.mean() < 1
     for bad in bad_ones:
         refusal = client.post(ROUTE, json={"instances": [instances[0], bad]})
         assert refusal.status_code == 400 and "row 2" in refusal.json["error"]
 
 
-def test_a_table_is_served_with_gaps_and_unseen_values(pubn, table_run):
-    new = leads(40, seed=5).drop(columns=["id", "status", "truth"])
-    new.loc[0] = [np.nan, np.nan, "Atlantis", "", ""]
-    new.loc[1] = [1e30, -1e9, " OSLO ", "True", "1900-01-01 13:05"]
-    new.to_csv("new.csv", index=False)
-    named = new.rename(columns=INPUT_NAMES)
-    assert_served_alike(pubn, (table_run / "run", "new.csv", named.to_dict("records")))
+def test_exports_of_every_kind_of_input_and_layer_run_without_this_package(pubn):
+    def table(folder, path):
+        names = load_scorer(folder / "model.keras").preprocessor.schema.input_names()
+        new = pd.read_csv(path)[list(names)].rename(columns=names)
+        texts = new.select_dtypes(exclude="number").columns
+        new[texts] = new[texts].fillna("")
+        odd = {"Spend____": [np.nan, 1e30], "city": ["Atlantis", " OSLO "]}
+        odd |= {"arg_class": ["", "True"], "joined": ["", "1900-01-01 13:05"]}
+        new = pd.concat([new, new[:2].assign(**odd)])
+        new.set_axis(list(names), axis=1).to_csv(f"{folder.name}.csv", index=False)
+        return folder, f"{folder.name}.csv", new.to_dict("records")
+
+    first = DATA / "format_1"
+    points = [{"x": row} for row in np.load(first / "new_points.npz")["x"].tolist()]
+    assert_served_alike(
+        pubn,
+        table(DATA / "format_2/table", DATA / "format_2/new_leads.csv"),  # trees, linear, network
+        table(SAVED / "run", SAVED / "new.csv"),  # with text, and a threshold of its own
+        (first / "array", first / "new_points.npz", points),
+        (first / "image_compact", first / "new_images", image_instances(first / "new_images")),
+    )
+    assert "already exists" in pubn("export", SAVED / "run", "--out", "serving/1", status=2).err
 
 
 def test_each_learner_trains_alone_and_their_blend_is_served(pubn):
@@ -106,16 +120,15 @@ def test_each_learner_trains_alone_and_their_blend_is_served(pubn):
     new = table(40, 5).drop(columns="status")
     new.loc[0] = [np.nan, np.nan, "Atlantis", "", "", "unseen", ""]
     new.to_csv("new.csv", index=False)
-    for learner in ("auto", "network", "trees", "linear"):
+    for learner in ("auto", "trees", "linear"):
         flags = ["--label", "status", "--type", "note=text", "--learner", learner]
         pubn("train", "rows.csv", "--out", learner, *flags, *KNOWN_SHARES)
         weights, scorer = result_of(learner)["learners"], load_scorer(Path(learner, "model.keras"))
         assert sum(weights.values()) == pytest.approx(1, abs=1e-3)
         assert sum(w > 0 for w in weights.values()) > 1 or list(weights) == [learner]
-        assert bool(scorer.networks) == (learner in ("auto", "network"))
+        assert bool(scorer.networks) == (learner == "auto")
         assert scorer.preprocessor.level_count > 200
-    instances = new.rename(columns=INPUT_NAMES).to_dict("records")
-    assert_served_alike(pubn, ("auto", "new.csv", instances))
+    assert_answered_alike(pubn, "auto", "new.csv", json.loads(new.to_json(orient="records")))
 
 
 def test_every_method_trains_and_the_one_with_two_voters_is_served(pubn):
@@ -128,9 +141,7 @@ def test_every_method_trains_and_the_one_with_two_voters_is_served(pubn):
         error = (scores.prediction != truth[scores.index.astype(int) - 1]).mean()
         # PN takes the negatives that nobody labeled for positives.
         assert (error > 0.07) == (method == "pn")
-    instances = [{"x": row} for row in x.tolist()]
-    assert_served_alike(pubn, ("pu_pn", "test.npz", instances))
-    assert_answered_alike("pu_pn", x.tolist(), [1, 2, 3], {"x": [1, "two"]}, None)
+    assert_answered_alike(pubn, "pu_pn", "test.npz", x.tolist(), [1, 2, 3], {"x": [1, "two"]}, None)
 
 
 def test_text_files_train_and_are_served(pubn):
@@ -144,19 +155,13 @@ def test_text_files_train_and_are_served(pubn):
     assert (
         scores.prediction != truth[[int(Path(name).stem) for name in scores.index]]
     ).mean() < 0.05
-    new = pd.DataFrame(
-        {
-            "id": range(5),
-            "text": ["退款 DÉJÀ\r\nfee", "train\u2028gare\n列车", "", "🙂", "card " * 9000],
-        }
-    )
-    new.to_csv("new.csv", index=False)
-    assert_served_alike(pubn, ("run", "new.csv", new[["text"]].to_dict("records")))
-    assert_answered_alike("run", new.text.tolist(), {"body": "refund"})
+    new = ["退款 DÉJÀ\r\nfee", "train\u2028gare\n列车", "", "🙂", "card " * 9000]
+    pd.DataFrame({"id": range(5), "text": new}).to_csv("new.csv", index=False)
+    assert_answered_alike(pubn, "run", "new.csv", new, {"body": "refund"})
 
 
 @pytest.mark.slow
-def test_images_train_and_are_served_upright(pubn):
+def test_images_train_and_are_served(pubn):
     write_photos(Path("photos"))
     pubn("train", "photos", "--sampling", "pooled", "--out", "run", *QUICK, "refine_rounds=1")
     scores = scores_of("run")
@@ -165,28 +170,10 @@ def test_images_train_and_are_served_upright(pubn):
     pubn("predict", "run", "photos/unlabeled", "--reasons", 1, "--out", "alike.csv")
     alike = scores_of("alike.csv").query("prediction == 1").reason_1
     assert alike.str.fullmatch(r"looks like positive/\S+ \(positive\)").mean() > 0.9
-    paths = sorted(Path("photos/unlabeled").iterdir())
-    instances = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
-    assert_served_alike(pubn, ("run", "photos/unlabeled", instances))
     cut = base64.b64encode(next(Path("photos").rglob("*.png")).read_bytes()[:70]).decode()
-    assert_answered_alike("run", instances, {"b64": cut}, {"b64": "abcd"}, {"b64": 1}, "a.png")
-
-    preprocessor, picture = (
-        load_scorer("run/model.keras").preprocessor,
-        Image.open(paths[0]).convert("RGB"),
-    )
-
-    def pixels(image, kind, **options):
-        image.save(encoded := io.BytesIO(), kind, **options)
-        inputs = {"image_bytes": np.array([encoded.getvalue()], object)}
-        return preprocessor.features(Batch(np.array(["a"]), inputs))["pixels"].astype(int), encoded
-
-    for orientation in range(1, 9):
-        for kind in ("JPEG", "PNG", "WEBP"):
-            (exif := Image.Exif())[0x0112] = orientation
-            turned, encoded = pixels(picture, kind, exif=exif)
-            upright, _ = pixels(ImageOps.exif_transpose(Image.open(encoded)), "PNG")
-            assert np.abs(turned - upright).mean() < 2
+    bad_ones = [{"b64": cut}, {"b64": "abcd"}, {"b64": 1}, "a.png"]
+    instances = image_instances("photos/unlabeled")
+    assert_answered_alike(pubn, "run", "photos/unlabeled", instances, *bad_ones)
 
     for content in (b"not an image", next(Path("photos").rglob("*.png")).read_bytes()[:70]):
         Path("photos/unlabeled/broken.png").write_bytes(content)
@@ -210,17 +197,6 @@ def test_predict_matches_columns_by_name(pubn, table_run):
     table.drop(columns="city").to_csv("new.csv", index=False)
     assert "lacks the column(s) 'city'" in pubn("predict", run, "new.csv", status=2).err
     assert scores_of("scores.csv").equals(predicted)
-
-
-def test_a_threshold_travels_into_the_export(pubn):
-    shutil.copytree(SAVED / "run", "run")
-    new = pd.read_csv(SAVED / "new.csv", keep_default_na=False, na_values={"2nd score": ""})
-    named = new.rename(columns=INPUT_NAMES)
-    assert_served_alike(pubn, ("run", SAVED / "new.csv", named.to_dict("records")))
-    scores = scores_of("predicted.csv")
-    assert ((scores.probability >= 0.8) == scores.prediction).all()
-    assert scores.probability.between(0.5, 0.8).any()
-    assert "already exists" in pubn("export", "run", "--out", "serving/1", status=2).err
 
 
 def test_predict_evaluate_and_export_take_a_threshold(pubn, table_run):
@@ -252,11 +228,12 @@ def test_predict_evaluate_and_export_take_a_threshold(pubn, table_run):
     assert np.ptp(answer["probability"]) < 1e-6
 
 
-def test_a_run_of_format_1_still_opens(pubn):
+def test_a_run_of_format_1_still_opens_with_its_threshold(pubn):
     pubn("predict", SAVED / "run", SAVED / "new.csv")
-    pd.testing.assert_frame_equal(
-        scores_of("scores.csv"), scores_of(SAVED / "expected.csv"), atol=1e-5
-    )
+    scores = scores_of("scores.csv")
+    pd.testing.assert_frame_equal(scores, scores_of(SAVED / "expected.csv"), atol=1e-5)
+    assert ((scores.probability >= 0.8) == scores.prediction).all()
+    assert scores.probability.between(0.5, 0.8).any()
 
 
 @pytest.mark.parametrize("module", ["os", "keras.layers"])
@@ -282,37 +259,16 @@ def test_loading_runs_no_code(pubn, module):
 def test_encoders_train_cache_and_export(pubn, monkeypatch):
     monkeypatch.setenv("PUBN_CACHE_DIR", "cache")
     write_photos(Path("photos"), 120)
-    pubn(
-        "train",
-        "photos",
-        "--encoder",
-        "dinov2-small",
-        "--sampling",
-        "pooled",
-        "--out",
-        "a",
-        *QUICK,
-        "image_size=28",
-    )
-    paths = sorted(Path("photos/unlabeled").iterdir())
-    images = [{"image_bytes": {"b64": base64.b64encode(p.read_bytes()).decode()}} for p in paths]
+    flags = ["--encoder", "dinov2-small", "--sampling", "pooled", *QUICK, "image_size=28"]
+    pubn("train", "photos", "--out", "a", *flags)
     texts, y, _ = messages(200)
     table = pd.DataFrame({"text": texts, "label": np.array(["no", "yes", ""])[y]})
     table.to_csv("mail.csv", index=False)
-    pubn(
-        "train",
-        "mail.csv",
-        "--label",
-        "label",
-        "--encoder",
-        "all-MiniLM-L6-v2",
-        "--out",
-        "b",
-        *QUICK,
-    )
+    flags = ["--label", "label", "--encoder", "all-MiniLM-L6-v2", *QUICK]
+    pubn("train", "mail.csv", "--out", "b", *flags)
     assert len(list(Path("cache").iterdir())) == 2
     assert_served_alike(
         pubn,
-        ("a", "photos/unlabeled", images),
+        ("a", "photos/unlabeled", image_instances("photos/unlabeled")),
         ("b", "mail.csv", table[["text"]].to_dict("records")),
     )

@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_pubn.data.schema import Column
-from keras_pubn.models.features.dates import date_numbers
+from keras_pubn.models.features import dates
 
 
 def numbers(*texts, in_utc=True, **format):
-    return date_numbers(tf.constant(texts), Column(name="d", type="date", **format), in_utc).numpy()
+    column = Column(name="d", type="date", **format)
+    return dates.features(dates.parse(tf.constant(texts), column, in_utc)).numpy()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_pubn.config import Encoding
 from keras_pubn.data.readers.folders import IMAGE_SCHEMA, decodable_image
@@ -57,11 +57,20 @@ def test_every_mode_is_what_pillow_shows(tmp_path, form):
     assert np.abs(pixels(decodable_image(path.read_bytes(), "a")) - shown[..., :3]).mean() < 1.5
     if form in NOT_SERVED:
         with pytest.raises(tf.errors.InvalidArgumentError, match="Send it as a plain"):
-            fitted(encoded("PNG RGB"))._traced()({"image_bytes": tf.constant([encoded(form)])})
+            fitted(encoded("PNG RGB")).served({"image_bytes": tf.constant([encoded(form)])})
     else:
         np.testing.assert_array_equal(
             pixels(encoded(form)), pixels(decodable_image(path.read_bytes(), "a"))
         )
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_photo_is_turned_upright(kind, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    PICTURE.convert("RGB").save(content := io.BytesIO(), kind, exif=exif)
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(content)))
+    assert np.abs(pixels(content.getvalue()) - upright).mean() < 2
 
 
 @pytest.mark.parametrize("bits", [8, 12, 16])

@@ -1,11 +1,29 @@
-"""The fast convolutions against the stock ones."""
+"""Our own layers against the stock implementations."""
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_pubn.models.features.base import traced
 from keras_pubn.models.neural.layers import PooledConvolutions
+from keras_pubn.models.trees import TreeLearner
+from keras_pubn.models.weights import Weights
+
+
+@pytest.mark.parametrize(("depth", "rate"), [(None, 0.0), (3, 0.2), (5, 0.2)])
+def test_the_layer_of_trees_reaches_the_leaves_that_scikit_learn_does(depth, rate):
+    generator = np.random.default_rng(0)
+    vector = generator.normal(size=(600, 6)).round(1).astype("float32")
+    features = {"vector": vector, "levels": generator.integers(0, 9, (600, 2), "int32")}
+    positive = (generator.random(600) < 0.3).astype(float)  # Noise makes for deep trees.
+    learner = TreeLearner(np.array([0, 2, 3, 5]), 9, 1.0, count=3, depth=depth, rate=rate)
+    members = [learner.fit(features, Weights(positive, 1 - positive), seed) for seed in (0, 1)]
+    assert depth or min(tree.max_depth for tree in members[0].trees) > 12
+    expected = members[0].link(np.mean([member.scores(features) for member in members], axis=0))
+    layer, tensors = members[0].as_layer(members), tf.nest.map_structure(tf.constant, features)
+    for run in (layer, traced(layer)):
+        np.testing.assert_allclose(run(tensors), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(7, 28, 28, 1), (1, 19, 23, 3)])

@@ -1,10 +1,15 @@
 """Which changes in a column are worth a warning."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from keras_pubn.scoring.drift import check_flagged, compare
+from keras_pubn.data.schema import Batch, Column, Schema
+from keras_pubn.estimates.calibration import Calibration
+from keras_pubn.scoring.drift import Watch, check_flagged, compare
 from keras_pubn.scoring.profile import ColumnProfile, Profile, probability_quantiles
+from keras_pubn.scoring.rows import Scored
 
 
 def draw(kind, count, seed):
@@ -19,9 +24,9 @@ def draw(kind, count, seed):
     return np.array([" ".join(row) if kind == "text" else row[0] for row in terms], object)
 
 
-def found(kind, cells, sway=1.0):
+def found(kind, cells, impact=1.0):
     saved = ColumnProfile.of(draw(kind, 2000, 0), kind)
-    return list(compare("c", saved, cells, lambda cells: sway))
+    return list(compare("c", saved, cells, lambda cells: impact))
 
 
 @pytest.mark.parametrize("kind", ["number", "date", "category", "text"])
@@ -73,8 +78,20 @@ def test_the_warning_shows_what_changed(values, before, now, said):
     assert said in finding.message
 
 
+def test_the_last_rows_of_a_long_file_count_as_much_as_the_first():
+    schema = Schema(kind="table", columns=[Column(name="c", type="category")])
+    scorer = SimpleNamespace(preprocessor=SimpleNamespace(schema=schema), calibration=Calibration())
+    watch = Watch(scorer, Profile(columns={"c": ColumnProfile.of(["a"] * 2000, "category")}))
+    zeros = np.zeros(4000)
+    batches = (Batch(zeros, {"c": np.full(4000, cell, object)}) for cell in ["a"] * 20 + [""] * 20)
+    assert len(list(watch.over(Scored(batch, zeros, zeros, zeros) for batch in batches))) == 40
+    (finding,) = watch.findings()
+    # A share of 10,000 rows has a standard error of half a point.
+    assert any(f"blank in {share}%" in finding.message for share in (49, 50, 51))
+
+
 def test_what_the_model_does_not_notice_is_no_change():
-    assert not found("number", draw("number", 2000, 1) * 1.6, sway=0.0)
+    assert not found("number", draw("number", 2000, 1) * 1.6, impact=0.0)
     shouted = np.array([f" {cell.upper()}" for cell in draw("category", 300, 1)], object)
     assert not found("category", shouted)
 

@@ -6,8 +6,8 @@ import pandas as pd
 from keras_pubn.runs import sorting
 
 
-def test_any_order_survives_many_buckets(monkeypatch):
-    monkeypatch.setattr(sorting, "_BUCKET_BYTES", 500)
+def test_any_order_survives_many_parts(monkeypatch):
+    monkeypatch.setattr(sorting, "_PART_BYTES", 500)
     table = pd.DataFrame({"n": range(300), "text": [f"row {n}" for n in range(300)]})
     order = np.random.default_rng(0).permutation(300)[:250]
     parts = list(sorting.reordered((table[at : at + 70] for at in range(0, 300, 70)), order.copy))

@@ -1,1 +1,5 @@
-"""One file for each kind of input. A preprocessor is part of the saved model."""
+"""Preprocessors: raw input to features, in TensorFlow ops that are part of the saved model.
+
+There is one for each kind of input: `table` (with `numbers`, `dates` and `text`), `array` and
+`image`. `plain` has the features that only training uses, and needs no TensorFlow.
+"""

@@ -1,4 +1,4 @@
-"""Arrays and sparse matrices."""
+"""Features of arrays and sparse matrices."""
 
 from typing import Any, Self
 
@@ -24,30 +24,23 @@ _IDF_POWER = 0.5  # mild, since the columns may be weighted already or not be wo
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class ArrayFeatures(Preprocessor):
+    """The preprocessor of arrays. It reads entries as numeric columns, or as a bag of terms."""
+
     @classmethod
     def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
+        """Learn from a sample of the training rows."""
         if config.encoder:
             raise PUbNError("--encoder is for images and text, and these are plain arrays.")
         width = int(np.prod(schema.shape))
-        rows = sparse.vstack(
-            [sparse.coo_array(b.inputs["x"].reshape(-1, width)) for b in sample(_FIT_ROWS)]
-        ).tocoo()
-        mostly_zero = rows.nnz < _SPARSE_SHARE * rows.shape[0] * width
-        parts: dict[str, Any]
-        if width > _WIDE and mostly_zero:
-            parts = {
-                "bag": Bag.fit(
-                    rows.row, rows.col, np.nan_to_num(rows.data), rows.shape[0], _IDF_POWER
-                )
-            }
+        chunks = [sparse.coo_array(b.inputs["x"].reshape(-1, width)) for b in sample(_FIT_ROWS)]
+        rows = sparse.vstack(chunks).tocoo()
+        count = rows.shape[0]
+        parts: dict[str, Any] = {}
+        if width > _WIDE and rows.nnz < _SPARSE_SHARE * count * width:
+            parts["bag"] = Bag.fit(rows.row, rows.col, np.nan_to_num(rows.data), count, _IDF_POWER)
         else:
-            parts = {"numbers": Numbers.fit(rows.toarray())}
+            parts["numbers"] = Numbers.fit(rows.toarray())
         return cls.holding({}, schema=schema.model_dump_json(), parts=parts)
-
-    @classmethod
-    def untouched(cls, schema: Schema) -> Self:
-        """For a user's own network, which gets the array as it is."""
-        return cls.holding({}, schema=schema.model_dump_json(), parts={})
 
     def signature(self) -> dict[str, tf.TensorSpec]:
         return {"x": tf.TensorSpec([None, *self.schema.shape], tf.float32, "x")}
@@ -67,9 +60,8 @@ class ArrayFeatures(Preprocessor):
         if "bag" in self.parts:
             x = x if is_sparse else tf.sparse.from_dense(tf.reshape(x, flat))
             values = tf.where(tf.math.is_finite(x.values), x.values, 0.0)
-            return self.parts["bag"].weigh(
-                x.indices[:, 0], x.indices[:, 1], values, x.dense_shape[0]
-            )
+            rows, columns = tf.unstack(x.indices, axis=1)
+            return self.parts["bag"].weigh(rows, columns, values, x.dense_shape[0])
         x = tf.sparse.to_dense(x) if is_sparse else x
         if "numbers" in self.parts:
             return {"vector": self.parts["numbers"](tf.reshape(x, flat))}

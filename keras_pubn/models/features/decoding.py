@@ -1,6 +1,7 @@
-"""Encoded images to pixels inside the graph, as Pillow shows them or not at all.
+"""Decoding image files inside the graph, so that a served model sees what Pillow shows.
 
-The readers hand over the forms that are refused here as plain PNG.
+The forms that TensorFlow would decode otherwise are refused. The readers convert those to plain
+PNG beforehand, so only the callers of an exported model meet the refusal.
 """
 
 import tensorflow as tf
@@ -10,10 +11,28 @@ _REFUSAL = (
     "A served model cannot decode a BMP with a palette or bit masks, a transparent GIF, or a PNG "
     "with one transparent colour. Send it as a plain RGB or RGBA PNG."
 )
+_ORIENTATION_TAG = 0x0112
+_HEAD_BYTES = 1 << 17
+# What precedes the TIFF block: in JPEG, in PNG, and in WebP, where a length comes between.
+_MARKERS = ((b"Exif\0\0", 6), (b"eXIf", 4), (b"EXIF", 8))
 
 
-def decoded(encoded: tf.Tensor, white_level: int | None) -> tf.Tensor:
-    """Gray or RGB in 8 bits, perhaps with alpha. `white_level` is the schema's."""
+def decode(encoded: tf.Tensor, white_level: int | None) -> tf.Tensor:
+    """Decode one image file as upright RGB in 8 bits, with transparent parts in white.
+
+    Args:
+        encoded: the bytes of a PNG, JPEG, BMP, GIF or WebP file.
+        white_level: the value of white in a gray image of 16 bits, or None to guess it.
+    """
+    image = _upright(_pixels(encoded, white_level), _orientation(encoded))
+    channels = tf.shape(image)[2]
+    image = tf.cond(channels % 2 == 0, lambda: _on_white(image), lambda: image)
+    image = tf.cond(channels < 3, lambda: tf.tile(image, [1, 1, 3]), lambda: image)
+    return tf.ensure_shape(image, [None, None, 3])
+
+
+def _pixels(encoded: tf.Tensor, white_level: int | None) -> tf.Tensor:
+    """Decode as gray or RGB in 8 bits, perhaps with alpha."""
     head = tf.cast(tf.io.decode_raw(encoded, tf.uint8, fixed_length=34), "int32")
     is_png, is_bmp, is_gif = (_starts(encoded, mark) for mark in (b"\x89PNG", b"BM", b"GIF8"))
     is_deep_gray = is_png & (head[24] == 16) & (head[25] == 0)
@@ -21,7 +40,7 @@ def decoded(encoded: tf.Tensor, white_level: int | None) -> tf.Tensor:
     bmp_bits, is_packed = head[28], head[30] != 0
     is_gray_bmp = (bmp_bits == 8) & _starts(_after(encoded, 54), _GRAY_PALETTE)
     odd_bmp = is_bmp & (is_packed | ~((bmp_bits == 24) | (bmp_bits == 32) | is_gray_bmp))
-    has_key = find(encoded, b"tRNS") < find(encoded, b"IDAT")
+    has_key = _find(encoded, b"tRNS") < _find(encoded, b"IDAT")
     odd_png = is_png & ~is_deep_gray & (head[25] < 3) & has_key
     odd_gif = tf.cond(is_gif, lambda: _is_transparent(encoded), lambda: False)
 
@@ -44,20 +63,65 @@ def _deep_gray(encoded: tf.Tensor, white_level: int | None) -> tf.Tensor:
 
 
 def _is_transparent(gif: tf.Tensor) -> tf.Tensor:
-    """From the first frame's control block: four bytes, of which the first has the flag, and 0."""
-    block = tf.io.decode_raw(_after(gif, find(gif, b"\x21\xf9\x04") + 3), tf.uint8, fixed_length=5)
+    """Read the first frame's control block: four bytes, of which the first has the flag, and 0."""
+    block = tf.io.decode_raw(_after(gif, _find(gif, b"\x21\xf9\x04") + 3), tf.uint8, fixed_length=5)
     return (block[0] % 2 == 1) & (block[4] == 0)
+
+
+def _on_white(image: tf.Tensor) -> tf.Tensor:
+    colors, alpha = tf.cast(image[..., :-1], "float32"), tf.cast(image[..., -1:], "float32") / 255
+    return tf.cast(tf.round(colors * alpha + 255 * (1 - alpha)), "uint8")
+
+
+def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Turn and mirror the image as its EXIF orientation asks."""
+
+    def among(*values: int) -> tf.Tensor:
+        return tf.reduce_any(orientation == tf.constant(values))
+
+    image = tf.cond(among(5, 6, 7, 8), lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    return tf.reverse(image, tf.boolean_mask([0, 1], [among(3, 4, 7, 8), among(2, 3, 6, 7)]))
+
+
+def _orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """Read the EXIF orientation: 1 to 8, or 0 if there is none."""
+    # WebP puts its metadata last.
+    is_webp = tf.strings.substr(encoded, 0, 4) == b"RIFF"
+    encoded = tf.where(is_webp, encoded, tf.strings.substr(encoded, 0, _HEAD_BYTES))
+    size = tf.strings.length(encoded)
+    start = size
+    for marker, skip in _MARKERS:
+        candidate = tf.minimum(_find(encoded, marker) + skip, size)
+        order = tf.strings.substr(encoded, candidate, 4)
+        is_tiff = (order == b"II*\0") | (order == b"MM\0*")
+        start = tf.where(is_tiff, tf.minimum(start, candidate), start)
+    return tf.cond(start < size, lambda: _read_tag(_after(encoded, start, 1 << 16)), lambda: 0)
+
+
+def _read_tag(tiff: tf.Tensor) -> tf.Tensor:
+    data = tf.pad(tf.cast(tf.io.decode_raw(tiff, tf.uint8), "int32"), [[0, 2]])
+    little_endian = data[0] == ord("I")
+
+    def short(at: tf.Tensor) -> tf.Tensor:
+        at = tf.minimum(at, tf.size(data) - 2)
+        first, second = tf.gather(data, at), tf.gather(data, at + 1)
+        return tf.where(little_endian, first + 256 * second, 256 * first + second)
+
+    directory = short(tf.where(little_endian, 4, 6))
+    entries = directory + 2 + 12 * tf.range(short(directory))
+    values = tf.where(short(entries) == _ORIENTATION_TAG, short(entries + 8), 0)
+    return tf.reduce_max(tf.pad(values, [[0, 1]]))
 
 
 def _starts(encoded: tf.Tensor, mark: bytes) -> tf.Tensor:
     return tf.strings.substr(encoded, 0, len(mark)) == mark
 
 
-def _after(encoded: tf.Tensor, start: tf.Tensor | int) -> tf.Tensor:
-    return tf.strings.substr(encoded, tf.minimum(start, tf.strings.length(encoded)), 1024)
+def _after(encoded: tf.Tensor, start: tf.Tensor | int, size: int = 1024) -> tf.Tensor:
+    return tf.strings.substr(encoded, tf.minimum(start, tf.strings.length(encoded)), size)
 
 
-def find(encoded: tf.Tensor, mark: bytes) -> tf.Tensor:
-    """Where `mark` first stands, or the length if it does not."""
+def _find(encoded: tf.Tensor, mark: bytes) -> tf.Tensor:
+    """Return where `mark` first stands, or the length if it does not."""
     parts = tf.raw_ops.StringSplitV2(input=[encoded], sep=mark, maxsplit=1).values
     return tf.strings.length(parts[0])

@@ -1,10 +1,17 @@
-"""Frozen pretrained encoders from KerasHub, with their embeddings cached on disk."""
+"""Frozen pretrained encoders from KerasHub, with their embeddings cached on disk.
+
+DINOv2 is from Oquab et al. (2023), "DINOv2: Learning robust visual features without supervision".
+Texts are pooled as in Reimers and Gurevych (2019), "Sentence-BERT".
+"""
 
 import hashlib
+import logging
 import os
 import sqlite3
+import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,21 +22,24 @@ import tensorflow as tf
 
 from keras_pubn.config import Encoding
 from keras_pubn.errors import PUbNError
-from keras_pubn.models.features.base import Fitted, traced
+from keras_pubn.models.features.base import Composite, Tensors, traced
 
 _SHORT_NAMES = {
     "dinov2-small": "facebook/dinov2-small",
     "all-minilm-l6-v2": "sentence-transformers/all-MiniLM-L6-v2",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
 }
-_BATCH = 32
+_BATCH_ROWS = 32
+# Attention over more text than this at once leaves a CPU's cache, and takes half as long again.
+_BATCH_BYTES, _LEAST_BATCH_ROWS = 4096, 4
+_REPORT_SECONDS = 30
 _CENTER_ROWS = 512
 _MAX_TOKENS = 256
 _PATCH = 14
 _IMAGENET_MEAN, _IMAGENET_SPREAD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
-def import_keras_hub() -> Any:
+def _import_keras_hub() -> Any:
     try:
         import keras_hub
     except ImportError as error:
@@ -39,21 +49,27 @@ def import_keras_hub() -> Any:
     return keras_hub
 
 
-class Encoder(Fitted):
-    """A subclass loads its `parts`, a backbone among them, and defines `embed`."""
+class Encoder(Composite):
+    """A pretrained model that embeds rows. A subclass defines `_load` and `embed`.
+
+    Args:
+        parts: the backbone and, for text, its tokenizer.
+        identity: a digest of the weights, which names the cache of embeddings.
+    """
 
     def __init__(
         self, arrays: dict[str, Any], parts: dict[str, Any], identity: str, **kwargs: Any
     ) -> None:
-        super().__init__(arrays, **kwargs)
-        self.parts = parts
+        super().__init__(arrays, parts, **kwargs)
         self._identity = identity
+        self._embedded, self._reported_at = 0, time.monotonic()
 
     @classmethod
     def fit(cls, config: Encoding, rows: tf.Tensor) -> Self:
+        """Load the model that the config names, and measure its embeddings' center and spread."""
         name = _SHORT_NAMES.get((config.encoder or "").lower(), config.encoder or "")
         preset = name if Path(name).is_dir() or "://" in name else f"hf://{name}"
-        hub = import_keras_hub()
+        hub = _import_keras_hub()
         try:
             parts = cls._load(hub, preset, rows)
         except Exception as error:  # The hub, the network and the converter each have their own.
@@ -78,47 +94,54 @@ class Encoder(Fitted):
         raise NotImplementedError
 
     def embed(self, rows: tf.Tensor) -> tf.Tensor:
+        """Embed a batch of texts, or of images as uint8 pixels."""
         raise NotImplementedError
 
     def scaled(self, embeddings: tf.Tensor) -> tf.Tensor:
+        """Center and scale embeddings, to suit the other features."""
         return (embeddings - self.array("center")) / self.array("spread")
 
     def embed_cached(self, rows: tf.Tensor) -> tf.Tensor:
-        """Embeddings by content, so that they serve every run that meets the same row."""
+        """Embed the rows that the cache lacks. It goes by content, and so serves every run."""
         contents = [row if isinstance(row, bytes) else row.tobytes() for row in rows.numpy()]
         keys = [hashlib.sha256(content).digest()[:16] for content in contents]
+        query = "SELECT embedding FROM embeddings WHERE key = ?"
         with closing(_open_cache(self._identity)) as cache:
-            query = "SELECT embedding FROM embeddings WHERE key = ?"
-            found = [cache.execute(query, [key]).fetchone() for key in keys]
-            # Rows of like length go together, so that little is padding.
-            missing = sorted(
-                (at for at, hit in enumerate(found) if not hit), key=lambda at: len(contents[at])
-            )
-            for start in range(0, len(missing), _BATCH):
-                batch = missing[start : start + _BATCH]
-                for at, embedding in zip(
-                    batch, self._graph()({"rows": tf.gather(rows, batch)}).numpy(), strict=True
-                ):
-                    found[at] = (embedding.tobytes(),)
+            missing = [at for at, k in enumerate(keys) if not cache.execute(query, [k]).fetchone()]
+            # Texts of like length go together, so that little is padding.
+            missing.sort(key=lambda at: len(contents[at]))
+            while missing:
+                size = _BATCH_BYTES // (len(contents[missing[-1]]) + 1)
+                size = min(max(size, _LEAST_BATCH_ROWS), _BATCH_ROWS)
+                size = size if rows.dtype == tf.string else _BATCH_ROWS
+                batch, missing = missing[-size:], missing[:-size]
+                embeddings = self._traced_embed({"rows": tf.gather(rows, batch)}).numpy()
+                entries = zip((keys[at] for at in batch), map(bytes, embeddings), strict=True)
                 with cache:
-                    entries = [(keys[at], *found[at]) for at in batch]
                     cache.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", entries)
-        return tf.constant(np.stack([np.frombuffer(hit[0], "float32") for hit in found]))
+                self._report(len(batch))
+            found = [cache.execute(query, [key]).fetchone()[0] for key in keys]
+        return tf.constant(np.stack([np.frombuffer(content, "float32") for content in found]))
 
-    def _graph(self) -> Callable[..., tf.Tensor]:
-        return self.__dict__.setdefault(
-            "_function", traced(lambda inputs: self.embed(inputs["rows"]))
-        )
+    @cached_property
+    def _traced_embed(self) -> Callable[[Tensors], tf.Tensor]:
+        return traced(lambda inputs: self.embed(inputs["rows"]))
+
+    def _report(self, rows: int) -> None:
+        """Log progress now and then: one batch of input can take minutes, and a log has no bars."""
+        self._embedded += rows
+        if time.monotonic() - self._reported_at > _REPORT_SECONDS:
+            self._reported_at = time.monotonic()
+            message = f"The encoder has embedded {self._embedded:,} new rows, and cached them."
+            logging.getLogger(__name__).warning(message)
 
     def get_config(self) -> dict[str, Any]:
-        parts = {name: keras.saving.serialize_keras_object(p) for name, p in self.parts.items()}
-        return {**super().get_config(), "parts": parts, "identity": self._identity}
+        return {**super().get_config(), "identity": self._identity}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        import_keras_hub()
-        parts = {n: keras.saving.deserialize_keras_object(p) for n, p in config["parts"].items()}
-        return cls(**{**config, "parts": parts})
+        _import_keras_hub()  # It registers the classes of the parts.
+        return super().from_config(config)
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -127,16 +150,13 @@ class ImageEncoder(Encoder):
 
     @staticmethod
     def side(wanted: int) -> int:
+        """Round an image's side to a whole number of patches."""
         return max(1, round(wanted / _PATCH)) * _PATCH
 
     @staticmethod
     def _load(hub: Any, preset: str, rows: tf.Tensor) -> dict[str, Any]:
-        shape = tuple(rows.shape[1:])
-        return {
-            "backbone": hub.models.DINOV2Backbone.from_preset(
-                preset, image_shape=shape, dtype="float32"
-            )
-        }
+        options = {"image_shape": tuple(rows.shape[1:]), "dtype": "float32"}
+        return {"backbone": hub.models.DINOV2Backbone.from_preset(preset, **options)}
 
     def embed(self, rows: tf.Tensor) -> tf.Tensor:
         backbone = self.parts["backbone"]
@@ -164,17 +184,14 @@ class TextEncoder(Encoder):
         tokenizer = self.parts["tokenizer"]
         text = tf.strings.unicode_transcode(rows, "UTF-8", "UTF-8")
         pieces = tokenizer(tf.strings.substr(text, 0, 16 * _MAX_TOKENS, unit="UTF8_CHAR"))
-        marks = [
-            tf.fill([tf.size(rows), 1], at)
-            for at in (tokenizer.cls_token_id, tokenizer.sep_token_id)
-        ]
-        ids = tf.concat([marks[0], pieces[:, : _MAX_TOKENS - 2], marks[1]], axis=1)
+        start = tf.fill([tf.size(rows), 1], tokenizer.cls_token_id)
+        end = tf.fill([tf.size(rows), 1], tokenizer.sep_token_id)
+        ids = tf.concat([start, pieces[:, : _MAX_TOKENS - 2], end], axis=1)
         mask = tf.ones_like(ids).to_tensor()
         inputs = {"token_ids": ids.to_tensor(), "padding_mask": mask, "segment_ids": 0 * mask}
         states = tf.cast(self.parts["backbone"](inputs)["sequence_output"], "float32")
-        return tf.math.l2_normalize(
-            tf.reduce_sum(states * tf.cast(mask, "float32")[..., None], 1), 1
-        )
+        total = tf.reduce_sum(states * tf.cast(mask, "float32")[..., None], axis=1)
+        return tf.math.l2_normalize(total, axis=1)
 
 
 def _open_cache(identity: str) -> sqlite3.Connection:
@@ -182,9 +199,8 @@ def _open_cache(identity: str) -> sqlite3.Connection:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         cache = sqlite3.connect(folder / f"{identity}.sqlite", timeout=60)
-        cache.execute(
-            "CREATE TABLE IF NOT EXISTS embeddings (key BLOB PRIMARY KEY, embedding BLOB)"
-        )
+        columns = "key BLOB PRIMARY KEY, embedding BLOB"
+        cache.execute(f"CREATE TABLE IF NOT EXISTS embeddings ({columns})")
     except (OSError, sqlite3.Error) as error:
         raise PUbNError(
             f"Could not keep embeddings in {folder} ({error}). Set PUBN_CACHE_DIR."

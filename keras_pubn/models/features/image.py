@@ -1,4 +1,4 @@
-"""Images of any size and mode, as upright pixels of one size."""
+"""Features of images of any size and mode: pixels of one size, or an encoder's embedding."""
 
 import base64
 import contextlib
@@ -16,21 +16,27 @@ from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.data.store import Features
 from keras_pubn.models.features.base import Preprocessor, Sampler, Tensors
-from keras_pubn.models.features.decoding import decoded
+from keras_pubn.models.features.decoding import decode
 from keras_pubn.models.features.encoders import ImageEncoder
-from keras_pubn.models.features.exif import upright
 
 _LARGEST_DEFAULT_SIZE = 64
 _ENCODER_SIZE = 98  # the size of the small crops that DINOv2 was trained on
 _SIZE_ROWS = 64
 _FIT_ROWS = 512
-_LUMA = [[0.299], [0.587], [0.114]]
+_TO_GRAY, _TO_RGB = [[0.299], [0.587], [0.114]], [[1.0, 1.0, 1.0]]
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class ImageFeatures(Preprocessor):
+    """The preprocessor of image files (`image_bytes`) and of arrays of `pixels`.
+
+    The array `blank` only records the shape that images are scaled to. `mean` and `spread` are
+    those of each channel, and the network applies them, so that stored pixels stay uint8.
+    """
+
     @classmethod
     def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
+        """Choose the size and the channels, from a sample of the training images."""
         if config.encoder:
             side = ImageEncoder.side(config.image_size or _ENCODER_SIZE)
         else:
@@ -61,21 +67,16 @@ class ImageFeatures(Preprocessor):
 
     def transform(self, inputs: Tensors) -> Tensors:
         if "pixels" in inputs:
-            pixels = self._fitted(inputs["pixels"])
+            pixels = self._resized(inputs["pixels"])
         else:
-            spec = tf.TensorSpec(self.array("blank").shape, tf.uint8)
-            pixels = tf.map_fn(
-                self._decoded,
-                inputs["image_bytes"],
-                fn_output_signature=spec,
-                parallel_iterations=2,
-            )
+            spec, files = tf.TensorSpec(self.arrays["blank"].shape, "uint8"), inputs["image_bytes"]
+            pixels = tf.map_fn(self._read, files, fn_output_signature=spec, parallel_iterations=2)
         return {"to_encode" if "encoder" in self.parts else "pixels": pixels}
 
     def features(self, batch: Batch) -> Features:
         try:
             return super().features(batch)
-        except tf.errors.InvalidArgumentError:
+        except tf.errors.InvalidArgumentError:  # Name the file that is to blame.
             for name, encoded in zip(batch.ids, batch.inputs["image_bytes"], strict=True):
                 try:
                     tf.io.decode_image(encoded, expand_animations=False)
@@ -90,34 +91,21 @@ class ImageFeatures(Preprocessor):
         standardise = keras.layers.Rescaling((1 / spread).tolist(), (-mean / spread).tolist())
         return standardise(features["pixels"])
 
-    def _decoded(self, encoded: tf.Tensor) -> tf.Tensor:
-        image = upright(decoded(encoded, self.schema.white_level), encoded)
-        channels = tf.shape(image)[2]
-        image = tf.cond(channels % 2 == 0, lambda: _on_white(image), lambda: image)
-        image = tf.cond(channels < 3, lambda: tf.tile(image, [1, 1, 3]), lambda: image)
-        return self._fitted(tf.ensure_shape(image, [None, None, 3])[None])[0]
+    def _read(self, encoded: tf.Tensor) -> tf.Tensor:
+        return self._resized(decode(encoded, self.schema.white_level)[None])[0]
 
-    def _fitted(self, images: tf.Tensor) -> tf.Tensor:
-        *size, channels = self.array("blank").shape
+    def _resized(self, images: tf.Tensor) -> tf.Tensor:
+        *size, channels = self.arrays["blank"].shape
         if images.shape[1:] == [*size, channels]:
             return images
         images = tf.image.resize(images, size, "bicubic", antialias=True)
         if images.shape[3] != channels:
-            images = (
-                tf.tile(images, [1, 1, 1, 3]) if channels == 3 else tf.tensordot(images, _LUMA, 1)
-            )
+            images = tf.tensordot(images, _TO_RGB if channels == 3 else _TO_GRAY, 1)
         return tf.cast(tf.round(tf.clip_by_value(images, 0, 255)), "uint8")
 
 
-def _on_white(image: tf.Tensor) -> tf.Tensor:
-    alpha = tf.cast(image[..., -1:], "float32") / 255
-    return tf.cast(
-        tf.round(tf.cast(image[..., :-1], "float32") * alpha + 255 * (1 - alpha)), "uint8"
-    )
-
-
 def _white_level(batches: Iterable[Batch]) -> int | None:
-    """Cameras and scanners fill 8, 10, 12 or 14 of a gray image's 16 bits."""
+    """Find the value of white in gray images of 16 bits, of which cameras often fill 8 to 14."""
     brightest = []
     for encoded in (one for batch in batches for one in batch.inputs.get("image_bytes", ())):
         with contextlib.suppress(OSError, SyntaxError):  # Decoding will name a corrupt file.

@@ -1,6 +1,4 @@
-"""The preprocessor of each kind of input."""
-
-from typing import Any
+"""Choosing and fitting the preprocessor for a kind of input."""
 
 from keras_pubn.config import Encoding
 from keras_pubn.data.schema import Schema
@@ -9,16 +7,21 @@ from keras_pubn.models.features.base import Preprocessor, Sampler
 from keras_pubn.models.features.image import ImageFeatures
 from keras_pubn.models.features.table import TableFeatures
 
-PREPROCESSORS: dict[str, Any] = {
-    "table": TableFeatures,
-    "images": ImageFeatures,
-    "array": ArrayFeatures,
-}
-
 
 def fit_preprocessor(
     schema: Schema, sample: Sampler, encoding: Encoding, own_network: bool
 ) -> Preprocessor:
-    if own_network and schema.kind == "array":
-        return ArrayFeatures.untouched(schema)
-    return PREPROCESSORS[schema.kind].fit(schema, sample, encoding)
+    """Fit the preprocessor that suits the schema.
+
+    Args:
+        sample: reads a random sample of the training rows.
+        encoding: the settings for images and encoders.
+        own_network: whether the network is the user's, which gets an array unchanged.
+    """
+    if schema.kind == "table":
+        return TableFeatures.fit(schema, sample, encoding)
+    if schema.kind == "images":
+        return ImageFeatures.fit(schema, sample, encoding)
+    if own_network:
+        return ArrayFeatures.holding({}, schema=schema.model_dump_json(), parts={})
+    return ArrayFeatures.fit(schema, sample, encoding)

@@ -1,5 +1,10 @@
-"""Text as TF-IDF weights of words and word pairs, and their main components."""
+"""Text as TF-IDF weights of words and word pairs, and their main components.
 
+A term is a word or a pair of words. The components are those of latent semantic analysis
+(Deerwester et al., 1990, "Indexing by latent semantic analysis").
+"""
+
+import unicodedata
 from typing import Self
 
 import keras
@@ -9,8 +14,8 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from keras_pubn.data.notation import UNSPACED
-from keras_pubn.models.features.base import Fitted, Tensors, fingerprints, look_up, lowered
+from keras_pubn.data.notation import INVISIBLE, UNSPACED
+from keras_pubn.models.features.base import Fitted, Tensors, look_up
 
 _MAX_TERMS = 30_000
 _MAX_TERMS_PER_ROW = 256
@@ -19,8 +24,34 @@ _COMPONENTS = 128
 _FIRST_PAIR = 2**62  # Fingerprints lie below it, and those of word pairs are moved above.
 
 
+def fingerprints(strings: tf.Tensor) -> tf.Tensor:
+    """Hash strings to int64. Vocabularies hold these, which save safely and reveal no text."""
+    return tf.strings.to_hash_bucket_fast(strings, 2**62)
+
+
+def lowered(strings: tf.Tensor, version: int) -> tf.Tensor:
+    """Put text in small letters and, from schema version 2 on, in one form of each character."""
+    strings = tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8")
+    if version > 1:
+        rare = tf.strings.regex_full_match(strings, f"(?s).*[{INVISIBLE}！-～ﬀ-ﬄ].*")
+        strings = tf.cond(tf.reduce_any(rare), lambda: _in_plain_forms(strings), lambda: strings)
+    return tf.strings.lower(strings, "utf-8")
+
+
+def _in_plain_forms(strings: tf.Tensor) -> tf.Tensor:
+    """Remove invisible marks, and replace a PDF's ligatures and full-width letters."""
+    plain = tf.strings.regex_replace(tf.reshape(strings, [-1]), f"[{INVISIBLE}]", "")
+    for ligature in "ﬀﬁﬂﬃﬄ":
+        plain = tf.strings.regex_replace(plain, ligature, unicodedata.normalize("NFKC", ligature))
+    points = tf.strings.unicode_decode(plain, "UTF-8")
+    wide = (points.values >= ord("！")) & (points.values <= ord("～"))
+    narrow = tf.where(wide, points.values - ord("！") + ord("!"), points.values)
+    plain = tf.strings.unicode_encode(points.with_values(narrow), "UTF-8")
+    return tf.ensure_shape(tf.reshape(plain, tf.shape(strings)), strings.shape)
+
+
 def tokens(columns: list[tf.Tensor], version: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The row and the fingerprint of every word and word pair. Columns keep their words apart."""
+    """Return the row and the fingerprint of every term. Each column has terms of its own."""
     rows, keys = [], []
     for number, text in enumerate(columns):
         text = tf.strings.substr(lowered(text, version), 0, _MAX_CHARACTERS, unit="UTF8_CHAR")
@@ -36,12 +67,17 @@ def tokens(columns: list[tf.Tensor], version: int) -> tuple[tf.Tensor, tf.Tensor
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class Bag(Fitted):
-    """Sparse rows of (key, value) as `terms` and `weights`, and as `vector` components."""
+    """TF-IDF weights and their main components, for texts and for wide sparse arrays.
+
+    Input comes as three flat arrays, with an entry for each occurrence of a term: its row, its
+    key (a fingerprint, or a column's number) and its value.
+    """
 
     @classmethod
     def fit(
         cls, rows: np.ndarray, keys: np.ndarray, values: np.ndarray, count: int, idf_power: float
     ) -> Self:
+        """Learn the vocabulary, its IDF to the given power, and components, from `count` rows."""
         known, columns = np.unique(np.append(keys, -1), return_inverse=True)
         matrix = sparse.csc_array((values, (rows, columns[:-1])), (count, len(known)), "float32")
         frequency = np.diff(matrix.indptr)
@@ -61,11 +97,13 @@ class Bag(Fitted):
 
     @property
     def size(self) -> int:
-        return self.array("keys").shape[0]
+        """The number of terms in the vocabulary."""
+        return self.arrays["keys"].shape[0]
 
     def weigh(
         self, rows: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, count: tf.Tensor
     ) -> Tensors:
+        """Return the `vector`, `terms` and `weights` of `count` rows."""
         terms, found = look_up(self.array("keys"), keys)
         cell = (rows * self.size + tf.cast(terms, "int64"))[found]
         cell, repeats = tf.unique(cell)
@@ -98,6 +136,6 @@ class Bag(Fitted):
 
 
 def _damped(counts: tf.Tensor) -> tf.Tensor:
-    """1 + ln(count), continued by the identity below one for matrices that are already weighted."""
+    """Return 1 + ln(count). Values below one, of matrices that are already weighted, stay."""
     size = tf.abs(counts)
     return tf.where(size > 1, tf.sign(counts) * (1 + tf.math.log(tf.maximum(size, 1))), counts)

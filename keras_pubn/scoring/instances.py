@@ -1,5 +1,9 @@
-"""The instances of a request to a served model, as batches."""
+"""Reading the rows of a request to the server, which TensorFlow Serving calls instances.
 
+Errors name the row, counted from 1.
+"""
+
+import base64
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,16 +25,48 @@ _ABSENT = object()
 _TEXT = pd.api.types.pandas_dtype("str")
 
 
-def keys_of(schema: Schema) -> list[str]:
-    """What each instance must have."""
-    if schema.kind == "table":
-        return list(dict.fromkeys(schema.headings))
-    return ["x" if schema.kind == "array" else "image_bytes"]
+def decode_base64(value: Any, row: int, as_bytes: bool) -> Any:
+    """Replace each {"b64": ...} in an instance by the text, or the image file, that it holds."""
+    if not isinstance(value, dict):
+        return value
+    if value.keys() != {"b64"}:
+        return {key: decode_base64(inner, row, as_bytes) for key, inner in value.items()}
+    try:
+        content = base64.b64decode("".join(str.split(value["b64"])), b"-_", validate=True)
+        return content if as_bytes else content.decode()
+    except (ValueError, TypeError):
+        what = "a file" if as_bytes else "UTF-8 text"
+        raise PUbNError(f"instances, row {row}: b64 must hold {what} in base64.") from None
+
+
+def read_exactly(instances: list[Any], schema: Schema, signature: str, specs: Any) -> Batch:
+    """Read a signature's inputs as TensorFlow Serving does, with no cleaning.
+
+    Args:
+        specs: the signature's `tf.TensorSpec` for each input name.
+    """
+    rows = [one if isinstance(one, dict) else {min(specs): one} for one in instances]
+    inputs = {}
+    for column, name in (schema.input_names() or {"x": "x"}).items():
+        spec, cells = specs[name], [row.get(name) for row in rows]
+        kinds = (str,) if spec.dtype.name == "string" else (int, float)
+        for number, cell in enumerate(cells, 1):
+            parts = np.array(cell, object)
+            if parts.shape != spec.shape[1:] or any(type(p) not in kinds for p in parts.flat):
+                raise PUbNError(
+                    f"instances, row {number}: {signature} takes {name!r} as {spec.dtype.name} "
+                    f"of shape {spec.shape[1:]}. Send it so."
+                )
+        inputs[column] = np.array(cells, spec.dtype.as_numpy_dtype)
+    return Batch(np.arange(1, len(rows) + 1), inputs)
 
 
 def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> Iterator[Batch]:
-    """A cell that would be lost or misread is an error, since no program heeds a warning."""
-    keys = keys_of(schema)
+    """Read cells as people type them, under the user's column names, as `predict` reads a file.
+
+    A cell that would be lost or misread is an error here, since no program heeds a warning.
+    """
+    keys = [*dict.fromkeys(schema.headings)] or ["x" if schema.kind == "array" else "image_bytes"]
     numbered = [(n, _cells(n, instance, keys)) for n, instance in enumerate(instances, 1)]
     if schema.kind == "array":
         rows = np.stack([_numbers(n, cell, schema.shape) for n, (cell,) in numbered])
@@ -77,7 +113,7 @@ def _cells(number: int, instance: Any, keys: list[str]) -> list[Any]:
 
 
 def _cell(instance: dict[str, Any], name: str) -> Any:
-    """As in a file, case and padding do not matter, and user.age is a field of the object user."""
+    """Find a cell. Case and padding do not matter, and user.age is a field of the object user."""
     if name in instance:
         return instance[name]
     by_key, wanted = {name_key(key): cell for key, cell in instance.items()}, name_key(name)
