@@ -22,8 +22,8 @@ from keras_pubn.data.notation import KEPT_SIZE, MISSING_WORDS, TAIL_ROOT, corrup
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Column
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.files import atomic, write_json
-from keras_pubn.models.features import dates
 from keras_pubn.models.features.base import Preprocessor, Tensors, as_tensor
+from keras_pubn.models.features.numbers import parse_dates
 from keras_pubn.models.features.table import TableFeatures
 from keras_pubn.models.features.text import lowered
 from keras_pubn.scoring.rows import split
@@ -111,7 +111,7 @@ def _parse_strings(preprocessor: Preprocessor, strings: Tensors) -> tuple[Tensor
             numbers = _parse_numbers(cells, group[0])
             inputs.update(zip(names, tf.unstack(numbers, axis=1), strict=True))
         else:
-            parsed = dates.parse(tf.reshape(cells, [-1]), group[0], schema.version > 1)
+            parsed = parse_dates(tf.reshape(cells, [-1]), group[0], schema.version > 1)
             numbers = tf.reshape(parsed[:, 0], [-1, len(names)])
         unread = tf.math.is_nan(numbers) & ~tf.strings.regex_full_match(cells, _MISSING)
         unreadable += tf.math.count_nonzero(unread, list(range(1, cells.shape.rank)))

@@ -4,6 +4,8 @@ Errors name the row, counted from 1.
 """
 
 import base64
+import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,13 +17,19 @@ from keras_pubn.data.notation import name_key
 from keras_pubn.data.readers.arrays import array_source
 from keras_pubn.data.readers.folders import decodable_image
 from keras_pubn.data.readers.log import Log
-from keras_pubn.data.schema import Batch, Schema
+from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.cells import as_text
 from keras_pubn.data.tables.source import TableSource
 from keras_pubn.errors import PUbNError, did_you_mean
 
 _ABSENT = object()
+# Cells that can be read in one way only. 1.234 might be thousands, and not every month has a 29th.
+_PLAIN = {
+    "number": re.compile(r"(-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,20}))?)?"),
+    "date": re.compile(r"(20[0-9][0-9]-(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8]))?"),
+}
+_PLAIN_TEXT = re.compile(r"[ -~]{0,1000}")
 _TEXT = pd.api.types.pandas_dtype("str")
 
 
@@ -77,16 +85,42 @@ def read_instances(instances: list[Any], schema: Schema, reading: Reading) -> It
     else:
         # All as text, so that a cell's type does not depend on the rows that come with it.
         lists = {column.list_name for column in schema.columns}
-        columns = {
-            key: pd.array([_text(n, key, row[at], key in lists) for n, row in numbered], _TEXT)
+        texts = {
+            key: [_text(number, key, row[at], key in lists) for number, row in numbered]
             for at, key in enumerate(keys)
         }
-        frame, log = pd.DataFrame(columns, pd.RangeIndex(1, len(numbered) + 1), copy=False), Log()
-        table = Table("instances", keys, lambda: iter([frame]), is_file=False, is_batch=True)
-        batches = list(TableSource(table, schema, None, reading, log)(None))
+        yield Batch(np.arange(1, len(instances) + 1), _read_columns(texts, schema, reading))
+
+
+def _read_columns(texts: dict[str, list[str]], schema: Schema, reading: Reading) -> dict[str, Any]:
+    """Convert plain columns directly, since the table reader is slow to start on each column."""
+    inputs, others, counts = {}, [], Counter(schema.headings)
+    for column in schema.columns:
+        cells = texts[column.heading]
+        if counts[column.heading] > 1 or not _is_plain(cells, column, reading):
+            others.append(column)
+        elif column.type == "number":
+            inputs[column.name] = np.array([float(cell or "nan") for cell in cells], "float32")
+        else:
+            inputs[column.name] = np.array(cells, object)
+    if others:
+        columns = {column.heading: pd.array(texts[column.heading], _TEXT) for column in others}
+        frame, log = pd.DataFrame(columns, pd.RangeIndex(1, len(cells) + 1), copy=False), Log()
+        table = Table("instances", [*columns], lambda: iter([frame]), is_file=False, is_batch=True)
+        rest = schema.model_copy(update={"columns": others})
+        batches = list(TableSource(table, rest, None, reading, log)(None))
         if warnings := [finding.message for finding in log.found if finding.is_warning]:
             raise PUbNError(f"Nothing was scored, since `pubn predict` would warn: {warnings[0]}")
-        yield from batches
+        inputs |= {c.name: np.concatenate([b.inputs[c.name] for b in batches]) for c in others}
+    return inputs
+
+
+def _is_plain(cells: list[str], column: Column, reading: Reading) -> bool:
+    """Say whether neither the column's format nor any of these cells leaves anything to decide."""
+    has_format = column.unit or column.log_scale or column.digits or column.heading != column.name
+    if has_format or "," in (column.decimal, reading.decimal):
+        return False
+    return all(map(_PLAIN.get(column.type, _PLAIN_TEXT).fullmatch, cells))
 
 
 def _text(number: int, key: str, cell: Any, takes_list: bool) -> str:

@@ -21,7 +21,8 @@ from samples import leads, scores_of
 
 from keras_pubn import PUbNError
 from keras_pubn.config import Reading
-from keras_pubn.data.schema import Column, Schema
+from keras_pubn.data.schema import SCHEMA_VERSION, Column, Schema
+from keras_pubn.scoring import instances
 from keras_pubn.scoring.instances import read_instances
 
 ROW = {"Spend (€)": 900, "2nd score": 1.5, "city": "Oslo", "class": "yes", "joined": "2022-03-01"}
@@ -132,6 +133,25 @@ def test_fields_of_objects_are_columns_and_numbers_need_no_notation():
     np.testing.assert_allclose(batch.inputs["user.age"], [1.234, np.nan, 1234.5])
     with pytest.raises(PUbNError, match="row 1 lacks 'user.age'"):
         list(read_instances([{"user": {}}], schema, Reading()))
+
+
+@pytest.mark.parametrize("kind", ["number", "date", "category"])
+@pytest.mark.parametrize("format", [{}, {"decimal": "."}, {"decimal": ","}, {"unit": "%"}])
+def test_plain_cells_are_read_as_the_table_reader_reads_them(monkeypatch, kind, format):
+    columns = [Column(name="v", type=kind, **format)]
+    schema = Schema(kind="table", version=SCHEMA_VERSION, columns=columns)
+
+    def read(cell):
+        try:
+            return repr(next(read_instances([{"v": cell}], schema, Reading())).inputs)
+        except PUbNError as error:
+            return str(error)
+
+    cells = [None, "", 7, -0.25, 1.234, 1e-7, 1e39, "007", "1.5", "1.234", "0.12345", " a ", True]
+    cells += ["2000-01-01", "2099-12-28", "2023-02-29", "e\u0301"]
+    directly = list(map(read, cells))
+    monkeypatch.setattr(instances, "_is_plain", lambda *_: False)
+    assert directly == list(map(read, cells))
 
 
 def test_a_list_fills_its_columns():

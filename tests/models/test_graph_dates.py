@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_pubn.data.schema import Column
-from keras_pubn.models.features import dates
+from keras_pubn.models.features.numbers import date_features, parse_dates
 
 
 def numbers(*texts, in_utc=True, **format):
     column = Column(name="d", type="date", **format)
-    return dates.features(dates.parse(tf.constant(texts), column, in_utc)).numpy()
+    return date_features(parse_dates(tf.constant(texts), column, in_utc)).numpy()
 
 
 @pytest.mark.parametrize(

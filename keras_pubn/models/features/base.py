@@ -161,10 +161,10 @@ class Preprocessor(Composite):
         return {**super().get_config(), "schema": self._schema_json}
 
 
-def traced(function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
+def traced(function: Callable[[Tensors], Any], always: bool = False) -> Callable[[Tensors], Any]:
     """Wrap a function of a dict of tensors as a graph, with one trace for all batch sizes.
 
-    Inside `runtime.without_tracing`, a function that has no graph yet runs eagerly.
+    Inside `runtime.without_tracing`, a function without a graph runs eagerly, unless `always`.
     """
     graph = tf.function(function, autograph=False)
     concrete: dict[str, Any] = {}
@@ -176,7 +176,7 @@ def traced(function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
     def call(inputs: Tensors) -> Any:
         specs = {name: spec(value) for name, value in inputs.items()}
         if (key := repr(specs)) not in concrete:
-            if SKIPS_TRACING.get():
+            if SKIPS_TRACING.get() and not always:
                 return function(inputs)
             concrete[key] = graph.get_concrete_function(specs)
         return concrete[key](inputs)

@@ -125,7 +125,8 @@ class Encoder(Composite):
 
     @cached_property
     def _traced_embed(self) -> Callable[[Tensors], tf.Tensor]:
-        return traced(lambda inputs: self.embed(inputs["rows"]))
+        # Outside a graph, KerasHub's tokenizers return lists.
+        return traced(lambda inputs: self.embed(inputs["rows"]), always=True)
 
     def _report(self, rows: int) -> None:
         """Log progress now and then: one batch of input can take minutes, and a log has no bars."""

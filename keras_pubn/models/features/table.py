@@ -19,7 +19,6 @@ from keras_pubn.data import notation
 from keras_pubn.data.schema import Column, Schema
 from keras_pubn.data.store import Origin
 from keras_pubn.errors import PUbNError
-from keras_pubn.models.features import dates
 from keras_pubn.models.features.base import (
     Fitted,
     Preprocessor,
@@ -30,7 +29,12 @@ from keras_pubn.models.features.base import (
     look_up,
 )
 from keras_pubn.models.features.encoders import TextEncoder
-from keras_pubn.models.features.numbers import Numbers
+from keras_pubn.models.features.numbers import (
+    FEATURES_PER_DATE,
+    Numbers,
+    date_features,
+    parse_dates,
+)
 from keras_pubn.models.features.text import Bag, fingerprints, lowered, tokens
 
 _EXAMPLE_CELLS = {
@@ -95,7 +99,7 @@ class TableFeatures(Preprocessor):
         return {names[column.name]: _EXAMPLE_CELLS[column.type] for column in self.schema.columns}
 
     def origins(self) -> list[Origin]:
-        columns, widths = self.schema.columns, {"number": 1, "date": dates.FEATURES_PER_DATE}
+        columns, widths = self.schema.columns, {"number": 1, "date": FEATURES_PER_DATE}
         numbers = [c.name for c in columns for _ in range(widths.get(c.type, 0))]
         found = self.parts["numbers"].origins(numbers) if numbers else []
         for at, column in enumerate(c for c in columns if c.type in ("category", "boolean")):
@@ -155,9 +159,9 @@ class TableFeatures(Preprocessor):
             distinct = _normalized(distinct, column, self.schema.version)
             codes = tf.reshape(codes, [-1, len(columns)])
             if column.type == "date":
-                parsed = gather(dates.parse(distinct, column, self.schema.version > 1), codes)
-                features = tf.concat([dates.features(one) for one in tf.unstack(parsed, axis=1)], 1)
-                blocks["number"].append((at.repeat(dates.FEATURES_PER_DATE), features))
+                parsed = gather(parse_dates(distinct, column, self.schema.version > 1), codes)
+                features = tf.concat([date_features(one) for one in tf.unstack(parsed, axis=1)], 1)
+                blocks["number"].append((at.repeat(FEATURES_PER_DATE), features))
             else:
                 blocks["category"].append((at, gather(fingerprints(distinct), codes)))
         texts = tf.unstack(_in_order(blocks["text"]), axis=1) if blocks["text"] else []
