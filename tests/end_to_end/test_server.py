@@ -143,9 +143,10 @@ def test_plain_cells_are_read_as_the_table_reader_reads_them(monkeypatch, kind, 
 
     def read(cell):
         try:
-            return repr(next(read_instances([{"v": cell}], schema, Reading())).inputs)
+            (batch,) = read_instances([{"v": cell}], schema, Reading())
         except PUbNError as error:
             return str(error)
+        return repr(batch.inputs).replace(" 00:00", "")  # A date means its midnight.
 
     cells = [None, "", 7, -0.25, 1.234, 1e-7, 1e39, "007", "1.5", "1.234", "0.12345", " a ", True]
     cells += ["2000-01-01", "2099-12-28", "2023-02-29", "e\u0301"]
