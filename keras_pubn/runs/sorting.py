@@ -26,16 +26,18 @@ def reordered(
     """
     from pyarrow import dataset  # It is slow to import.
 
-    batches = (pa.RecordBatch.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(frames)
+    names = [str(at) for at in range(first.shape[1])]  # Arrow reserves some, such as __filename.
+    schema = pa.Schema.from_pandas(first.set_axis(names, axis=1), preserve_index=False)
     with tempfile.TemporaryDirectory() as folder:
-        path, first = Path(folder, "rows.arrow"), next(batches)
-        with pa.ipc.new_file(str(path), first.schema) as writer:
-            for batch in itertools.chain([first], batches):
-                writer.write_batch(batch)
+        with pa.ipc.new_file(str(path := Path(folder, "rows.arrow")), schema) as writer:
+            for frame in itertools.chain([first], frames):
+                writer.write_table(pa.Table.from_pandas(frame.set_axis(names, axis=1), schema))
         rows, table = order(), dataset.dataset(path, format="arrow")
         parts = min(path.stat().st_size // _PART_BYTES + 1, _MOST_PARTS)
         for positions in np.array_split(np.arange(len(rows)), parts):
-            yield table.take(rows[positions]).to_pandas().set_axis(positions)
+            frame = table.take(rows[positions]).to_pandas()
+            yield frame.set_axis(positions).set_axis(first.columns, axis=1)
 
 
 class Ranking:

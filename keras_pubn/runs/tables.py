@@ -113,7 +113,8 @@ def _is_number(column: pd.Series) -> bool:
 def _write_csv(file: TextIO, frames: Iterator[pd.DataFrame], mark: str, float_format: str) -> None:
     def written(column: pd.Series) -> list[Any]:
         if column.dtype.kind == "f":
-            return ["" if math.isnan(value) else float_format % value for value in column.tolist()]
+            values = column.to_numpy(float, na_value=math.nan).tolist()
+            return ["" if math.isnan(value) else float_format % value for value in values]
         cells = column if _is_number(column) else as_plain_text(column)
         return cells.to_numpy(object, na_value="").tolist()
 

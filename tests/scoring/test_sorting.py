@@ -9,6 +9,7 @@ from keras_pubn.runs import sorting
 def test_any_order_survives_many_parts(monkeypatch):
     monkeypatch.setattr(sorting, "_PART_BYTES", 500)
     table = pd.DataFrame({"n": range(300), "text": [f"row {n}" for n in range(300)]})
+    table = table.assign(**dict.fromkeys(["user.age", ".a", "v[0]", "__filename", "N"], "x"))
     order = np.random.default_rng(0).permutation(300)[:250]
     parts = list(sorting.reordered((table[at : at + 70] for at in range(0, 300, 70)), order.copy))
     assert len(parts) > 5
