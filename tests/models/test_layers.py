@@ -1,5 +1,7 @@
 """Our own layers against the stock implementations."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -17,11 +19,16 @@ def test_the_layer_of_trees_reaches_the_leaves_that_scikit_learn_does(depth, rat
     vector = generator.normal(size=(600, 6)).round(1).astype("float32")
     features = {"vector": vector, "levels": generator.integers(0, 9, (600, 2), "int32")}
     positive = (generator.random(600) < 0.3).astype(float)  # Noise makes for deep trees.
-    learner = TreeLearner(np.array([0, 2, 3, 5]), 9, 1.0, count=3, depth=depth, rate=rate)
+    learner = TreeLearner(np.array([0, 2, 3, 5]), 9, 1.0, count=4, depth=depth, rate=rate)
     members = [learner.fit(features, Weights(positive, 1 - positive), seed) for seed in (0, 1)]
+    layer, tensors = members[0].as_layer(members), tf.nest.map_structure(tf.constant, features)
+    if not rate:  # A saved forest has the first and the third tree, with twice their votes.
+        members = [
+            replace(one, trees=one.trees[::2], values=[2 * votes for votes in one.values[::2]])
+            for one in members
+        ]
     assert depth or min(tree.max_depth for tree in members[0].trees) > 12
     expected = members[0].link(np.mean([member.scores(features) for member in members], axis=0))
-    layer, tensors = members[0].as_layer(members), tf.nest.map_structure(tf.constant, features)
     for run in (layer, traced(layer)):
         np.testing.assert_allclose(run(tensors), expected, atol=1e-5)
 

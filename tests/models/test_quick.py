@@ -52,7 +52,10 @@ def test_a_category_of_many_levels_is_learned_and_the_graph_agrees(name):
     peer = roc_auc_score(truth[new], counted[features["levels"][new, 1]])
     assert roc_auc_score(truth[new], model.logits(new)) > peer - 0.03
     served = model.as_layer()({k: tf.constant(v[new]) for k, v in features.items()})
-    np.testing.assert_allclose(served, model.joint_logits(new), atol=1e-4)
+    if name in ("forest", "bagging"):  # Half of their trees are saved: see test_layers.py.
+        assert roc_auc_score(truth[new], served) > peer - 0.03
+    else:
+        np.testing.assert_allclose(served, model.joint_logits(new), atol=1e-4)
 
 
 @each_learner
