@@ -21,7 +21,7 @@ from pathlib import Path
 import pandas as pd
 from common import arguments, markdown
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.readers.open import read_collection
 
 SURNAMES = """Smith Wang Li Zhang Kim Müller García Nguyen Johnson Brown Lee Chen Kowalski Rossi
@@ -212,7 +212,7 @@ def write_exports(tables, folder, size, seed):
 def measure(folder, kinds, seed):
     gc.set_threshold(20_000)  # as the command does
     started = time.process_time()
-    papers = read_collection(Data(input=list(folder.iterdir()))).papers
+    papers = read_collection(DataConfig(input=list(folder.iterdir()))).papers
     seconds = time.process_time() - started
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     groups = [Counter(int(re.search(r"paper#(\d+)", r.text)[1]) for r in p.records) for p in papers]

@@ -11,7 +11,7 @@ from draws import as_points, first_labels, read_table, write_task
 from sklearn.metrics import average_precision_score
 
 from keras_pubn.config import make_config
-from keras_pubn.data.readers.sources import read_collection
+from keras_pubn.data.readers.open import read_collection
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import asking, features, ranking, status, stop
 from keras_pubn.review.corpus import Corpus

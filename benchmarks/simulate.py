@@ -76,7 +76,7 @@ def examples_of(folder: Path, name: str, seed: int):
             "mechanism": drawn.mechanism,
             "evidence": evidence,
             "curve": curve,
-            "variances": variances / evidence.worth.unlabeled,
+            "variances": variances / evidence.effective_size.unlabeled,
             "gains": (precisions - precisions[0]).clip(-_MOST_GAIN, _MOST_GAIN),
             "precision": precisions.max(),
         }

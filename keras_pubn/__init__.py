@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_pubn.cli.compare_runs import compare as compare
+    from keras_pubn.cli.comparing import compare as compare
     from keras_pubn.errors import PUbNError as PUbNError
     from keras_pubn.estimator import PUbNClassifier as PUbNClassifier
     from keras_pubn.hypermodel import PUbNHyperModel as PUbNHyperModel
@@ -34,13 +34,13 @@ if TYPE_CHECKING:
     from keras_pubn.own_network import FittedNetwork as FittedNetwork
     from keras_pubn.own_network import fit_network as fit_network
     from keras_pubn.review.api import Review as Review
-    from keras_pubn.runs.server import serve as serve
+    from keras_pubn.runs.predicting import serve as serve
 
 __version__ = "0.3.0"
 
 # Names load on first use, so that `pubn --help` and `pubn inspect` never wait for TensorFlow.
 _NAMES_BY_MODULE = {
-    "cli.compare_runs": ["compare"],
+    "cli.comparing": ["compare"],
     "errors": ["PUbNError"],
     "estimator": ["PUbNClassifier"],
     "hypermodel": ["PUbNHyperModel"],
@@ -53,7 +53,7 @@ _NAMES_BY_MODULE = {
     "method.risks": ["Risk", "choose_eta"],
     "own_network": ["FittedNetwork", "fit_network"],
     "review.api": ["Review"],
-    "runs.server": ["serve"],
+    "runs.predicting": ["serve"],
 }
 __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 

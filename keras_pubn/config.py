@@ -79,16 +79,16 @@ Paths = Annotated[
 Names = Annotated[list[Name], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     """An immutable model that refuses unknown keys, values of another type, and NaN."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-View = TypeVar("View", bound=Strict)
+View = TypeVar("View", bound=StrictModel)
 
 
-class Reading(Strict):
+class Reading(StrictModel):
     """How to read a table. Whatever is None is detected from the file.
 
     Attributes:
@@ -110,7 +110,7 @@ class Reading(Strict):
     quoting: Literal["double", "none"] | None = None
 
 
-class Spellings(Strict):
+class LabelSpellings(StrictModel):
     """How the label column is written, besides the usual spellings such as yes and no.
 
     Attributes:
@@ -122,7 +122,7 @@ class Spellings(Strict):
     unlabeled_label: Names = []
 
 
-class Data(Reading, Spellings):
+class DataConfig(Reading, LabelSpellings):
     """Where the rows come from, and what their columns mean.
 
     Attributes:
@@ -189,7 +189,7 @@ class Data(Reading, Spellings):
         return [Path(name).expanduser() for names in named for name in names]
 
 
-class Encoding(Strict):
+class FeatureConfig(StrictModel):
     """How images and texts become features.
 
     Attributes:
@@ -201,7 +201,7 @@ class Encoding(Strict):
     image_size: Annotated[int, Field(ge=8, le=518)] | None = None
 
 
-class Machine(Strict):
+class DeviceConfig(StrictModel):
     """The devices, memory and checkpoints of a training.
 
     Attributes:
@@ -219,7 +219,7 @@ class Machine(Strict):
     checkpoint_seconds: NonNegative = 10.0
 
 
-class Training(Strict):
+class NetworkConfig(StrictModel):
     """The hyperparameters of a network and its risk. A recipe replaces most of these defaults.
 
     Attributes:
@@ -279,7 +279,7 @@ class Training(Strict):
     mixup: NonNegative = 0.0
 
 
-class Quick(Strict):
+class TreeAndLinearConfig(StrictModel):
     """The hyperparameters of trees and linear models, as multiples of their defaults.
 
     Attributes:
@@ -291,17 +291,17 @@ class Quick(Strict):
     penalty_scale: Rate = 1.0
 
 
-class Searchable(Training, Quick):
+class Searchable(NetworkConfig, TreeAndLinearConfig):
     """The keys that a search may vary."""
 
 
 # What only PUbN's own two steps read, and a network on pseudo-labels does not.
 RISK_KEYS = {"tau", "eta", "beta", "reversal_rate", "sigma_learning_rate"}
 # What a recipe fills in where the user has left it open.
-RECIPE_KEYS = {*Training.model_fields, "folds", "calibrate", "baselines"}
+RECIPE_KEYS = {*NetworkConfig.model_fields, "folds", "calibrate", "baselines"}
 
 
-class Range(Strict):
+class Range(StrictModel):
     """The values from `min` to `max` for a search to try, perhaps on a `log` scale."""
 
     min: float
@@ -309,7 +309,7 @@ class Range(Strict):
     log: bool = False
 
 
-class Search(Strict):
+class SearchConfig(StrictModel):
     """A hyperparameter search.
 
     Attributes:
@@ -323,7 +323,7 @@ class Search(Strict):
     space: dict[str, Annotated[list[Any], Field(min_length=1)] | Range] = {}
 
 
-class Config(Data, Encoding, Training, Quick, Machine):
+class Config(DataConfig, FeatureConfig, NetworkConfig, TreeAndLinearConfig, DeviceConfig):
     """All keys of a run: those of the views, and the following.
 
     Attributes:
@@ -368,7 +368,7 @@ class Config(Data, Encoding, Training, Quick, Machine):
     baselines: bool = True
 
     paper: dict[str, dict[str, Any]] = {}
-    search: Search | None = None
+    search: SearchConfig | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -419,13 +419,13 @@ class Config(Data, Encoding, Training, Quick, Machine):
             raise ValueError("a named dataset needs positive_classes, a list of class names.")
         for method, settings in self.paper.items():
             self._known_method(method)
-            validated(Training, settings, f"paper.{method}")
+            validated(NetworkConfig, settings, f"paper.{method}")
         for key, values in (self.search.space if self.search else {}).items():
             check_searchable(key, values)
         return self
 
     def view(self, kind: type[View]) -> View:
-        """Return only the keys of one view, such as `Training`."""
+        """Return only the keys of one view, such as `NetworkConfig`."""
         return kind.model_construct(**{key: getattr(self, key) for key in kind.model_fields})
 
     def given(self) -> dict[str, Any]:
@@ -456,12 +456,12 @@ def ends_of(key: str, span: Range) -> tuple[float, float]:
     """Return the ends of a search's range, as integers if the setting counts something."""
     if span.min >= span.max or (span.log and span.min <= 0):
         raise PUbNError(f"search.space.{key}: give min < max, and min > 0 with log.")
-    field = Training.model_fields.get(key)
+    field = NetworkConfig.model_fields.get(key)
     counts = field is not None and field.annotation is int
     return (int(span.min), int(span.max)) if counts else (span.min, span.max)
 
 
-def validated(model: type[Strict], values: dict[str, Any], where: str) -> Any:
+def validated(model: type[StrictModel], values: dict[str, Any], where: str) -> Any:
     """Build `model` from `values`, or raise a `PUbNError` that starts with `where`."""
     try:
         return model.model_validate(values)
@@ -470,10 +470,10 @@ def validated(model: type[Strict], values: dict[str, Any], where: str) -> Any:
         raise PUbNError(f"{where}: " + "\n  ".join(problems)) from None
 
 
-def _explain(model: type[Strict], problem: Any) -> str:
+def _explain(model: type[StrictModel], problem: Any) -> str:
     key = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
     if problem["type"] == "extra_forbidden":
-        known = (model if len(problem["loc"]) == 1 else Search).model_fields
+        known = (model if len(problem["loc"]) == 1 else SearchConfig).model_fields
         return f"unknown key {key!r}. {did_you_mean(str(problem['loc'][-1]), known)}"
     if problem["type"] == "string_pattern_mismatch":
         return "Or name your own, as package.module:function."

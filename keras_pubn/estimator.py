@@ -28,15 +28,14 @@ from keras_pubn.groups import POSITIVE, UNLABELED, Groups
 from keras_pubn.models.neural.checkpoints import Checkpoints
 from keras_pubn.review import retraining
 from keras_pubn.review.store import Store
-from keras_pubn.runs import claiming, evaluating, saving, scores
-from keras_pubn.runs.folder import Run, refuse_overwriting
+from keras_pubn.runs import predicting, saving, scores
+from keras_pubn.runs.folder import Run, claim, refuse_overwriting
 from keras_pubn.runs.report import words
 from keras_pubn.runtime import TURN, load_tensorflow
-from keras_pubn.scoring.drift import Watch
-from keras_pubn.scoring.level import about_level
+from keras_pubn.scoring.drift import DriftCheck
 from keras_pubn.scoring.profile import Profile
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
-from keras_pubn.scoring.rows import Scored, score
+from keras_pubn.scoring.rows import Scored, about_level, score
 
 # The constructor's arguments that are config keys, and the config keys that it cannot take.
 _ARGUMENTS = ("method", "learner", "prior", "found", "rho", "sampling", "threshold")
@@ -146,7 +145,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         arguments = {name: getattr(config, name) for name in _ARGUMENTS}
         model = cls(**arguments | {"sampling": result["sampling"]}, random_state=config.seed)
         with TURN:
-            scorer = evaluating.open_scorer(saved)
+            scorer = predicting.open_scorer(saved)
         model._set_fitted(scorer, config, scores.open_profile(saved), result)
         return model
 
@@ -156,7 +155,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         training = self._training
         if training and len(training.ids) > len(training.ids.unique()):
             raise PUbNError("The IDs repeat. Fit again with an id column that is unique, or none.")
-        with TURN, claiming.claim(str(run), "", resume=False) as new:
+        with TURN, claim(str(run), "", resume=False) as new:
             if training:
                 retraining.prepare_review(new, training.outcome, None)
                 Store.of(new).set(model_report=training.save(new, self.result_))
@@ -168,7 +167,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
         """Write a SavedModel under the folder `out` as `pubn export` does, and return its path."""
         check_is_fitted(self)
         with TURN:
-            return evaluating.export(self._scorer, Path(out), about_level(self.result_))
+            return predicting.export(self._scorer, Path(out), about_level(self.result_))
 
     def report(self, path: str | Path) -> None:
         """Write the report to `path`, as one self-contained HTML page."""
@@ -279,7 +278,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             rows.columns = [schema.columns[0].name]
         elif schema.columns and not isinstance(rows, pd.DataFrame):
             rows = pd.DataFrame(rows, columns=getattr(self, "feature_names_in_", None))
-        watch = Watch(self._scorer, self._profile)
+        watch = DriftCheck(self._scorer, self._profile)
         yield from watch.over(score(self._scorer, python_rows(rows, schema, self._reading)(None)))
         warn_of(watch.findings())
 
@@ -312,7 +311,7 @@ class PUbNClassifier(ClassifierMixin, BaseEstimator):
             with TURN, tempfile.TemporaryDirectory() as folder:
                 run = Run(Path(folder))
                 run.model.write_bytes(state["_scorer"])
-                self._scorer = evaluating.open_scorer(run)
+                self._scorer = predicting.open_scorer(run)
 
 
 def _as_pandas(X: Any) -> Any:

@@ -79,11 +79,11 @@ class EffectiveSize(NamedTuple):
 ALL_ROWS = EffectiveSize()
 
 
-def some(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
+def subsample(rows: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
     """Return a sorted random sample of at most `most` of the rows."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
 
 
-def some_of_each(groups: Groups, seed: int = 0, most: Sequence[int] = MOST_ROWS) -> Groups:
+def subsample_groups(groups: Groups, seed: int = 0, most: Sequence[int] = MOST_ROWS) -> Groups:
     """Return a sorted random sample of each group, of at most the sizes in `most`."""
-    return Groups(*(some(rows, size, seed) for rows, size in zip(groups, most, strict=True)))
+    return Groups(*(subsample(rows, size, seed) for rows, size in zip(groups, most, strict=True)))

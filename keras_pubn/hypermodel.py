@@ -8,15 +8,15 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_pubn.config import Training, check_searchable
+from keras_pubn.config import NetworkConfig, check_searchable
 from keras_pubn.data.splits import Fold
 from keras_pubn.errors import PUbNError
 from keras_pubn.groups import GROUP_NAMES, Groups
 from keras_pubn.method.model import PUbNModel
 from keras_pubn.method.risks import METHODS, Risk
 from keras_pubn.models.neural.jobs import Job
+from keras_pubn.models.neural.keras_fit import StockFit
 from keras_pubn.models.neural.own_rows import OwnRows
-from keras_pubn.models.neural.stock_fit import StockFit
 from keras_pubn.progress import Progress
 from keras_pubn.training.spaces import DEFAULTS, SIGMA_RATE, full_space
 from keras_pubn.training.steps import MethodConfig, train_steps
@@ -101,7 +101,7 @@ class PUbNHyperModel(keras_tuner.HyperModel):
         validated, risk = Groups(*rows.numbers[3:]), self._risk
         fold = Fold(Groups(*rows.numbers[:3]), validated, validated)
         course = MethodConfig(
-            self._method, risk.prior, risk.rho, Training(**values), [fold], rows.size, 0
+            self._method, risk.prior, risk.rho, NetworkConfig(**values), [fold], rows.size, 0
         )
         for_sigma = [
             StockFit(rows, partial(self._first_step, hp, rate, sigma_epochs), batch_sizes)

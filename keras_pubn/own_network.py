@@ -26,14 +26,14 @@ from keras_pubn.groups import GROUP_NAMES
 from keras_pubn.method.model import has_strings
 from keras_pubn.method.risks import Risk
 from keras_pubn.models.neural import devices
+from keras_pubn.models.neural.keras_fit import OwnTraining, StockFit
 from keras_pubn.models.neural.own_rows import OwnRows
-from keras_pubn.models.neural.stock_fit import OwnTraining, StockFit
 from keras_pubn.progress import Progress
 from keras_pubn.runs.folder import refuse_overwriting
 from keras_pubn.runs.report import words
 from keras_pubn.runs.report.page import render_report
 from keras_pubn.runtime import TURN
-from keras_pubn.scoring.level import about_level
+from keras_pubn.scoring.rows import about_level
 from keras_pubn.training import checks
 from keras_pubn.training.fit import fit_own_network
 

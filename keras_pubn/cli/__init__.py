@@ -21,7 +21,7 @@ _LOADED_ON_DEMAND = {
     "inspect": ("inspecting", "Show how the labels and columns are read, without training."),
     "train": ("training", "Train a model. With no data given, on scikit-learn's digits."),
     "tune": ("training", "Search for the best settings, then train with them."),
-    "compare": ("compare_runs", "Train several methods on the same splits, seed by seed."),
+    "compare": ("comparing", "Train several methods on the same splits, seed by seed."),
 }
 
 

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_pubn.cli.configuring import configure
-from keras_pubn.cli.flags import Flags, add_data
+from keras_pubn.cli.flags import Flags, add_data, configure
 from keras_pubn.config import Config
 from keras_pubn.console import Console
 from keras_pubn.data.labels import count_labels
 from keras_pubn.data.notation import MISSING_WORDS
-from keras_pubn.data.readers.assembly import as_task
 from keras_pubn.data.readers.collection import Collection
+from keras_pubn.data.readers.open import as_task, read_collection
 from keras_pubn.data.readers.paper_sampling import draw_task
-from keras_pubn.data.readers.sources import read_collection
 from keras_pubn.data.schema import Batch, Column
 from keras_pubn.data.task import Task, check_counts
 from keras_pubn.errors import PUbNError

@@ -51,7 +51,7 @@ def add_commands(command: AddCommand) -> None:
 
 
 def _predict(flags: Flags) -> None:
-    from keras_pubn.runs.evaluating import PredictOptions, predict
+    from keras_pubn.runs.predicting import PredictOptions, predict
 
     run, path, out = Run.finished(flags.pop("run")), flags.pop("input"), Path(flags.pop("out"))
     options = {f.name: flags.pop(f.name) for f in fields(PredictOptions) if f.name in flags}
@@ -62,7 +62,7 @@ def _predict(flags: Flags) -> None:
 
 
 def _evaluate(flags: Flags) -> None:
-    from keras_pubn.runs.evaluating import evaluate
+    from keras_pubn.runs.predicting import evaluate
 
     run, path, console = Run.finished(flags.pop("run")), flags.pop("input"), Console(stderr=True)
     figures, findings = evaluate(run, path, flags.pop("threshold", None), flags, console)
@@ -71,8 +71,8 @@ def _evaluate(flags: Flags) -> None:
 
 
 def _export(flags: Flags) -> None:
-    from keras_pubn.runs.evaluating import export, open_scorer
-    from keras_pubn.scoring.level import about_level
+    from keras_pubn.runs.predicting import export, open_scorer
+    from keras_pubn.scoring.rows import about_level
 
     scorer = open_scorer(run := Run.finished(flags["run"]), flags.get("threshold"))
     target = export(scorer, Path(flags["out"]), notes := about_level(read_json(run.result)))
@@ -81,7 +81,7 @@ def _export(flags: Flags) -> None:
 
 
 def _serve(flags: Flags) -> None:
-    from keras_pubn.runs.server import serve
+    from keras_pubn.runs.predicting import serve
 
     def announce(address: str) -> None:
         # Services are stopped by SIGTERM, which then ends the server as Ctrl-C does.

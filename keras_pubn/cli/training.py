@@ -14,8 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from keras_pubn.cli.configuring import configure
-from keras_pubn.cli.flags import Flags, add_training
+from keras_pubn.cli.flags import Flags, add_training, configure
 from keras_pubn.config import Config
 from keras_pubn.console import Console
 from keras_pubn.data import fingerprint
@@ -28,9 +27,9 @@ from keras_pubn.progress import Progress
 from keras_pubn.review import retraining
 from keras_pubn.review.collecting import load_task
 from keras_pubn.review.store import Store
-from keras_pubn.runs import claiming, folder, saving
-from keras_pubn.runs.evaluating import measure
+from keras_pubn.runs import folder, saving
 from keras_pubn.runs.folder import Run
+from keras_pubn.runs.predicting import measure
 from keras_pubn.runs.report import words
 from keras_pubn.runtime import load_tensorflow
 from keras_pubn.training.spaces import with_full_space
@@ -53,7 +52,7 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     answered = retraining.take_in(task, config)
     task = answered.task
     if _owns_the_run():
-        claiming.keep_private(run.folder, config.paths() + retraining.paths(config))
+        folder.keep_private(run.folder, config.paths() + retraining.paths(config))
     progress.say("\n".join(words.describe_task(task)))
     progress.show(task.findings)
 
@@ -115,10 +114,10 @@ def open_run(config: Config, name: str, resume: bool) -> AbstractContextManager[
         raise PUbNError("All processes of a search share one folder: give each the same --out.")
     resume = resume or devices.in_parallel_search()
     if _owns_the_run():
-        return claiming.claim(config.out, name, resume)
-    run = claiming.locate(config.out, name, resume)
+        return folder.claim(config.out, name, resume)
+    run = folder.locate(config.out, name, resume)
     if devices.helps_search():
-        claiming.check_usable(run, resume)
+        folder.check_usable(run, resume)
     return nullcontext(run)
 
 

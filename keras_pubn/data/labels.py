@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Spellings
+from keras_pubn.config import LabelSpellings
 from keras_pubn.data.notation import name_key
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.groups import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
@@ -32,7 +32,7 @@ def spelling(value: Any) -> str:
     return number[1] if number else text
 
 
-def known_labels(spellings: Spellings) -> dict[str, int]:
+def known_labels(spellings: LabelSpellings) -> dict[str, int]:
     """Return the label of each spelling that a flag names, or that is an everyday word."""
     named = [spellings.positive_label, spellings.negative_label, spellings.unlabeled_label]
     known = dict.fromkeys(_WORDS[UNLABELED], UNLABELED)
@@ -46,12 +46,14 @@ def known_labels(spellings: Spellings) -> dict[str, int]:
     return known | claimed
 
 
-def _meanings(found: dict[str, str], spellings: Spellings) -> dict[str, int]:
+def _meanings(found: dict[str, str], spellings: LabelSpellings) -> dict[str, int]:
     known = known_labels(spellings)
     return {word: known[word] for word in found if word in known}
 
 
-def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Spellings) -> None:
+def _add_clear_integers(
+    found: set[str], meanings: dict[str, int], spellings: LabelSpellings
+) -> None:
     """Read 1 as positive, and 0 or −1 as negative if only one of them occurs."""
     if "1" in found and not spellings.positive_label:
         meanings.setdefault("1", POSITIVE)
@@ -60,7 +62,7 @@ def _add_clear_integers(found: set[str], meanings: dict[str, int], spellings: Sp
         meanings[lows.pop()] = NEGATIVE
 
 
-def read_labels(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
+def read_labels(found: dict[str, str], spellings: LabelSpellings, where: str) -> dict[str, int]:
     """Return the label of each spelling in a file, or raise a `PUbNError` if one is unclear.
 
     Args:
@@ -91,9 +93,9 @@ def read_labels(found: dict[str, str], spellings: Spellings, where: str) -> dict
     return meanings
 
 
-def read_truth(found: dict[str, str], spellings: Spellings, where: str) -> dict[str, int]:
+def read_truth(found: dict[str, str], spellings: LabelSpellings, where: str) -> dict[str, int]:
     """As `read_labels`, for true labels: in the run's spellings, or else in everyday ones."""
-    for attempt in (spellings.model_copy(update={"unlabeled_label": []}), Spellings()):
+    for attempt in (spellings.model_copy(update={"unlabeled_label": []}), LabelSpellings()):
         meanings = _meanings(found, attempt)
         _add_clear_integers(set(found), meanings, attempt)
         if set(found) in ({"0"}, {"-1"}):
@@ -115,7 +117,7 @@ def labels_from_python(y: Any, need_unlabeled: bool = True) -> np.ndarray:
     """
     codes, values = pd.factorize(np.asarray(y, dtype=object), use_na_sentinel=False)
     found = [spelling(value) for value in values]
-    meanings = {"1": POSITIVE, "0": NEGATIVE, "-1": UNLABELED} | known_labels(Spellings())
+    meanings = {"1": POSITIVE, "0": NEGATIVE, "-1": UNLABELED} | known_labels(LabelSpellings())
     convention = "Use 1 for positive, 0 for negative and -1 (or None) for unlabeled rows"
     if unknown := [label for label in found if label not in meanings]:
         raise PUbNError(f"Unknown label type: y holds {listing(unknown)}. {convention}.")

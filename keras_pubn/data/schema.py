@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import ColumnType, Strict
+from keras_pubn.config import ColumnType, StrictModel
 from keras_pubn.findings import Findings
 
 CHUNK_ROWS = 4096
@@ -25,7 +25,7 @@ CHUNK_CHARACTERS = 4 << 20
 SCHEMA_VERSION = 3
 
 
-class Column(Strict):
+class Column(StrictModel):
     """One input of a table, with the format that training found. The defaults are version 1's."""
 
     name: str
@@ -74,7 +74,7 @@ class Column(Strict):
         return ", ".join(facts)
 
 
-class Schema(Strict):
+class Schema(StrictModel):
     """The inputs of a model: a table's columns, images, or an array's rows."""
 
     kind: Literal["table", "images", "array"]

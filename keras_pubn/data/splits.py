@@ -93,7 +93,7 @@ def make_timed_fold(
     return None
 
 
-def make_parts(
+def fold_numbers(
     labels: np.ndarray, clusters: np.ndarray | None, count: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Return each row's fold number, from 0 to `count` − 1, for plain cross-fitting."""

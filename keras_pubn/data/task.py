@@ -70,7 +70,7 @@ class Task:
         levels: From `--by`, each row's segment, such as its region. Each gets its own count.
         answers: Each row's answer as a label, which is UNLABELED if it has none.
         at_random: The numbers of the rows that were drawn at random to be answered.
-        by_liking: For each row, whether it was picked by hand or by something other than the
+        hand_picked: For each row, whether it was picked by hand or by something other than the
             scores. Its answer then says nothing of how many positives are left.
         later: For each row, whether it was added after the last answer was given.
     """
@@ -92,7 +92,7 @@ class Task:
     levels: pd.Categorical | None = None
     answers: np.ndarray | None = None
     at_random: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    by_liking: np.ndarray | None = None
+    hand_picked: np.ndarray | None = None
     later: np.ndarray | None = None
 
     @classmethod
@@ -134,12 +134,12 @@ class Task:
         positive, negative, population = map(len, self.groups)
         return (positive / population, negative / population) if self.pooled else (0.0, 0.0)
 
-    def hidden_share(self, share: float, label: int = POSITIVE) -> float:
+    def unlabeled_share_of(self, share: float, label: int = POSITIVE) -> float:
         """Convert π, or ρ if `label` is NEGATIVE, into a share of the unlabeled rows."""
         labeled = self.labeled_shares()
         return float(np.clip((share - labeled[label]) / (1 - sum(labeled)), 1e-6, 0.99))
 
-    def blank_to_population(self, prior: float) -> float:
+    def population_logit_offset(self, prior: float) -> float:
         """Return the offset from an unlabeled row's logit to that of a row of the population."""
         return -float(np.log1p(-min(self.labeled_shares()[POSITIVE] / prior, 0.99)))
 
@@ -174,7 +174,7 @@ class Task:
         negative = np.union1d(rows.negative, rows.unlabeled[answers == NEGATIVE])
         return Groups(positive, negative, rows.unlabeled)
 
-    def worth(self, labeled: np.ndarray, unlabeled: np.ndarray) -> EffectiveSize:
+    def effective_size(self, labeled: np.ndarray, unlabeled: np.ndarray) -> EffectiveSize:
         """Return the effective sample size per row of two sets of rows.
 
         It is Kish's (1965, "Survey Sampling"), taking the rows of a cluster as fully correlated.

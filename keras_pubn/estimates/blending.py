@@ -58,7 +58,7 @@ def fit_blend(
     unlabeled: np.ndarray,
     hidden: float,
     default: np.ndarray,
-    worth: float = 1.0,
+    effective_size: float = 1.0,
 ) -> Blend:
     """Find the blend that best explains which rows are in P.
 
@@ -66,7 +66,7 @@ def fit_blend(
         positive, unlabeled: the scores of P and U, with a column for each model.
         hidden: how many rows of U are positive.
         default: the models' weights, as long as the data shows no better ones.
-        worth: the effective sample size of one positive.
+        effective_size: the effective sample size of one positive.
 
     Returns:
         A blend whose logits are the log-odds that a row of U is positive.
@@ -76,7 +76,7 @@ def fit_blend(
     slopes = np.array([fit_pu_logistic(p, u, hidden).slope for p, u in columns])
     center = unlabeled.mean(axis=0)
     on_p, on_u = (positive - center) * slopes, (unlabeled - center) * slopes
-    default, shrinkage = default / default.sum(), _SHRINKAGE / worth
+    default, shrinkage = default / default.sum(), _SHRINKAGE / effective_size
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         shift, weights = values[0], values[1:]

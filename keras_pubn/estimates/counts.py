@@ -1,6 +1,6 @@
 """The count: how many positives are left, and where in the list.
 
-The list is cut into bins by score. `Rates` has the posterior's draws of each bin's share of
+The list is cut into bins by score. `RateDraws` has the posterior's draws of each bin's share of
 positives. `count_left` weighs those draws by a review's answers, which is importance sampling,
 and an audit sets their totals. A training and a review both get their counts from it.
 """
@@ -14,7 +14,7 @@ from scipy.special import expit, logit, logsumexp, softmax
 from keras_pubn.estimates.calibration import shift_to_total
 from keras_pubn.estimates.curves import BINS, bins_of, with_totals
 from keras_pubn.estimates.metrics import Interval, interval
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import POSITIVE, UNLABELED
 
 FIRST_ANSWERS = 50  # So many usually settle the count.
@@ -31,36 +31,36 @@ _LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too c
 
 
 @dataclass(frozen=True)
-class Rates:
+class RateDraws:
     """Weighted draws of the share of positives in each bin of a list.
 
     Attributes:
         logits: [draw, bin], in half precision since a review stores them. One more bin holds the
             rows that have no score, as they came after the training.
         weights: of the draws.
-        worth: the effective sample size of a row, below 1 where rows come in clusters.
+        effective_size: the effective sample size of a row, below 1 where rows come in clusters.
     """
 
     logits: np.ndarray
     weights: np.ndarray
-    worth: float
+    effective_size: float
 
     @classmethod
-    def of(cls, logits: np.ndarray, weights: np.ndarray, worth: float) -> "Rates":
+    def of(cls, logits: np.ndarray, weights: np.ndarray, effective_size: float) -> "RateDraws":
         """Add the bin of the rows without a score. Little is known of them, so it is wide open."""
         logits = logits.clip(-16, 9)
         later = np.random.default_rng(1).normal(logit(expit(logits[:, BINS // 2 :]).mean(1)), 1.5)
-        return cls(np.column_stack([logits, later]).astype("float16"), weights, worth)
+        return cls(np.column_stack([logits, later]).astype("float16"), weights, effective_size)
 
 
 @dataclass(frozen=True)
-class Left:
+class Remaining:
     """The positives among the undecided rows. Arrays have an entry for each of those rows."""
 
     bins: np.ndarray
     scores: np.ndarray
     rates: np.ndarray  # [draw, bin], all equally likely
-    worth: float
+    effective_size: float
     audited: Interval | None = None
 
     @cached_property
@@ -69,7 +69,7 @@ class Left:
 
     @cached_property
     def _counts(self) -> np.ndarray:
-        independent = np.ceil(self._sizes * self.worth).astype(int).clip(1)
+        independent = np.ceil(self._sizes * self.effective_size).astype(int).clip(1)
         drawn = np.random.default_rng(0).binomial(independent, self.rates)
         return drawn * self._sizes / independent
 
@@ -80,7 +80,7 @@ class Left:
         return self.audited or interval(expected, self._counts.sum(axis=1))
 
     @cached_property
-    def chances(self) -> np.ndarray:
+    def probabilities(self) -> np.ndarray:
         """Each row's probability. They rise with the score, and add up to `remaining`."""
         logits = logit(np.median(self.rates, axis=0).clip(1e-7, 1 - 1e-4))
         own, filled = np.full(len(self.bins), logits[BINS]), np.flatnonzero(self._sizes[:BINS])
@@ -100,13 +100,16 @@ class Left:
 
         Unless `values` go by the score, pass how many `positives` the model learned from.
         """
-        probabilities = self.chances
+        probabilities = self.probabilities
         by_bin = np.bincount(self.bins, probabilities, BINS + 1) + 1e-12
         means = np.bincount(self.bins, probabilities * values, BINS + 1) / by_bin
         expected, total = self._counts @ means, max(abs(probabilities @ values), 1e-9)
         # Which of a bin's rows are positive is luck, and the model has learned it only so well.
         variance = (
-            probabilities * (1 - probabilities) @ (values - means[self.bins]) ** 2 / self.worth
+            probabilities
+            * (1 - probabilities)
+            @ (values - means[self.bins]) ** 2
+            / self.effective_size
         )
         error = np.sqrt(variance * (1 + _MODEL_ERROR * probabilities.sum() / positives))
         ends = values[values < 0].sum(), values[values > 0].sum()
@@ -117,7 +120,7 @@ class Left:
 
     def total(self, values: np.ndarray, positives: float = np.inf) -> Interval:
         """Estimate the sum of `values` over the positives, as in `draws`."""
-        return interval(float(self.chances @ values), self.draws(values, positives))
+        return interval(float(self.probabilities @ values), self.draws(values, positives))
 
     def top(self, places: np.ndarray) -> list[dict[str, float]]:
         """Estimate the positives in the top 10, 20, 50... rows. `places` are the ranks, from 0."""
@@ -145,20 +148,20 @@ class Left:
                 "positive_share": left / rows,
             }
 
-        values = figures(*(self.chances @ side for side in sides))
+        values = figures(*(self.probabilities @ side for side in sides))
         draws = figures(*(self.draws(side, positives, seed) for seed, side in enumerate(sides, 1)))
         return {name: interval(float(values[name]), draws[name]) for name in values}
 
 
 def count_left(
-    rates: Rates,
+    rates: RateDraws,
     scores: np.ndarray,
     answers: np.ndarray,
     at_random: np.ndarray,
     audited: Interval | None = None,
     later: np.ndarray | None = None,
     by_hand: np.ndarray | None = None,
-) -> Left:
+) -> Remaining:
     """Count the positives that are left. Arrays have an entry for each row that had no label.
 
     Args:
@@ -187,7 +190,7 @@ def count_left(
     lead = generator.exponential(_SELECTION_BIAS, (len(rates.logits), 1)).astype("float32")
     logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
     for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
-        seen = (rates.worth * by_bin(rows & side) for side in (is_positive, ~is_positive))
+        seen = (rates.effective_size * by_bin(rows & side) for side in (is_positive, ~is_positive))
         fit += _log_likelihood(own, *seen)
     left = expit(logits - lead * taken)
     if later is not None and (undecided & later).any():  # Nobody has picked over those.
@@ -206,7 +209,7 @@ def count_left(
         totals = rows * Proportion.of(audited).times(1 / rows).quantiles(ranks)
     if audited or by_hand.any():
         left = expit(with_totals(logit(left), sizes, totals))
-    return Left(bins[undecided], scores[undecided], left, rates.worth, audited)
+    return Remaining(bins[undecided], scores[undecided], left, rates.effective_size, audited)
 
 
 def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 Here U is a sample of the whole population, and `prior` is π. Recall is the share of P that is
 flagged, and with π and the flagged share of U every other figure follows (Jain and others, AAAI
-2017). `worth` is the effective sample size of a row of P and of U.
+2017). `effective_size` is the effective sample size of a row of P and of U.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import ALL_ROWS, POSITIVE, UNLABELED, EffectiveSize, Groups
 
 Interval = dict[str, float]
@@ -43,11 +43,13 @@ def curve(scores: Groups, prior: Any, thresholds: Any) -> dict[str, np.ndarray]:
 
 
 def _share_draws(
-    scores: np.ndarray, threshold: float, worth: float, generator: np.random.Generator
+    scores: np.ndarray, threshold: float, effective_size: float, generator: np.random.Generator
 ) -> np.ndarray:
     """Draw from Jeffreys' posterior, which keeps some doubt even where no row was missed."""
     count = (scores >= threshold).sum()
-    return generator.beta(worth * count + 0.5, worth * (len(scores) - count) + 0.5, DRAWS)
+    return generator.beta(
+        effective_size * count + 0.5, effective_size * (len(scores) - count) + 0.5, DRAWS
+    )
 
 
 def _placements(scores: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -72,10 +74,10 @@ def _both_placements(scores: Groups) -> tuple[np.ndarray, np.ndarray]:
     return _placements(*both), _placements(*both[::-1])
 
 
-def _delong(up: np.ndarray, down: np.ndarray, worth: EffectiveSize) -> float:
+def _delong(up: np.ndarray, down: np.ndarray, effective_size: EffectiveSize) -> float:
     """The standard error of an AUC, or of a difference of two (DeLong and others, 1988)."""
-    of_positives = up.var() / (len(up) * worth.positive)
-    return float(np.sqrt(of_positives + down.var() / (len(down) * worth.unlabeled)))
+    of_positives = up.var() / (len(up) * effective_size.positive)
+    return float(np.sqrt(of_positives + down.var() / (len(down) * effective_size.unlabeled)))
 
 
 def auc_between(higher: np.ndarray, lower: np.ndarray) -> float:
@@ -89,25 +91,28 @@ def auc(scores: Groups, prior: float) -> float:
 
 
 def auc_gain(
-    ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
+    ours: Groups, theirs: Groups, prior: float, effective_size: EffectiveSize = ALL_ROWS
 ) -> Interval:
     """Estimate our AUC less theirs, from both models' scores of the same rows."""
     pairs = zip(_both_placements(ours), _both_placements(theirs), strict=True)
     up, down = (own - other for own, other in pairs)
-    value, spread = float(up.mean()) / (1 - prior), 1.645 * _delong(up, down, worth) / (1 - prior)
+    value, spread = (
+        float(up.mean()) / (1 - prior),
+        1.645 * _delong(up, down, effective_size) / (1 - prior),
+    )
     return {"value": value, "low": value - spread, "high": value + spread}
 
 
 def estimate(
-    scores: Groups, threshold: float, prior: Proportion, worth: EffectiveSize = ALL_ROWS
+    scores: Groups, threshold: float, prior: Proportion, effective_size: EffectiveSize = ALL_ROWS
 ) -> dict[str, Interval]:
     """Estimate the population's figures and its AUC, from rows that the model has not seen."""
     generator = np.random.default_rng(0)
     priors = prior.draws(generator, DRAWS)
     up, down = _both_placements(scores)
-    aucs = generator.normal(up.mean(), _delong(up, down, worth), DRAWS)
+    aucs = generator.normal(up.mean(), _delong(up, down, effective_size), DRAWS)
     return {
-        **estimate_rates(scores, threshold, prior, worth=worth),
+        **estimate_rates(scores, threshold, prior, effective_size=effective_size),
         "auc": _share_interval(auc(scores, prior.value), (aucs - priors / 2) / (1 - priors)),
     }
 
@@ -117,7 +122,7 @@ def estimate_rates(
     threshold: float,
     prior: Proportion,
     labeled: tuple[float, float] = (0, 0),
-    worth: EffectiveSize = ALL_ROWS,
+    effective_size: EffectiveSize = ALL_ROWS,
 ) -> dict[str, Interval]:
     """Estimate the figures at a threshold, for the population less its `labeled` P and N."""
     generator = np.random.default_rng(0)
@@ -135,9 +140,11 @@ def estimate_rates(
     if any(labeled):
         # The hidden positives are only so many, and their recall varies by chance as P's does.
         hidden = max(prior.value - labeled[0], 0.1 * labeled[0])
-        worth = worth._replace(positive=worth.positive * hidden / (hidden + labeled[0]))
+        effective_size = effective_size._replace(
+            positive=effective_size.positive * hidden / (hidden + labeled[0])
+        )
     recall, flagged = (
-        _share_draws(s, threshold, w, generator) for s, w in zip(both, worth, strict=True)
+        _share_draws(s, threshold, w, generator) for s, w in zip(both, effective_size, strict=True)
     )
     draws = figures(recall, flagged, prior.draws(generator, DRAWS))
     return {name: _share_interval(point[name], draws[name]) for name in point}
@@ -149,11 +156,14 @@ def sigmoid_risk(logits: Groups, prior: float) -> float:
 
 
 def error_difference(
-    ours: Groups, theirs: Groups, prior: float, worth: EffectiveSize = ALL_ROWS
+    ours: Groups, theirs: Groups, prior: float, effective_size: EffectiveSize = ALL_ROWS
 ) -> Interval:
     """Estimate our error less theirs, from both models' flags on the same rows."""
     value = variance = 0.0
-    for group, weight, each in ((POSITIVE, -2 * prior, worth[0]), (UNLABELED, 1.0, worth[1])):
+    for group, weight, each in (
+        (POSITIVE, -2 * prior, effective_size[0]),
+        (UNLABELED, 1.0, effective_size[1]),
+    ):
         change = ours[group].astype(float) - theirs[group]
         value += weight * float(change.mean())
         # A row more in each direction, after Bonett and Price: a few positives on which the

@@ -9,11 +9,11 @@ from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
 from keras_pubn.estimates import prior
-from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.counts import RateDraws
 from keras_pubn.estimates.curves import BINS, curves
 from keras_pubn.estimates.prior import BLEND_WEIGHTS, MECHANISMS, Mixture
-from keras_pubn.estimates.shares import Proportion
-from keras_pubn.estimates.summaries import Evidence
+from keras_pubn.estimates.proportions import Proportion
+from keras_pubn.estimates.summaries import FirstStageScores
 
 # The mechanisms that each value of --labeled-by allows.
 LABELED_BY = {
@@ -39,7 +39,7 @@ class Posterior:
         bounds: what is known of the share of positives in U.
     """
 
-    evidence: Evidence
+    evidence: FirstStageScores
     allowed: Collection[str] = MECHANISMS
     bounds: tuple[float, float] = (0, 1)
 
@@ -87,7 +87,7 @@ class Posterior:
             return 0.0
         return float(BLEND_WEIGHTS[np.argmax(self.joint.sum(axis=0) @ self.mixture.gains)])
 
-    def rates(self, total: "Posterior | None" = None) -> Rates:
+    def rates(self, total: "Posterior | None" = None) -> RateDraws:
         """Draw curves along the list, with the share of positives of `total` if given."""
         generator, mixture = np.random.default_rng(0), self.mixture
         total = total or self
@@ -102,15 +102,15 @@ class Posterior:
         moved = mixture.slopes_by_level[own] * (levels - mixture.level[own]).clip(-4, 4)[:, None]
         slopes = generator.normal(mixture.slopes[own] + moved, mixture.slopes_sd[own])
         scores, size = self.evidence.blend(self.blend_weight).unlabeled, self.evidence.sizes[2]
-        worth = self.evidence.worth.unlabeled
+        effective_size = self.evidence.effective_size.unlabeled
         if total.levels[0] == total.levels[-1] and not self.evidence.pooled:
             # That share is the population's, and these rows are only a sample of it.
-            error = (worth * size * expit(levels) * expit(-levels)) ** -0.5
+            error = (effective_size * size * expit(levels) * expit(-levels)) ** -0.5
             levels = generator.normal(levels, error)
-        return _with_vague_draws(scores, size, levels, slopes, weights, worth)
+        return _with_vague_draws(scores, size, levels, slopes, weights, effective_size)
 
 
-def rates_around(probabilities: np.ndarray, share: Proportion) -> Rates:
+def rates_around(probabilities: np.ndarray, share: Proportion) -> RateDraws:
     """Draw curves for a list of which only the probabilities and their mean are known."""
     generator, scores = np.random.default_rng(0), logit(probabilities.clip(1e-6, 1 - 1e-6))
     levels, spread = logit(share.draws(generator, _DRAWS)), scores.std() + 1e-6
@@ -124,8 +124,8 @@ def _with_vague_draws(
     levels: np.ndarray,
     slopes: np.ndarray,
     weights: np.ndarray,
-    worth: float,
-) -> Rates:
+    effective_size: float,
+) -> RateDraws:
     levels = np.append(levels, _levels((0, 1), size, _VAGUE_DRAWS))
     generator = np.random.default_rng(1)
     slopes = np.vstack([slopes, generator.normal(generator.choice(slopes, _VAGUE_DRAWS), 0.5)])
@@ -134,7 +134,9 @@ def _with_vague_draws(
     bends = generator.multivariate_normal(
         np.zeros(BINS), _BEND**2 * _SMOOTHNESS**steps, len(levels), method="cholesky"
     )
-    return Rates.of(curves(scores, size, expit(levels), slopes.clip(-5, 4), bends), weights, worth)
+    return RateDraws.of(
+        curves(scores, size, expit(levels), slopes.clip(-5, 4), bends), weights, effective_size
+    )
 
 
 def _levels(bounds: tuple[float, float], size: int, count: int) -> np.ndarray:

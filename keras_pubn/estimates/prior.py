@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from keras_pubn.estimates.summaries import Evidence
+from keras_pubn.estimates.summaries import FirstStageScores
 
 FILE = Path(__file__).with_name("prior.npz")
 MECHANISMS = (
@@ -52,7 +52,7 @@ def network(weights: Mapping[str, Any], inputs: Any, estimates: Any, ops: Any = 
     Args:
         weights: by the layers' names.
         inputs: [table, summary], from `inputs_of`.
-        estimates: for each table, `Evidence.if_scar` and `Evidence.if_checked`.
+        estimates: for each table, `FirstStageScores.if_scar` and `FirstStageScores.if_checked`.
         ops: NumPy, or TensorFlow to train.
     """
     hidden = ops.tanh(inputs @ weights["first"] + weights["first_bias"])
@@ -67,7 +67,7 @@ def network(weights: Mapping[str, Any], inputs: Any, estimates: Any, ops: Any = 
     return Mixture(out[..., 0], anchor[..., 0] + out[..., 1], level_sd, *slopes, out[..., 13:])
 
 
-def inputs_of(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> np.ndarray:
+def inputs_of(evidence: FirstStageScores, fitted: Mapping[str, np.ndarray]) -> np.ndarray:
     """Standardise the summaries, within the simulations' range. A missing one is at its mean."""
     values = np.array([evidence.summaries.get(name, np.nan) for name in fitted["names"]])
     return np.nan_to_num((values.clip(*fitted["range"]) - fitted["mean"]) / fitted["sd"])
@@ -79,7 +79,7 @@ def load(path: Path) -> dict[str, np.ndarray]:
         return dict(saved)
 
 
-def predict(evidence: Evidence, fitted: Mapping[str, np.ndarray]) -> Mixture:
+def predict(evidence: FirstStageScores, fitted: Mapping[str, np.ndarray]) -> Mixture:
     """Run every network on a table's summaries, and return all their Gaussians as one mixture."""
     inputs, members = inputs_of(evidence, fitted)[None], []
     estimates = np.array([[evidence.if_scar, evidence.if_checked]])

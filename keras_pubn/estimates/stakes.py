@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.estimates.counts import Left
+from keras_pubn.estimates.counts import Remaining
 
 
-def what_pays(left: Left, values: np.ndarray, cost: float, positives: float) -> dict[str, Any]:
+def what_pays(left: Remaining, values: np.ndarray, cost: float, positives: float) -> dict[str, Any]:
     """Count the rows whose expected value is above the cost of checking one, and their gain."""
-    pays = left.chances * values > cost
+    pays = left.probabilities * values > cost
     value = left.total(values * pays, positives)
     gain = {end: amount - cost * int(pays.sum()) for end, amount in value.items()}
     return {"per_row": cost, "rows": int(pays.sum()), "gain": gain}
 
 
 def by_level(
-    left: Left,
+    left: Remaining,
     levels: pd.Categorical,
     flagged: np.ndarray,
     values: np.ndarray | None,

@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FirstStageScores:
     """Out-of-fold scores of a sample of P, N and U, and how large the groups are.
 
     Attributes:
@@ -39,7 +39,7 @@ class Evidence:
         between: by a classifier of P against N, if there is one.
         sizes: the rows of P, N and U, before they were sampled.
         pooled: whether P and N came out of the same table as U.
-        worth: the effective sample size of a row.
+        effective_size: the effective sample size of a row.
     """
 
     positive: Groups
@@ -47,7 +47,7 @@ class Evidence:
     between: Groups | None
     sizes: tuple[int, int, int]
     pooled: bool
-    worth: EffectiveSize = ALL_ROWS
+    effective_size: EffectiveSize = ALL_ROWS
 
     def blend(self, weight: float) -> Groups:
         """Return standardised scores, in which the classifier of P against N has that weight."""
@@ -77,7 +77,7 @@ class Evidence:
         sampled = np.divide([len(own) for own in self.between[:2]], self.sizes[:2])
         logits = curve.logits(self.between.unlabeled) + np.log(sampled[1] / sampled[0])
         missed = is_positive - curve.probabilities(labeled)
-        error = np.sqrt((missed @ missed + 0.5) / self.worth.positive) / is_positive.sum()
+        error = np.sqrt((missed @ missed + 0.5) / self.effective_size.positive) / is_positive.sum()
         return Estimate.of(expit(logits).mean(), error)
 
     @cached_property
@@ -91,9 +91,9 @@ class Evidence:
         found = {
             "pooled": float(self.pooled),
             "has negatives": float(self.between is not None),
-            "positives": np.log(positives * self.worth.positive),
-            "unlabeled": np.log(unlabeled * self.worth.unlabeled),
-            "clustered": np.log(self.worth.positive),
+            "positives": np.log(positives * self.effective_size.positive),
+            "unlabeled": np.log(unlabeled * self.effective_size.unlabeled),
+            "clustered": np.log(self.effective_size.positive),
             "if SCAR": self.if_scar.level,
             "its error": np.log(self.if_scar.error),
             "overlap if SCAR": np.arcsinh(100 * overlap),
@@ -123,7 +123,7 @@ class Evidence:
         checked, odds = self.if_checked, np.log(self.sizes[0] / self.sizes[1])
         ratios, _ = self._ratios(between, _RECALLS[1::2])
         return {
-            "negatives": np.log(len(own.negative) * self.worth.positive),
+            "negatives": np.log(len(own.negative) * self.effective_size.positive),
             "negatives for each row": np.log(self.sizes[1] / self.sizes[2]) * self.pooled,
             "if checked": checked.level - self.if_scar.level,
             "its error, if checked": np.log(checked.error),
@@ -148,7 +148,7 @@ class Evidence:
     def _unlike_u(self, scores: Groups) -> tuple[float, float]:
         """Two z-scores that are near 0 if rows were checked at random: by AUC, and at the top."""
         labeled, cut = np.concatenate(scores[:2]), np.median(scores.positive)
-        sizes = self.worth.positive * np.array([len(labeled), len(scores.unlabeled)])
+        sizes = self.effective_size.positive * np.array([len(labeled), len(scores.unlabeled)])
         by_auc = (auc_between(labeled, scores.unlabeled) - 0.5) / np.sqrt((1 / sizes).sum() / 12)
         top = sizes * [np.mean(labeled >= cut), np.mean(scores.unlabeled >= cut)] + 0.5
         return by_auc, -np.diff(np.log(top / sizes))[0] / np.sqrt((1 / top).sum())
@@ -159,8 +159,8 @@ class Evidence:
         positives, unlabeled = len(scores.positive), len(scores.unlabeled)
         of_p = share_at_least(scores.positive, cuts)
         of_u = (share_at_least(scores.unlabeled, cuts) * unlabeled + 0.5) / (unlabeled + 1)
-        variance = (1 - of_p + 1 / positives) / (of_p * positives * self.worth.positive)
-        variance += (1 - of_u) / (of_u * unlabeled * self.worth.unlabeled)
+        variance = (1 - of_p + 1 / positives) / (of_p * positives * self.effective_size.positive)
+        variance += (1 - of_u) / (of_u * unlabeled * self.effective_size.unlabeled)
         return np.log(of_u / of_p), np.sqrt(variance)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from keras_pubn.config import Quick
+from keras_pubn.config import TreeAndLinearConfig
 from keras_pubn.models.base import Learner
 from keras_pubn.models.linear import KeywordLearner, LinearLearner
 from keras_pubn.models.trees import TreeLearner
@@ -66,7 +66,9 @@ class Candidate:
         return learner in ("auto", "trees" if self.family == "trees" else "linear")
 
 
-def candidates(inputs: Inputs, positives: int, settings: Quick) -> dict[str, Candidate]:
+def candidates(
+    inputs: Inputs, positives: int, settings: TreeAndLinearConfig
+) -> dict[str, Candidate]:
     """List the learners by name. Their sizes and weights were chosen on twenty tables and texts."""
     kinds = np.array(inputs.kinds)
     embedded = kinds == "component"

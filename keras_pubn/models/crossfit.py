@@ -98,7 +98,7 @@ class CrossFitted:
         return self.members[0].link((self._scores(rows) * votes).sum(axis=0) / votes.sum(axis=0))
 
     def joint_logits(self, rows: np.ndarray) -> np.ndarray:
-        """Score by all members, as the saved model does."""
+        """Score by all members together."""
         return self.members[0].link(self._scores(rows).mean(axis=0))
 
     def as_layer(self) -> "keras.Layer":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Spellings
+from keras_pubn.config import LabelSpellings
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.files import real_path
 from keras_pubn.findings import Findings, warning
@@ -107,7 +107,7 @@ def read_lines(session: Session, sheet: pd.DataFrame, name: str, file: str | Non
     """
     corpus, config, keys = session.corpus, session.config, _keys_by_id(session, sheet, file)
     rounds = (corpus.ids[corpus.present(own)] for own in session.store.log().rounds.values())
-    lines = sheets.read_decisions(sheet, name, keys.index, rounds, config.view(Spellings))
+    lines = sheets.read_decisions(sheet, name, keys.index, rounds, config.view(LabelSpellings))
     lines["key"] = keys[lines["id"]].to_numpy()
     lines["row"], notes = corpus.rows_of(lines["key"]), sheets.note_column_in(sheet)
     lines["note"] = sheet[notes][lines.index].str.strip() if notes else ""

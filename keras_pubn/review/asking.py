@@ -90,7 +90,7 @@ def _probes(history: History, ranked: np.ndarray, count: int) -> np.ndarray:
     if left.remaining["high"] <= 1.5 * low + _FEW_POSITIVES:
         return ranked[:0]
     probabilities = np.zeros(len(history.known))
-    probabilities[history.undecided] = left.chances
+    probabilities[history.undecided] = left.probabilities
     others = np.sort(history.waiting(ranked[count - probes :]))
     waits = np.random.default_rng([history.corpus.seed, so_far]).exponential(size=len(others))
     return others[np.argsort(waits / np.sqrt(probabilities[others] + 1e-9))[:probes]]

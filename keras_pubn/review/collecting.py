@@ -16,18 +16,17 @@ import pandas as pd
 
 from keras_pubn.config import Config
 from keras_pubn.data.labels import known_labels, read_labels, spelling
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.readers import arrays
-from keras_pubn.data.readers.assembly import as_task
 from keras_pubn.data.readers.collection import Collection
-from keras_pubn.data.readers.log import Log
-from keras_pubn.data.readers.sources import existing, kind_of, read_collection
+from keras_pubn.data.readers.open import as_task, existing, kind_of, read_collection
 from keras_pubn.data.references.decisions import PLACES
 from keras_pubn.data.references.loading import Export, labeled_records
 from keras_pubn.data.references.papers import Paper, found_in_each_source
 from keras_pubn.data.references.records import Record
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.formats import open_file
+from keras_pubn.data.tables.table import Table
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import real_path

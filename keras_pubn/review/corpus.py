@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.data.task import Task
-from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.counts import RateDraws
 from keras_pubn.groups import UNLABELED
 from keras_pubn.review.events import Asked, Decided, Decision, EventLog, How, Noted
 
@@ -39,7 +39,7 @@ class Corpus:
     ranks: np.ndarray  # in ranked.csv from 0, or else -1
     flagged: np.ndarray  # whether the model calls a row of ranked.csv positive
     remaining: Interval | None = None  # its estimate of the positives in ranked.csv
-    rates: Rates | None = None  # the posterior behind that estimate
+    rates: RateDraws | None = None  # the posterior behind that estimate
 
     seed: int = 0
     pooled: bool = True  # whether labeled and unlabeled rows come from one population

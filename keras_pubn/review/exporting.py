@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from keras_pubn.data.references.papers import Paper
-from keras_pubn.data.references.writing import write_ris
+from keras_pubn.data.references.papers import Paper, write_ris
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import atomic, real_path
 from keras_pubn.groups import POSITIVE, UNLABELED
@@ -19,8 +18,7 @@ from keras_pubn.review.history import History
 from keras_pubn.review.session import Session
 from keras_pubn.review.sheet_log import SheetLog
 from keras_pubn.review.store import checksum
-from keras_pubn.runs.claiming import keep_private
-from keras_pubn.runs.folder import refuse_overwriting
+from keras_pubn.runs.folder import keep_private, refuse_overwriting
 from keras_pubn.runs.tables import check_ending, write_table
 
 _WITHHELD = "Withheld until the second opinion is in"

@@ -17,9 +17,9 @@ from sklearn.preprocessing import OneHotEncoder, normalize
 from sklearn.utils.extmath import randomized_svd
 
 from keras_pubn.data.notation import corrupt_image, name_key
-from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.errors import PUbNError
+from keras_pubn.groups import subsample
 from keras_pubn.models.features.plain import with_flat_vectors
 from keras_pubn.review import cells
 from keras_pubn.review.store import Store
@@ -89,7 +89,7 @@ def make(schema: Schema, source: Source, size: int, only_terms: bool = False) ->
     texts = [column.name for column in schema.columns if column.type == "text"]
     if only_terms and not texts:
         return RowFeatures(np.zeros((size, 0)))
-    sample = [] if schema.kind == "images" else list(source(some(np.arange(size), _FIT_ROWS)))
+    sample = [] if schema.kind == "images" else list(source(subsample(np.arange(size), _FIT_ROWS)))
     vocabulary = Vocabulary.fit([b.inputs[n] for n in texts] for b in sample) if texts else None
     x = sample[0].inputs["x"] if schema.kind == "array" else np.empty((0, 0))
     is_bag = sparse.issparse(x) and x.shape[1] > _MOST_DENSE_COLUMNS
@@ -189,7 +189,7 @@ def _bag_as_terms(x: Any) -> sparse.csr_array:
 
 def _latent_semantics(terms: sparse.csr_array) -> np.ndarray:
     """The rows' coordinates along the first singular vectors of the most common terms."""
-    sample = terms[some(np.arange(terms.shape[0]), _COMPONENT_ROWS)]
+    sample = terms[subsample(np.arange(terms.shape[0]), _COMPONENT_ROWS)]
     frequency = np.bincount(sample.indices, minlength=terms.shape[1])
     common = np.argsort(-frequency, kind="stable")[:_COMPONENT_TERMS]
     axes = randomized_svd(sample[:, common], _COMPONENTS, n_iter=2, random_state=0)[2]

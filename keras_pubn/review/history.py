@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from keras_pubn.estimates.counts import Left, count_left
+from keras_pubn.estimates.counts import Remaining, count_left
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review.audit import Audit
 from keras_pubn.review.corpus import Corpus
@@ -122,7 +122,7 @@ class History:
         audited = corpus.mask_of(event.key for event in self.log.asked if event.how == "audit")
         return not_random & (looked_up | audited)
 
-    def model_count(self) -> Left | None:
+    def model_count(self) -> Remaining | None:
         """Return a trained model's count of the undecided positives, corrected by the answers."""
         corpus, rows = self.corpus, self.corpus.keys >= 0
         if corpus.rates is None:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.schema import in_chunks
-from keras_pubn.data.splits import make_parts
-from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, Groups
+from keras_pubn.data.splits import fold_numbers
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, Groups, subsample_groups
 from keras_pubn.models.linear import LinearLearner
 from keras_pubn.models.trees import Ensemble, TreeLearner
 from keras_pubn.models.weights import Weights, against_rest
@@ -110,7 +109,7 @@ def rank(corpus: Corpus, known: np.ndarray, ranker: Ranker) -> np.ndarray:
 def out_of_fold_scores(corpus: Corpus, features: RowFeatures) -> np.ndarray:
     """Score each row by a model of the labeled positives against the rest that has not seen it."""
     sample, scores = _sample(corpus.labels, corpus.seed), np.zeros(len(corpus.ids), "float32")
-    folds = make_parts(corpus.labels, corpus.clusters, _FOLDS, np.random.default_rng(corpus.seed))
+    folds = fold_numbers(corpus.labels, corpus.clusters, _FOLDS, np.random.default_rng(corpus.seed))
     for fold in np.unique(folds).tolist():
         train, rows = sample[folds[sample] != fold], np.flatnonzero(folds == fold)
         labels = np.where(corpus.labels[train] == POSITIVE, POSITIVE, NEGATIVE)
@@ -120,7 +119,9 @@ def out_of_fold_scores(corpus: Corpus, features: RowFeatures) -> np.ndarray:
 
 
 def _sample(labels: np.ndarray, seed: int) -> np.ndarray:
-    return some_of_each(Groups.of(np.arange(len(labels)), labels, False), seed, _MOST_ROWS).rows()
+    return subsample_groups(
+        Groups.of(np.arange(len(labels)), labels, False), seed, _MOST_ROWS
+    ).rows()
 
 
 def _fit(

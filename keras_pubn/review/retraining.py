@@ -15,7 +15,7 @@ import pandas as pd
 from keras_pubn.config import Config
 from keras_pubn.data.task import MIN_NEGATIVES, MIN_POSITIVES, Task
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.findings import Finding, merged, notice, warning
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.models.features.plain import with_flat_vectors
@@ -75,7 +75,7 @@ def take_in(task: Task, config: Config) -> Answered:
         findings=merged(task.findings, _findings(review, history, prior, config)),
         at_random=history.at_random,
         later=history.later,
-        by_liking=hand_picked,
+        hand_picked=hand_picked,
     )
     return Answered(task.with_answers(answers), review, prior)
 
@@ -162,7 +162,7 @@ def _read_outcome(outcome: "Outcome") -> tuple[Task, Config, pd.Index, starting.
         scores=outcome.logits,
         remaining=outcome.result.remaining,
         rates=outcome.rates,
-        probabilities=outcome.left.chances,
+        probabilities=outcome.left.probabilities,
         flagged=outcome.scorer.calibration.flags(outcome.logits[outcome.task.undecided]),
         ranks=outcome.order.argsort(),
     )

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Reading, Spellings
+from keras_pubn.config import LabelSpellings, Reading
 from keras_pubn.data.labels import read_labels, spelling
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import name_key
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.tables.cells import texts
 from keras_pubn.data.tables.formats import frame_table, open_table
 from keras_pubn.errors import PUbNError, listing
@@ -57,7 +57,7 @@ def read_decisions(
     name: str,
     ids: pd.Index,
     rounds: Iterable[Iterable[str]],
-    spellings: Spellings,
+    spellings: LabelSpellings,
 ) -> pd.DataFrame:
     """Return each line's `id` as the review spells it, and its `decision`, which may be "".
 
@@ -81,7 +81,7 @@ def read_decisions(
     return lines
 
 
-def _decisions(column: pd.Series, name: str, spellings: Spellings) -> pd.Series:
+def _decisions(column: pd.Series, name: str, spellings: LabelSpellings) -> pd.Series:
     spelled, meanings = column.map(spelling), {}
     for line, word in spelled.drop_duplicates().items():
         meanings[word] = _meaning(word, spellings)
@@ -97,9 +97,9 @@ def _decisions(column: pd.Series, name: str, spellings: Spellings) -> pd.Series:
     return spelled.map(meanings).astype("str")
 
 
-def _meaning(word: str, spellings: Spellings) -> str | None:
+def _meaning(word: str, spellings: LabelSpellings) -> str | None:
     """A word's decision as in the run's own label column, or else in everyday use."""
-    for attempt in (spellings, Spellings()):
+    for attempt in (spellings, LabelSpellings()):
         with suppress(PUbNError):
             # With a 1 and a blank beside it, a 0 or a -1 is clear.
             beside = {"": ""} if attempt.positive_label else {"": "", "1": ""}

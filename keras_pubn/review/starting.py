@@ -17,10 +17,10 @@ from keras_pubn import __version__
 from keras_pubn.config import Config
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.notation import name_key
-from keras_pubn.data.readers.sources import existing, kind_of, read_collection
+from keras_pubn.data.readers.open import existing, kind_of, read_collection
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
-from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.counts import RateDraws
 from keras_pubn.files import real_path, write_json, write_text
 from keras_pubn.findings import notice
 from keras_pubn.groups import POSITIVE, UNLABELED
@@ -31,8 +31,7 @@ from keras_pubn.review.events import EventLog, Joined
 from keras_pubn.review.matching import CarriedReview, EarlierReview, carry_over
 from keras_pubn.review.session import Session
 from keras_pubn.review.store import ROW_TABLES, Metadata, Sources, Store, checksum
-from keras_pubn.runs import claiming
-from keras_pubn.runs.folder import Run
+from keras_pubn.runs.folder import Run, claim, keep_private, starting
 from keras_pubn.runs.tables import write_table
 from keras_pubn.upgrade import FORMAT_VERSION
 
@@ -47,7 +46,7 @@ class ModelOutput:
     vector_columns: list[str]  # the schema's column behind each entry of a vector
     scores: np.ndarray  # of every row
     remaining: Interval  # the count of positives among the undecided rows
-    rates: Rates  # the posterior behind it
+    rates: RateDraws  # the posterior behind it
     # For each of the task's undecided rows:
     probabilities: np.ndarray
     flagged: np.ndarray
@@ -62,7 +61,7 @@ def start(config: Config, about: str | None = None) -> tuple[Run, CollectedTask]
     if not (files := config.input or config.unlabeled_data):
         raise PUbNError("Name the rows to review: pubn start FILE --out RUN")
     name = real_path(Path(files[0])).name.partition(".")[0]
-    with claiming.claim(config.out, name or "review", resume=False) as run:
+    with claim(config.out, name or "review", resume=False) as run:
         config = collecting.with_files(config, config.input, as_input=True)
         task = CollectedTask.of(read_collection(config), config, to_train=False)
         if not len(task.undecided):
@@ -74,8 +73,8 @@ def start(config: Config, about: str | None = None) -> tuple[Run, CollectedTask]
             )
         ids = [paper.id for paper in task.collection.papers]
         ids = ids or [row_id for batch in task.source(None) for row_id in batch.ids]
-        claiming.keep_private(run.folder, config.paths())
-        with claiming.starting(run):
+        keep_private(run.folder, config.paths())
+        with starting(run):
             create(run, task, config, pd.Index(ids, dtype="str"), about)
             run.save_config(config)
             result = {"format_version": FORMAT_VERSION, "counts": task.counts}
@@ -108,7 +107,7 @@ def add(run: Run, files: Sequence[str]) -> tuple[CollectedTask, int]:
         else:
             task, carried, wider = _read_all_again(store, earlier, wider)
             checksums = None
-        claiming.keep_private(run.folder, list(map(Path, files)))
+        keep_private(run.folder, list(map(Path, files)))
         corpus, sources = _with_earlier_rows(carried, store.corpus), Sources.of(wider, checksums)
         _save_rows(store, task, wider, corpus, sources, store.metadata.description)
         store.save(carried.log)

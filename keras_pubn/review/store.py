@@ -12,7 +12,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, astuple, dataclass, field, fields
 from functools import cached_property
 from io import BytesIO
 from itertools import repeat
@@ -25,7 +25,7 @@ from scipy import sparse
 
 from keras_pubn.config import Config
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.counts import Rates
+from keras_pubn.estimates.counts import RateDraws
 from keras_pubn.files import atomic, real_path
 from keras_pubn.review import cells, events
 from keras_pubn.review.corpus import Corpus
@@ -52,6 +52,7 @@ _STORED_NAMES = {
     "value_ratios": "stakes",
     "ranks": "places",
 }
+_RATE_ARRAYS = ("logits", "weights", "worth")  # the fields of `RateDraws`, in the file
 _WAIT_SECONDS = 120
 _PART_ROWS = 8192  # SQLite limits the size of one value.
 
@@ -294,7 +295,7 @@ class Store:
         stored = self.arrays("pool")[0]
         stored |= json.loads(stored.pop("others").tobytes())
         if stored["remaining"] and (rates := self.arrays("rates")):
-            stored["rates"] = Rates(**rates[0])
+            stored["rates"] = RateDraws(*(rates[0][name] for name in _RATE_ARRAYS))
         return corpus_from_stored(stored)
 
     def save_corpus(self, corpus: Corpus) -> None:
@@ -307,7 +308,10 @@ class Store:
                 others[name] = value
         arrays["others"] = np.frombuffer(json.dumps(others).encode(), "uint8")
         self.save_arrays("pool", [arrays])
-        self.save_arrays("rates", [vars(corpus.rates)] if corpus.rates else [])
+        self.save_arrays(
+            "rates",
+            [dict(zip(_RATE_ARRAYS, astuple(corpus.rates), strict=True))] if corpus.rates else [],
+        )
 
     def features(self) -> tuple[np.ndarray, sparse.csr_array | None]:
         """Return every row's dense vector, and the weights of its terms if it has text."""

@@ -27,8 +27,8 @@ from keras_pubn.data import fingerprint as fingerprints
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.counts import Rates
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.counts import RateDraws
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.files import read_json, real_path, write_json, write_text
 from keras_pubn.groups import UNLABELED
 from keras_pubn.review import asking, cells, events, merging
@@ -36,8 +36,7 @@ from keras_pubn.review.corpus import Corpus
 from keras_pubn.review.events import FORMAT_VERSION, Asked, Decided, Drawn, EventLog, Joined
 from keras_pubn.review.matching import EarlierReview
 from keras_pubn.review.store import Metadata, Sources, Store, corpus_from_stored, read_npz
-from keras_pubn.runs.claiming import keep_private
-from keras_pubn.runs.folder import Run
+from keras_pubn.runs.folder import Run, keep_private
 from keras_pubn.upgrade import fingerprint
 
 _OLD_FILES = "rows* cells.* records.* *.arrow *.npz audit-* sheets.json exports.json later.json"
@@ -193,7 +192,7 @@ def _read_corpus(folder: Path, files: Path, about: dict[str, Any]) -> Corpus:
         if (result.get("prior") or {}).get("source") == "estimated":
             # Those draws were too sure, so the ones that follow no mechanism get as much weight.
             weights = np.where(saved["ways"] == "anything", 1.0, weights)
-        return replace(corpus, rates=Rates(saved["logits"], weights, float(saved["worth"])))
+        return replace(corpus, rates=RateDraws(saved["logits"], weights, float(saved["worth"])))
 
     # Format 1 kept only the listed rows' probabilities, and the interval of their sum.
     from keras_pubn.estimates.posterior import rates_around

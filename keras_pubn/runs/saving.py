@@ -19,8 +19,7 @@ from keras_pubn.groups import GROUP_NAMES
 from keras_pubn.runs.folder import Run
 from keras_pubn.runs.report import page
 from keras_pubn.runs.scores import own_cells, save_profile, write_scores
-from keras_pubn.runs.sorting import Ranking, reordered
-from keras_pubn.runs.tables import beside, write_table
+from keras_pubn.runs.tables import Ranking, beside, reordered, write_table
 from keras_pubn.scoring.cells import typed_column
 from keras_pubn.scoring.profile import Profile
 from keras_pubn.scoring.reasons import reason_columns
@@ -107,9 +106,9 @@ class TrainedRun:
     def _write_work_lists(self, folder: Path) -> None:
         """Write ranked.csv, and with --group also ranked_groups.csv."""
         task, config, order = self.task, self.config, self.outcome.order
-        ranks, chances, reasons = (
+        ranks, probabilities, reasons = (
             np.argsort(order) + 1,
-            self.outcome.left.chances,
+            self.outcome.left.probabilities,
             self._study.reasons,
         )
 
@@ -118,9 +117,9 @@ class TrainedRun:
             for batch in self._read(task.undecided):
                 at = slice(at.stop, at.stop + len(batch))
                 rows = task.undecided[at]
-                columns = {"rank": ranks[at], "id": batch.ids, "chance": chances[at]}
+                columns = {"rank": ranks[at], "id": batch.ids, "chance": probabilities[at]}
                 if task.values is not None:
-                    columns["expected_value"] = chances[at] * task.values[rows]
+                    columns["expected_value"] = probabilities[at] * task.values[rows]
                 own_reasons = [reasons.get(row, []) for row in rows.tolist()]
                 columns |= reason_columns(own_reasons, REASONS if reasons else 0)
                 yield beside(columns, own_cells(batch, config.id))

@@ -32,7 +32,7 @@ _TRIAL_ROWS = 1000
 _MOST_COLUMNS = 30  # whose impact is measured, and that are named
 
 
-class Watch:
+class DriftCheck:
     """Keeps a bounded random sample of the rows that are scored, and compares it at the end.
 
     Args:

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Reading
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.readers.arrays import array_source
 from keras_pubn.data.readers.folders import decodable_image
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import Batch, Column, Schema
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.cells import as_text
 from keras_pubn.data.tables.source import TableSource
+from keras_pubn.data.tables.table import Table
 from keras_pubn.errors import PUbNError, did_you_mean
 
 _ABSENT = object()

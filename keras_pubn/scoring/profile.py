@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import expit
 
-from keras_pubn.config import ColumnType, Strict
+from keras_pubn.config import ColumnType, StrictModel
 from keras_pubn.data.schema import Schema
 from keras_pubn.scoring.cells import (
     WORD,
@@ -27,7 +27,7 @@ COMPARED_CHARACTERS = 1000  # of each text
 _TAILS = expit(np.linspace(-12, 12, 241))
 
 
-class ColumnProfile(Strict):
+class ColumnProfile(StrictModel):
     """One column's distribution. All shares but `gaps` are of the cells that are not blank."""
 
     type: ColumnType
@@ -86,7 +86,7 @@ class ColumnProfile(Strict):
         return cls(type=kind, rows=len(cells) // 2, gaps=gap_share(cells, kind), shares=shares)
 
 
-class Examples(Strict):
+class Examples(StrictModel):
     """The embeddings of some labeled images, which are the reasons of other images."""
 
     ids: list[str]
@@ -94,7 +94,7 @@ class Examples(Strict):
     vectors: str  # float16 in base 64, a row for each image
 
 
-class Profile(Strict):
+class Profile(StrictModel):
     """The content of profile.json."""
 
     version: Literal[1] = 1

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema
+from keras_pubn.estimates.counts import FIRST_ANSWERS
+from keras_pubn.findings import Findings, notice
 
 if TYPE_CHECKING:
     from keras_pubn.scoring.scorer import Scorer
@@ -56,3 +58,22 @@ def take_rows(batch: Batch, at: np.ndarray) -> Batch:
     inputs = {name: values[at] for name, values in batch.inputs.items()}
     cells = None if batch.cells is None else batch.cells.iloc[at]
     return replace(batch, ids=batch.ids[at], inputs=inputs, cells=cells)
+
+
+_CLOSE_BY_LABELS, _CLOSE_BY_ANSWERS = 1.25, 2.0  # factors by which it may be off without a word
+
+
+def about_level(result: dict[str, Any]) -> Findings:
+    """Return a note if the class prior is uncertain. `result` is the run's result.json."""
+    prior, is_answered = result["prior"], result.get("answers", 0) >= FIRST_ANSWERS
+    low, high = (prior[end] / prior["value"] for end in ("low", "high"))
+    close = _CLOSE_BY_ANSWERS if is_answered else _CLOSE_BY_LABELS
+    if prior["source"] != "estimated" or (1 / close <= low and high <= close):
+        return ()
+    rows = "more" if is_answered else f"about {FIRST_ANSWERS}"
+    message = (
+        f"The level of the probabilities is a guess: the true share of positives may be {low:.2g} "
+        f"to {high:.2g} times their mean. Their order does not depend on it. To settle it, answer "
+        f"{rows} rows of the run's review and train again with --from."
+    )
+    return (notice("level_guessed", message),)

@@ -20,7 +20,7 @@ from waitress.parser import HTTPRequestParser
 from waitress.task import ErrorTask
 from werkzeug.exceptions import HTTPException
 
-from keras_pubn.config import Reading, Strict
+from keras_pubn.config import Reading, StrictModel
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings
 from keras_pubn.scoring.instances import decode_base64, read_exactly, read_instances
@@ -119,7 +119,7 @@ def make_server(app: flask.Flask, listener: socket.socket) -> Any:
     return server
 
 
-class _Request(Strict):
+class _Request(StrictModel):
     """The body of a predict call."""
 
     signature_name: str = ""

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from keras_pubn.data.sampling import some
 from keras_pubn.data.schema import Batch, Source
 from keras_pubn.data.task import Task
-from keras_pubn.groups import GROUP_NAMES
+from keras_pubn.groups import GROUP_NAMES, subsample
 from keras_pubn.runtime import without_tracing
 from keras_pubn.scoring.cells import as_typed, column_types, columns_of
-from keras_pubn.scoring.explain import Reason
 from keras_pubn.scoring.profile import Profile, probability_quantiles, profile_columns, sample_size
-from keras_pubn.scoring.reasons import embed_examples, has_reasons, reasons_for
+from keras_pubn.scoring.reasons import Reason, embed_examples, has_reasons, reasons_for
 from keras_pubn.scoring.rows import score, take_rows, text_lengths
 
 if TYPE_CHECKING:
@@ -91,13 +89,13 @@ def study(
 
 
 def _sampled(task: Task) -> np.ndarray:
-    return some(task.groups.unlabeled, sample_size(task.schema))
+    return subsample(task.groups.unlabeled, sample_size(task.schema))
 
 
 def _labeled(task: Task) -> dict[int, str]:
     """Pick some positive and some negative rows. Return their labels by row number, in order."""
     groups = zip(GROUP_NAMES, (task.groups.positive, task.groups.negative), strict=False)
-    labels = {row: name for name, rows in groups for row in some(rows, _EXAMPLES_PER_LABEL)}
+    labels = {row: name for name, rows in groups for row in subsample(rows, _EXAMPLES_PER_LABEL)}
     return dict(sorted(labels.items()))
 
 

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 
 from keras_pubn.config import Config
-from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.task import Task
 from keras_pubn.estimates import metrics, stakes
 from keras_pubn.estimates.calibration import Calibration, doubted_labels
-from keras_pubn.estimates.counts import Left, Rates, count_left, is_narrow
+from keras_pubn.estimates.counts import RateDraws, Remaining, count_left, is_narrow
 from keras_pubn.estimates.posterior import Posterior
 from keras_pubn.estimates.prior import MECHANISMS
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.findings import Findings, merged
-from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, EffectiveSize, Groups
+from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, EffectiveSize, Groups, subsample_groups
 from keras_pubn.training import checks
 from keras_pubn.training.baselines import compare
 from keras_pubn.training.blend import Blended, Models, blend
@@ -55,8 +54,8 @@ class Assessment:
     held: Groups
     holdout: Groups
     logits: np.ndarray
-    rates: Rates
-    left: Left
+    rates: RateDraws
+    left: Remaining
     order: np.ndarray
     doubted: tuple[np.ndarray, np.ndarray]
     result: Result
@@ -69,23 +68,29 @@ def assess(plan: Plan, models: Models) -> Assessment:
     out_of_fold, logits = blended.out_of_fold, blended.out_of_fold.copy()
     logits[task.undecided] = ranking = blended.for_ranking(task.undecided)
     held = Groups.union([fold.holdout for fold in plan.folds])
-    worth = task.worth(held.positive, held.unlabeled)
+    effective_size = task.effective_size(held.positive, held.unlabeled)
 
     rates = _rates(plan, held, out_of_fold)
     left, prior = _count(task, rates, logits, priors.prior)
-    expected = left.chances * (1 if task.values is None else task.values[task.undecided])
+    expected = left.probabilities * (1 if task.values is None else task.values[task.undecided])
     order = np.lexsort([-ranking, -expected])
 
-    calibrated = calibrate(plan, models, out_of_fold, logits, left.chances, prior.value)
+    calibrated = calibrate(plan, models, out_of_fold, logits, left.probabilities, prior.value)
     calibration = calibrated.calibration
     holdout, flags = calibrated.holdout.map(calibration.probabilities), calibration.flags(ranking)
     of_undecided = left.quality(flags)
-    size = worth if priors.assumes_scar else _no_surer_than(of_undecided["recall"], worth, held)
+    size = (
+        effective_size
+        if priors.assumes_scar
+        else _no_surer_than(of_undecided["recall"], effective_size, held)
+    )
     estimated = metrics.estimate(holdout, calibration.threshold, prior, size)
 
     is_found = priors.labeled_by == "found"
     unlabeled = out_of_fold[task.without_labeled(held.unlabeled)]
-    leak = checks.check_separation(out_of_fold[held.positive], unlabeled, task.pooled, worth[0])
+    leak = checks.check_separation(
+        out_of_fold[held.positive], unlabeled, task.pooled, effective_size[0]
+    )
     expects_flags = task.answers is None or flags.any()  # A review may have found them all.
     doubted = _doubted(plan, out_of_fold)
     result = Result(
@@ -116,14 +121,18 @@ def assess(plan: Plan, models: Models) -> Assessment:
         measured_on=plan.measured_on,
         estimated=estimated,
         estimated_blank=of_undecided,
-        baselines=compare(priors.baselines, out_of_fold, calibration, prior, worth, is_found),
+        baselines=compare(
+            priors.baselines, out_of_fold, calibration, prior, effective_size, is_found
+        ),
         findings=merged(
             plan.findings,
             calibrated.findings,
             checks.check_narrow(prior),
             leak if is_found else (),
             checks.check_keywords(blended.weights),
-            checks.check_scores(calibrated.holdout.map(calibration.flags), prior, estimated, worth),
+            checks.check_scores(
+                calibrated.holdout.map(calibration.flags), prior, estimated, effective_size
+            ),
             checks.check_predictions(flags, prior.value, calibration.threshold)
             if expects_flags
             else (),
@@ -135,22 +144,22 @@ def assess(plan: Plan, models: Models) -> Assessment:
     )
 
 
-def _rates(plan: Plan, held: Groups, out_of_fold: np.ndarray) -> Rates:
+def _rates(plan: Plan, held: Groups, out_of_fold: np.ndarray) -> RateDraws:
     task, priors = plan.task, plan.priors
     if plan.first_stage and priors.posterior and plan.measured_on == "folds":
         return priors.posterior.rates()
     # These scores may rank far better or worse than the first stage's, so the curve is their own.
-    rows = some_of_each(held._replace(unlabeled=task.without_labeled(held.unlabeled)))
+    rows = subsample_groups(held._replace(unlabeled=task.without_labeled(held.unlabeled)))
     evidence = evidence_of(task, rows, rows.pick(out_of_fold))
-    share = task.hidden_share(priors.prior.value)
+    share = task.unlabeled_share_of(priors.prior.value)
     bounds = (0, 1) if priors.posterior else (share, share)
     own = Posterior(evidence, SCAR if priors.assumes_scar else MECHANISMS, bounds)
     return own.rates(total=priors.posterior)
 
 
 def _count(
-    task: Task, rates: Rates, logits: np.ndarray, prior: Proportion
-) -> tuple[Left, Proportion]:
+    task: Task, rates: RateDraws, logits: np.ndarray, prior: Proportion
+) -> tuple[Remaining, Proportion]:
     """Count the positives left. Returns them, and π as that count has it."""
     listed, population = task.listed, len(task.groups.unlabeled)
     known, audited = task.pooled * len(task.groups.positive) + len(task.found), None
@@ -158,7 +167,9 @@ def _count(
         count = prior.times(population).plus(-known).within(0, len(task.undecided))
         audited = {"value": count.value, "low": count.low, "high": count.high}
     answers = np.full(len(listed), UNLABELED) if task.answers is None else task.answers[listed]
-    later, by_hand = (None if own is None else own[listed] for own in (task.later, task.by_liking))
+    later, by_hand = (
+        None if own is None else own[listed] for own in (task.later, task.hand_picked)
+    )
     at_random = np.isin(listed, task.at_random)
     left = count_left(rates, logits[listed], answers, at_random, audited, later, by_hand)
     if prior.source == "estimated" and (task.pooled or task.answers is not None):
@@ -168,12 +179,12 @@ def _count(
 
 
 def _value_and_levels(
-    task: Task, config: Config, left: Left, order: np.ndarray, flags: np.ndarray
+    task: Task, config: Config, left: Remaining, order: np.ndarray, flags: np.ndarray
 ) -> dict[str, Any]:
     """The figures of --value, --cost and --by."""
     found: dict[str, Any] = dict.fromkeys(("value", "cost", "by"))
     values = None if task.values is None else task.values[task.undecided]
-    positives = (task.counts["positive"] + len(task.found)) * left.worth
+    positives = (task.counts["positive"] + len(task.found)) * left.effective_size
     if values is not None:
         in_all = left.total(values, positives)
         top = left.total(values * (order.argsort() < 100), positives)
@@ -187,11 +198,15 @@ def _value_and_levels(
     return found
 
 
-def _no_surer_than(recall: metrics.Interval, worth: EffectiveSize, held: Groups) -> EffectiveSize:
+def _no_surer_than(
+    recall: metrics.Interval, effective_size: EffectiveSize, held: Groups
+) -> EffectiveSize:
     """Shrink P's effective size until its recall is as unsure as that of the unlabeled rows."""
     variance = ((recall["high"] - recall["low"]) / 3.29) ** 2 + 1e-9
     as_many = max(recall["value"] * (1 - recall["value"]), 0.1) / variance
-    return worth._replace(positive=min(worth.positive, as_many / len(held.positive)))
+    return effective_size._replace(
+        positive=min(effective_size.positive, as_many / len(held.positive))
+    )
 
 
 def _doubted(plan: Plan, out_of_fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -220,7 +235,7 @@ def measured_later(own: Assessment, earlier: Assessment) -> Assessment:
     """Take the quality that a model of the earlier rows had on the latest ones."""
     task, held, late = own.task, earlier.held, earlier.holdout
     threshold, prior, labeled = earlier.result.threshold, own.result.prior, (0.0, 0.0)
-    worth = task.worth(held.positive, held.unlabeled)
+    effective_size = task.effective_size(held.positive, held.unlabeled)
     about_labels: Findings = ()
     if task.pooled:
         size = len(held.unlabeled)
@@ -230,14 +245,16 @@ def measured_later(own: Assessment, earlier: Assessment) -> Assessment:
         prior = replace(prior, low=prior.low * min(change, 1), high=prior.high * max(change, 1))
         prior = prior.within(labeled[0], 0.99 - labeled[1])
         about_labels = tuple(checks.check_latest_labels(change, len(held.positive)))
-    estimated = metrics.estimate(late, threshold, prior, worth)
+    estimated = metrics.estimate(late, threshold, prior, effective_size)
     stale = {"few_positives", "no_signal"}
-    again = checks.check_scores(late.map(lambda p: p >= threshold), prior, estimated, worth)
+    again = checks.check_scores(
+        late.map(lambda p: p >= threshold), prior, estimated, effective_size
+    )
     result = replace(
         own.result,
         measured_on=earlier.result.measured_on,
         estimated=estimated,
-        estimated_blank=metrics.estimate_rates(late, threshold, prior, labeled, worth),
+        estimated_blank=metrics.estimate_rates(late, threshold, prior, labeled, effective_size),
         baselines={**own.result.baselines, **earlier.result.baselines},
         findings=merged(
             [finding for finding in own.result.findings if finding.code not in stale],

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.calibration import Calibration
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import EffectiveSize, Groups
 
 # A smaller difference in AUC is not worth a verdict.
@@ -31,7 +31,7 @@ def compare(
     out_of_fold: np.ndarray,
     calibration: Calibration,
     prior: Proportion,
-    worth: EffectiveSize,
+    effective_size: EffectiveSize,
     is_found: bool = True,
 ) -> dict[str, Any]:
     """Compare a model with each baseline, as result.json has it.
@@ -54,14 +54,16 @@ def compare(
     for name, theirs in others.items():
         # That baseline has no boundary of its own, so it flags the share π.
         cut = np.quantile(theirs.unlabeled, 1 - prior.value) if name == "blank_as_negative" else 0
-        gain = metrics.auc_gain(ours, theirs, prior.value, worth)
+        gain = metrics.auc_gain(ours, theirs, prior.value, effective_size)
         better = gain["low"] > _MATTERS
         # An alarm needs twice the margin, or one equal model in twenty would raise it.
         worse = 2 * gain["high"] - gain["value"] < -_MATTERS
         flags = Groups(*(scores >= cut for scores in theirs))
         comparisons[name] = {
-            "error": metrics.estimate_rates(theirs, float(cut), prior, worth=worth)["error"],
-            "difference": metrics.error_difference(our_flags, flags, prior.value, worth),
+            "error": metrics.estimate_rates(
+                theirs, float(cut), prior, effective_size=effective_size
+            )["error"],
+            "difference": metrics.error_difference(our_flags, flags, prior.value, effective_size),
             "auc_gain": gain,
             "verdict": "better" if better else "worse" if worse else "unclear",
         }

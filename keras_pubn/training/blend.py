@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.splits import Fold, is_cross_fitted
 from keras_pubn.estimates.blending import Blend, fit_blend
-from keras_pubn.groups import Groups
+from keras_pubn.groups import Groups, subsample_groups
 from keras_pubn.models.crossfit import CrossFitted
 from keras_pubn.training.plan import Plan
 from keras_pubn.training.steps import Member
@@ -38,7 +37,7 @@ class Networks:
         return logits
 
     def joint_logits(self, rows: np.ndarray) -> np.ndarray:
-        """Score the rows by all members, as the saved model does."""
+        """Score the rows by all members together."""
         return np.mean([member.logits(rows) for member in self.members], axis=0)
 
 
@@ -81,7 +80,7 @@ class Blended:
     out_of_fold: np.ndarray
 
     def for_ranking(self, rows: np.ndarray) -> np.ndarray:
-        """Deal the rows' out-of-fold logits out in the order that the saved model gives the rows.
+        """Deal the rows' out-of-fold logits out in the order that all folds' models give them.
 
         All folds' models together rank better than any one of them. But only out-of-fold logits
         can be compared with those of the labeled rows, and so they keep the scale.
@@ -120,15 +119,17 @@ def blend(plan: Plan, models: Models, rows: np.ndarray) -> Blended:
     default[fixed] *= plan.supervised_weight / (default[fixed].sum() or 1)
 
     selection = selection_rows(plan.folds)
-    sample = some_of_each(selection._replace(unlabeled=task.without_labeled(selection.unlabeled)))
+    sample = subsample_groups(
+        selection._replace(unlabeled=task.without_labeled(selection.unlabeled))
+    )
     on_p = np.stack([one.model.logits(sample.positive) for one in components], axis=1)
     on_u = np.stack([one.model.logits(sample.unlabeled) for one in components], axis=1)
-    worth = task.worth(sample.positive, sample.unlabeled).positive
+    effective_size = task.effective_size(sample.positive, sample.unlabeled).positive
 
     def fit_without(held: np.ndarray) -> Blend:
         p, u = on_p[~np.isin(sample.positive, held)], on_u[~np.isin(sample.unlabeled, held)]
-        hidden = task.hidden_share(prior) * len(u)
-        found = fit_blend(p[:, ~fixed], u[:, ~fixed], hidden, default[~fixed], worth)
+        hidden = task.unlabeled_share_of(prior) * len(u)
+        found = fit_blend(p[:, ~fixed], u[:, ~fixed], hidden, default[~fixed], effective_size)
         return found.with_fixed(u, fixed, default) if fixed.any() else found
 
     saved = fit_without(rows[:0])
@@ -136,7 +137,7 @@ def blend(plan: Plan, models: Models, rows: np.ndarray) -> Blended:
     if is_cross_fitted(plan.folds):
         holdouts = [fold.holdout.rows() for fold in plan.folds]
         parts = [(np.intersect1d(rows, held), fit_without(held)) for held in holdouts]
-    to_population = task.blank_to_population(prior)
+    to_population = task.population_logit_offset(prior)
     for part, own in parts:
         used = np.flatnonzero(own.coefficients)
         total = sum(own.coefficients[at] * components[at].model.logits(part) for at in used)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from keras_pubn.data.sampling import some
 from keras_pubn.data.splits import is_cross_fitted
 from keras_pubn.estimates.calibration import (
     Calibration,
@@ -14,7 +13,7 @@ from keras_pubn.estimates.calibration import (
     fit_logistic,
 )
 from keras_pubn.findings import Findings
-from keras_pubn.groups import Groups
+from keras_pubn.groups import Groups, subsample
 from keras_pubn.training.blend import Models, selection_rows
 from keras_pubn.training.plan import Plan
 
@@ -65,11 +64,11 @@ def calibrate(
     if not config.calibrate and not plan.supervised_weight:
         calibration = Calibration()
     elif plan.priors.assumes_scar and task.answers is None:
-        shares = task.hidden_share(prior), task.blank_to_population(prior)
+        shares = task.unlabeled_share_of(prior), task.population_logit_offset(prior)
         unlabeled = task.without_labeled(rows.unlabeled)
         calibration = fit_calibration(logits[rows.positive], logits[unlabeled], *shares)
     else:
-        population = some(task.groups.unlabeled, _MOST_ROWS)
+        population = subsample(task.groups.unlabeled, _MOST_ROWS)
         calibration = fit_logistic(listed[population], posterior[population])
 
     def threshold_on(some_rows: Groups) -> tuple[float, Findings]:

@@ -8,7 +8,7 @@ from keras_pubn.config import Config, ends_of_range
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates.metrics import Interval, auc_between
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.findings import Finding, Findings, notice, warning
 from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
 from keras_pubn.method.risks import METHODS
@@ -113,13 +113,13 @@ def check_negatives(scores: Groups) -> Iterator[Finding]:
 
 
 def check_separation(
-    positive: np.ndarray, unlabeled: np.ndarray, pooled: bool, worth: float = 1.0
+    positive: np.ndarray, unlabeled: np.ndarray, pooled: bool, effective_size: float = 1.0
 ) -> Iterator[Finding]:
     """Warn if held-out positives score above nearly all unlabeled rows, as with a leak."""
     for cut in np.quantile(positive, [0.2, 0.5, 0.7]):
         above, alike = int((positive > cut).sum()), int((unlabeled > cut).sum())
         rare = pooled or alike <= 0.001 * len(unlabeled)
-        if above * worth >= _LEAST_SEPARATED and alike <= 0.1 * above and rare:
+        if above * effective_size >= _LEAST_SEPARATED and alike <= 0.1 * above and rare:
             yield warning(
                 "label_leak",
                 f"{above:,} of {len(positive):,} held-out positives score above all but {alike:,} "
@@ -134,12 +134,16 @@ def check_scores(
     flags: Groups,
     prior: Proportion,
     estimated: dict[str, Interval],
-    worth: EffectiveSize = ALL_ROWS,
+    effective_size: EffectiveSize = ALL_ROWS,
 ) -> Iterator[Finding]:
     """Warn of few positives, too high a π, or no signal. `flags` are held-out predictions."""
-    count = max(1, round(len(flags.positive) * worth.positive))
+    count = max(1, round(len(flags.positive) * effective_size.positive))
     if count < _FEW_POSITIVES:
-        kind = "held-out positives" if worth.positive == 1 else "independent held-out positives"
+        kind = (
+            "held-out positives"
+            if effective_size.positive == 1
+            else "independent held-out positives"
+        )
         yield warning(
             "few_positives",
             f"Only {count} {kind} stand behind the estimates, so they are rough. Go by their "
@@ -148,7 +152,7 @@ def check_scores(
     recall, flagged = flags.positive.mean(), flags.unlabeled.mean()
     noise = np.sqrt(
         prior.value**2 * (recall * (1 - recall) + 1 / count) / count
-        + 0.25 / (len(flags.unlabeled) * worth.unlabeled)
+        + 0.25 / (len(flags.unlabeled) * effective_size.unlabeled)
     )
     if prior.low * recall - flagged > 3 * noise:
         yield warning(

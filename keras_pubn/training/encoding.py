@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from keras_pubn.config import Config, Encoding, Machine, Training
+from keras_pubn.config import Config, DeviceConfig, FeatureConfig, NetworkConfig
 from keras_pubn.data import fingerprint
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.store import FeatureStore, layout_of
@@ -49,12 +49,12 @@ class Encoded:
 
     def network_learner(self, config: Config, checkpoints: Checkpoints) -> NetworkLearner:
         """Make the learner that trains the config's network on these features."""
-        settings = config.view(Training)
+        settings = config.view(NetworkConfig)
         trainer = Trainer(
             self.store,
             lambda: build_network(self.store.layout, self.preprocessor, settings, self.own_network),
             settings,
-            config.view(Machine),
+            config.view(DeviceConfig),
             choose_strategy(config.strategy),
             checkpoints,
         )
@@ -75,7 +75,7 @@ def encode(
         return task.source(np.sort(drawn))
 
     is_own = own_network is not None or ":" in config.network
-    preprocessor = fit_preprocessor(task.schema, sample, config.view(Encoding), is_own)
+    preprocessor = fit_preprocessor(task.schema, sample, config.view(FeatureConfig), is_own)
     store, ids, digests, findings = None, [], fingerprint.of_labels(task), task.findings
     for batch in progress.rows(task.source(None), "Reading", task.size):
         features = preprocessor.features(batch)

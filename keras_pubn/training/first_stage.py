@@ -10,18 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
-from keras_pubn.config import Quick
-from keras_pubn.data.sampling import MOST_ROWS, some_of_each
-from keras_pubn.data.splits import Fold, is_cross_fitted, make_parts
+from keras_pubn.config import TreeAndLinearConfig
+from keras_pubn.data.splits import Fold, fold_numbers, is_cross_fitted
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.blending import Blend, fit_blend
-from keras_pubn.estimates.summaries import Evidence
-from keras_pubn.groups import GROUP_NAMES, NEGATIVE, POSITIVE, Groups
+from keras_pubn.estimates.summaries import FirstStageScores
+from keras_pubn.groups import GROUP_NAMES, MOST_ROWS, NEGATIVE, POSITIVE, Groups, subsample_groups
 from keras_pubn.method.risks import Risk
 from keras_pubn.models.candidates import Inputs, candidates
 from keras_pubn.models.crossfit import OUTSIDE, CrossFitted, CrossFitting
-from keras_pubn.models.neural.jobs import Job, Learner, Predictor
+from keras_pubn.models.neural.jobs import Job, Predictor, StepLearner
 from keras_pubn.models.weights import Weights, against_rest, between_labels
 from keras_pubn.progress import Progress
 from keras_pubn.runtime import derive_seed
@@ -36,11 +35,15 @@ _MOST_BYTES = 256 << 20  # of the sample
 _LEAST_STEPS = 500
 
 
-def evidence_of(task: Task, rows: Groups, scores: Groups, label: int = POSITIVE) -> Evidence:
+def evidence_of(
+    task: Task, rows: Groups, scores: Groups, label: int = POSITIVE
+) -> FirstStageScores:
     """Wrap one classifier's out-of-fold `scores` of `rows`, with the rows of `label` as P."""
     own = Groups(scores[label], scores[1 - label], scores.unlabeled)
     sizes = len(task.groups[label]), len(task.groups[1 - label]), len(task.listed)
-    return Evidence(own, None, None, sizes, task.pooled, task.worth(rows[label], rows.unlabeled))
+    return FirstStageScores(
+        own, None, None, sizes, task.pooled, task.effective_size(rows[label], rows.unlabeled)
+    )
 
 
 def _fitting_rows(folds: Sequence[Fold]) -> Groups:
@@ -62,14 +65,14 @@ def make_cross_fitting(
             fold_of[fold.holdout.rows()] = number
     else:
         clusters = None if task.clusters is None else task.clusters[rows]
-        drawn = make_parts(labels[rows], clusters, _FOLDS, np.random.default_rng(seed))
+        drawn = fold_numbers(labels[rows], clusters, _FOLDS, np.random.default_rng(seed))
         fold_of[rows] = np.unique_inverse(drawn).inverse_indices
     known = task.answered(labels)
     if task.copies is not None:
         rows = rows[np.unique(3 * task.copies[rows] + known[rows], return_index=True)[1]]
     room = min(1, _MOST_BYTES / store.row_bytes / sum(MOST_ROWS))
     most = [int(room * count) + 10 for count in MOST_ROWS]
-    sample = some_of_each(Groups.of(rows, known, pooled=False), seed, most).rows()
+    sample = subsample_groups(Groups.of(rows, known, pooled=False), seed, most).rows()
     return CrossFitting(store.take, sample, fold_of, seed, progress)
 
 
@@ -106,7 +109,7 @@ class FirstStage:
     folds: Sequence[Fold]
     cross_fitting: CrossFitting
     inputs: Inputs
-    settings: Quick
+    settings: TreeAndLinearConfig
 
     @cached_property
     def _labels(self) -> np.ndarray:
@@ -126,7 +129,7 @@ class FirstStage:
         """A fair sample of P, N and U, for the estimates."""
         rows = _fitting_rows(self.folds)
         unlabeled = self.task.without_labeled(rows.unlabeled)
-        return some_of_each(rows._replace(unlabeled=unlabeled), self.cross_fitting.seed)
+        return subsample_groups(rows._replace(unlabeled=unlabeled), self.cross_fitting.seed)
 
     def _fit(self, weights: Weights, title: str, nested: bool = False) -> Classifiers:
         every = candidates(self.inputs, self.task.counts["positive"], self.settings)
@@ -162,7 +165,7 @@ class FirstStage:
             return self._p_against_n
         return self._fit(between_labels(self.labels), "the labels and answers")
 
-    def evidence(self, label: int = POSITIVE) -> Evidence:
+    def evidence(self, label: int = POSITIVE) -> FirstStageScores:
         """Return the out-of-fold scores of the `sampled` rows, with those of `label` as P."""
         rows = self.sampled
         if label == NEGATIVE:
@@ -176,9 +179,9 @@ class FirstStage:
     def _blend(self, classifiers: Classifiers, label: int, share: float) -> Blend:
         """Calibrate the classifiers, given that `share` of U is like the rows of `label`."""
         labeled, unlabeled = self.sampled[label], self.sampled.unlabeled
-        worth = self.task.worth(labeled, unlabeled).positive
+        effective_size = self.task.effective_size(labeled, unlabeled).positive
         logits = classifiers.logits(labeled), classifiers.logits(unlabeled)
-        return fit_blend(*logits, share * len(unlabeled), classifiers.weights, worth)
+        return fit_blend(*logits, share * len(unlabeled), classifiers.weights, effective_size)
 
     def probabilities(self, share: float) -> Callable[[int], np.ndarray]:
         """Calibrate for that share of positives in U.
@@ -194,16 +197,16 @@ class FirstStage:
     def sigma(self, prior: float, rho: float) -> np.ndarray:
         """Return σ̂ for every row of the task, and NaN for those outside the sample."""
         rows, sigma = self.cross_fitting.rows, np.full(self.task.size, np.nan)
-        sigma[rows] = self.probabilities(self.task.hidden_share(prior))(OUTSIDE)
+        sigma[rows] = self.probabilities(self.task.unlabeled_share_of(prior))(OUTSIDE)
         if rho:
-            classifiers, share = self._n_against_rest, self.task.hidden_share(rho, NEGATIVE)
+            classifiers, share = self._n_against_rest, self.task.unlabeled_share_of(rho, NEGATIVE)
             blend = self._blend(classifiers, NEGATIVE, share)
             sigma[rows] += blend.probabilities(classifiers.logits(rows))
         return sigma.clip(0, 1)
 
     def baselines(self) -> Baselines:
         held = Groups.union([fold.holdout for fold in self.folds])
-        rows = some_of_each(held, self.cross_fitting.seed)
+        rows = subsample_groups(held, self.cross_fitting.seed)
         scores = {"blank_as_negative": rows.map(self.p_against_rest.scores)}
         if self._p_against_n:
             scores["labeled_only"] = rows.map(self._p_against_n.scores)
@@ -220,7 +223,7 @@ class NetworkFirstStage:
 
     task: Task
     fold: Fold
-    learner: Learner
+    learner: StepLearner
     seed: int
     progress: Progress
     _fitted: dict[int, Predictor] = field(default_factory=dict)
@@ -243,7 +246,7 @@ class NetworkFirstStage:
             self._fitted[label] = run_jobs(self.learner, [job], title, self.progress)[0]
         return self._fitted[label]
 
-    def evidence(self, label: int = POSITIVE) -> Evidence:
+    def evidence(self, label: int = POSITIVE) -> FirstStageScores:
         """Return the scores of rows that the network did not train on, with `label` as P."""
         rows = Groups.union([self.fold.validation, self.fold.holdout])
         rows = rows._replace(unlabeled=self.task.without_labeled(rows.unlabeled))

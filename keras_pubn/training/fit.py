@@ -6,7 +6,7 @@ from keras_pubn.config import Config
 from keras_pubn.data.task import Task
 from keras_pubn.findings import merged
 from keras_pubn.models.neural.checkpoints import Checkpoints
-from keras_pubn.models.neural.jobs import Learner
+from keras_pubn.models.neural.jobs import StepLearner
 from keras_pubn.progress import Progress
 from keras_pubn.scoring.scorer import Scorer
 from keras_pubn.training import checks
@@ -43,7 +43,9 @@ def fit(plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress)
     return Outcome(**vars(assessment), rows=rows, scorer=_scorer(assessment, rows))
 
 
-def fit_own_network(task: Task, config: Config, learner: Learner, progress: Progress) -> Assessment:
+def fit_own_network(
+    task: Task, config: Config, learner: StepLearner, progress: Progress
+) -> Assessment:
     """Do what `make_plan` and `fit` do, for a network that reads the user's rows itself."""
     checks.check_knowledge(config, task)
     folds = task.folds(config.folds or 1, config.seed, common_holdout=False)

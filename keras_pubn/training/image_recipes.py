@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_pubn.config import Config, Quick
-from keras_pubn.data.sampling import some_of_each
+from keras_pubn.config import Config, TreeAndLinearConfig
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.store import Features, FeatureStore
 from keras_pubn.estimates.metrics import auc
+from keras_pubn.groups import subsample_groups
 from keras_pubn.models.candidates import Inputs, candidates
 from keras_pubn.models.features.plain import KernelFeatures
 from keras_pubn.models.weights import against_rest
@@ -49,9 +49,12 @@ def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
 
 def _tolerates_mirroring(store: FeatureStore, fold: Fold, seed: int) -> bool:
     """Whether mirrored validation images are told from U about as well as the originals."""
-    rows, validation = some_of_each(fold.train, seed).rows(), some_of_each(fold.validation, seed)
+    rows, validation = (
+        subsample_groups(fold.train, seed).rows(),
+        subsample_groups(fold.validation, seed),
+    )
     kernel, labels = KernelFeatures(store, rows, seed), fold.train.labels(store.rows)[rows]
-    learner = candidates(Inputs(kernel.kinds), 0, Quick())["linear"].learner
+    learner = candidates(Inputs(kernel.kinds), 0, TreeAndLinearConfig())["linear"].learner
     model = learner.fit(kernel.take(rows), against_rest(labels), seed)
 
     def above_chance(direction: int) -> float:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_pubn.config import Config, Quick
+from keras_pubn.config import Config, TreeAndLinearConfig
 from keras_pubn.data.splits import Fold
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.findings import Findings, merged, warning
 from keras_pubn.groups import Groups
 from keras_pubn.models.candidates import Inputs
@@ -138,10 +138,12 @@ def make_first_stage(
     """Set up the first stage on the rows' own features, or on kernel features of those."""
     cross_fitting = make_cross_fitting(task, rows.store, folds, config.seed, progress)
     if not by_kernel:
-        return FirstStage(task, folds, cross_fitting, rows.inputs(config), config.view(Quick))
+        return FirstStage(
+            task, folds, cross_fitting, rows.inputs(config), config.view(TreeAndLinearConfig)
+        )
     kernel = KernelFeatures(rows.store, cross_fitting.rows, config.seed)
     cross_fitting = replace(cross_fitting, take=kernel.take)
-    return FirstStage(task, folds, cross_fitting, Inputs(kernel.kinds), Quick())
+    return FirstStage(task, folds, cross_fitting, Inputs(kernel.kinds), TreeAndLinearConfig())
 
 
 def _with_second_training(

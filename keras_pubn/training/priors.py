@@ -10,7 +10,7 @@ from keras_pubn.data.leaks import CHOSEN_BY_COLUMN
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.posterior import LABELED_BY, Posterior
 from keras_pubn.estimates.prior import MECHANISMS
-from keras_pubn.estimates.shares import Proportion, as_rho, settle
+from keras_pubn.estimates.proportions import Proportion, as_rho, settle
 from keras_pubn.findings import Findings, merged
 from keras_pubn.groups import NEGATIVE, POSITIVE
 from keras_pubn.method.risks import METHODS
@@ -86,7 +86,7 @@ def find_priors(
     posterior = Posterior(stage.evidence(), mechanisms)
     prior = by_labels = _in_population(task, posterior.share, POSITIVE)
     if known:
-        bounds = task.hidden_share(known.low), task.hidden_share(known.high)
+        bounds = task.unlabeled_share_of(known.low), task.unlabeled_share_of(known.high)
         posterior = replace(posterior, bounds=bounds)
         within = _in_population(task, posterior.share, POSITIVE)
         prior = known if is_exact or known.source == "audit" else within

@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.data.duplicates import copy_findings, find_copies, joined, labeled_one_by_one
-from keras_pubn.data.sampling import some_of_each
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.metrics import auc_between
 from keras_pubn.findings import Findings, warning
-from keras_pubn.groups import POSITIVE
+from keras_pubn.groups import POSITIVE, subsample_groups
 from keras_pubn.training.encoding import Encoded
 
 _MOSTLY_COPIES = 0.7  # distinct rows for each row
@@ -57,7 +56,7 @@ def find_related(task: Task, rows: Encoded, seed: int) -> tuple[Task, np.ndarray
 
 def _column_of_codes(task: Task, seed: int) -> str | None:
     """Of copies it looks at one, since they share every value."""
-    rows = some_of_each(task.groups, seed).rows()
+    rows = subsample_groups(task.groups, seed).rows()
     if task.copies is not None:
         rows = np.sort(rows[np.unique(task.copies[rows], return_index=True)[1]])
     batches = [batch.inputs for batch in task.source(rows)]

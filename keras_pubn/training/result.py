@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_pubn import findings
 from keras_pubn.estimates.metrics import Interval
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,12 @@ from typing import Any
 import keras_tuner
 import numpy as np
 
-from keras_pubn.config import Config, Quick, Range, Search
-from keras_pubn.data.sampling import some_of_each
+from keras_pubn.config import Config, Range, SearchConfig, TreeAndLinearConfig
 from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.estimates import metrics
 from keras_pubn.files import read_json, write_json
 from keras_pubn.findings import merged, warning
-from keras_pubn.groups import Groups
+from keras_pubn.groups import Groups, subsample_groups
 from keras_pubn.models.neural.checkpoints import Checkpoints
 from keras_pubn.models.neural.devices import helps_search, in_parallel_search
 from keras_pubn.models.neural.learner import Network
@@ -119,7 +118,7 @@ def with_best(plan: Plan, rows: Encoded, trials: list[Trial], folder: Path) -> P
 def _against_default(plan: Plan, rows: Encoded, folder: Path) -> Plan:
     """Add the default settings to the baselines, which only holdout rows judge."""
     baselines, checkpoints = plan.priors.baselines, checkpoints_of(plan, Checkpoints(folder))
-    held = baselines.rows or some_of_each(plan.folds[0].holdout, plan.config.seed)
+    held = baselines.rows or subsample_groups(plan.folds[0].holdout, plan.config.seed)
     learner = rows.network_learner(plan.config, checkpoints) if plan.trains_networks else None
     logits = blend(plan, train_models(plan, learner, Progress()), held.rows()).out_of_fold
     baselines = Baselines(held, {**baselines.scores, "default_settings": held.pick(logits)})
@@ -141,8 +140,8 @@ class _Trials:
         self._progress, self._on_trial = progress, on_trial
         self._checkpoints = checkpoints_of(plan, Checkpoints(folder, shared=in_parallel_search()))
         self._folder = folder / "trials"
-        self._others: dict[Quick, list[Component]] = {}
-        self.space = for_learner((plan.config.search or Search()).space, plan.learner)
+        self._others: dict[TreeAndLinearConfig, list[Component]] = {}
+        self.space = for_learner((plan.config.search or SearchConfig()).space, plan.learner)
         usual = {name: getattr(plan.config, name) for name in self.space}
         self.default = Trial(usual, plan.config.epochs, is_default=True)
         rates = self.space.pop(SIGMA_RATE, [])
@@ -194,7 +193,7 @@ class _Trials:
                 return replace(trial, failure=f"failed. {error}")
             if rates and isinstance(first := members[0].steps.get("sigma"), Network):
                 trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
-        if (quick := plan.config.view(Quick)) not in self._others:
+        if (quick := plan.config.view(TreeAndLinearConfig)) not in self._others:
             self._others[quick] = train_others(plan)
         scores = _validation_scores(plan, Models(members, self._others[quick]))
         risk = metrics.sigmoid_risk(scores, plan.priors.prior.value)

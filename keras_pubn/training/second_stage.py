@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_pubn.config import Quick, Training
+from keras_pubn.config import NetworkConfig, TreeAndLinearConfig
 from keras_pubn.data.splits import is_cross_fitted
 from keras_pubn.groups import Groups
 from keras_pubn.models.candidates import candidates
 from keras_pubn.models.crossfit import OUTSIDE, FoldWeights
 from keras_pubn.models.linear import sparse_features
-from keras_pubn.models.neural.jobs import Job, Learner
+from keras_pubn.models.neural.jobs import Job, StepLearner
 from keras_pubn.models.topics import by_topics
 from keras_pubn.models.weights import Weights, against_rest, between_labels, pseudo_labels
 from keras_pubn.progress import Progress
@@ -29,19 +29,23 @@ from keras_pubn.training.steps import Member, MethodConfig, run_jobs, train_step
 _DRAWS = 50_000  # for each side, which is about as many as a network's training reads
 
 
-def train_models(plan: Plan, learner: Learner | None, progress: Progress) -> Models:
+def train_models(plan: Plan, learner: StepLearner | None, progress: Progress) -> Models:
     """Train all models of a plan. `learner` trains its networks, if it has any."""
     others = train_others(plan)
     return Models(train_networks(plan, learner, progress) if learner else [], others)
 
 
 def train_networks(
-    plan: Plan, learner: Learner, progress: Progress, for_sigma: Sequence[Learner] = ()
+    plan: Plan, learner: StepLearner, progress: Progress, for_sigma: Sequence[StepLearner] = ()
 ) -> list[Member]:
     """Train a network on each fold. A search passes several learners `for_sigma` to choose from."""
     task, config = plan.task, plan.config
     folds = [replace(fold, train=task.with_answered(fold.train)) for fold in plan.folds]
-    prior, rho, settings = plan.priors.prior.value, plan.priors.rho.value, config.view(Training)
+    prior, rho, settings = (
+        plan.priors.prior.value,
+        plan.priors.rho.value,
+        config.view(NetworkConfig),
+    )
     method = MethodConfig(config.method, prior, rho, settings, folds, task.size, config.seed)
     if plan.first_stage and plan.trained_by == "pseudo_labels":
         members = _on_pseudo_labels(plan, plan.first_stage, method, learner, progress)
@@ -54,7 +58,9 @@ def train_others(plan: Plan) -> list[Component]:
     """Train the trees and linear models. They take seconds, so they need no checkpoint."""
     if (stage := plan.first_stage) is None:
         return []
-    every = candidates(stage.inputs, plan.task.counts["positive"], plan.config.view(Quick))
+    every = candidates(
+        stage.inputs, plan.task.counts["positive"], plan.config.view(TreeAndLinearConfig)
+    )
     chosen = {name: one for name, one in every.items() if one.is_chosen_by(plan.learner)}
     targets: dict[str, FoldWeights] = {
         "pseudo_labels": _pseudo_labels(plan, stage),
@@ -77,7 +83,7 @@ def _cautious_share(plan: Plan) -> float:
     """A low share of positives in U, since false pseudo-labels cost more than missing ones."""
     if posterior := plan.priors.posterior:
         return float(posterior.quantiles(np.array(0.2)))
-    return plan.task.hidden_share(plan.priors.prior.value)
+    return plan.task.unlabeled_share_of(plan.priors.prior.value)
 
 
 def _pseudo_labels(plan: Plan, stage: FirstStage) -> FoldWeights:
@@ -95,7 +101,7 @@ def _topic_weights(plan: Plan, stage: FirstStage, fold: int) -> Weights:
 
 
 def _on_pseudo_labels(
-    plan: Plan, stage: FirstStage, method: MethodConfig, learner: Learner, progress: Progress
+    plan: Plan, stage: FirstStage, method: MethodConfig, learner: StepLearner, progress: Progress
 ) -> list[Member]:
     """One supervised step on rows that are drawn by their weights."""
     rows, crossed, jobs = stage.cross_fitting.rows, is_cross_fitted(method.folds), []

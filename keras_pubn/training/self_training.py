@@ -6,14 +6,14 @@ import numpy as np
 
 from keras_pubn.estimates.metrics import error_difference
 from keras_pubn.groups import Groups
-from keras_pubn.models.neural.jobs import Job, Learner
+from keras_pubn.models.neural.jobs import Job, StepLearner
 from keras_pubn.progress import Progress
 from keras_pubn.runtime import derive_seed
 from keras_pubn.training.steps import Member, MethodConfig, run_jobs, validation_scores
 
 
 def self_train(
-    course: MethodConfig, learner: Learner, members: list[Member], progress: Progress
+    course: MethodConfig, learner: StepLearner, members: list[Member], progress: Progress
 ) -> list[Member]:
     """The members after all rounds, or with their old voters if validation objects."""
     rounds, students = course.settings.refine_rounds, members

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_pubn.config import Config, Range, Search
+from keras_pubn.config import Config, Range, SearchConfig
 from keras_pubn.errors import PUbNError
 from keras_pubn.method.risks import METHODS
 
@@ -35,7 +35,7 @@ def full_space(method: str, wanted: Space, fixed: set[str]) -> Space:
     return {**{name: DEFAULTS[name] for name in tunes if name not in fixed}, **wanted}
 
 
-def with_full_space(config: Config, search: Search) -> Config:
+def with_full_space(config: Config, search: SearchConfig) -> Config:
     """Return `config` with that search, whose space is checked and completed."""
     given = {name for name, value in config.given().items() if value is not None}
     # A finished run's config fixes everything, and whoever tunes it means the usual search.

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import expit
 
-from keras_pubn.config import Training
+from keras_pubn.config import NetworkConfig
 from keras_pubn.data.splits import Fold
 from keras_pubn.errors import TrainingFailed
 from keras_pubn.groups import Groups
 from keras_pubn.method.risks import METHODS, Risk, Step, choose_eta
-from keras_pubn.models.neural.jobs import Job, Learner, Predictor
+from keras_pubn.models.neural.jobs import Job, Predictor, StepLearner
 from keras_pubn.progress import Progress
 from keras_pubn.runtime import derive_seed
 
@@ -26,7 +26,7 @@ class MethodConfig:
     method: str
     prior: float
     rho: float
-    settings: Training
+    settings: NetworkConfig
     folds: Sequence[Fold]
     size: int  # of the task, in rows
     seed: int
@@ -38,7 +38,7 @@ class MethodConfig:
         }
         if given is None:
             return Risk(name, prior, rho, **own)
-        changed = {k: v for k, v in own.items() if v != Training.model_fields[k].default}
+        changed = {k: v for k, v in own.items() if v != NetworkConfig.model_fields[k].default}
         # The steps of PUbN share the one that was given.
         name = name if len(METHODS[self.method].steps) > 1 else given.name
         return given.with_values(name=name, prior=prior, rho=rho, **changed)
@@ -80,7 +80,10 @@ def validation_scores(members: Sequence[Member]) -> Groups:
 
 
 def train_steps(
-    config: MethodConfig, learner: Learner, progress: Progress, for_sigma: Sequence[Learner] = ()
+    config: MethodConfig,
+    learner: StepLearner,
+    progress: Progress,
+    for_sigma: Sequence[StepLearner] = (),
 ) -> list[Member]:
     """Train all steps. Of several learners `for_sigma`, the best on the validation rows is kept."""
     members = [Member(number, fold) for number, fold in enumerate(config.folds)]
@@ -97,14 +100,16 @@ def train_steps(
     return members
 
 
-def run_jobs(learner: Learner, jobs: list[Job], title: str, progress: Progress) -> list[Predictor]:
+def run_jobs(
+    learner: StepLearner, jobs: list[Job], title: str, progress: Progress
+) -> list[Predictor]:
     """Fit one step on every fold, under one progress bar."""
     with progress.step(title, jobs[0].name, len(jobs), learner.epochs) as watcher:
         return [learner.fit(job, watcher(job.member)) for job in jobs]
 
 
 def _best_of(
-    learners: Sequence[Learner], jobs: list[Job], title: str, progress: Progress
+    learners: Sequence[StepLearner], jobs: list[Job], title: str, progress: Progress
 ) -> list[Predictor]:
     fitted = []
     for learner in learners:

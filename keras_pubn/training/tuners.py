@@ -6,7 +6,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner import oracles
 
-from keras_pubn.config import Config, Range, Search, ends_of
+from keras_pubn.config import Config, Range, SearchConfig, ends_of
 from keras_pubn.training.spaces import Space
 
 OBJECTIVE = keras_tuner.Objective("validation_risk", "min")
@@ -31,7 +31,7 @@ def declare(hp: keras_tuner.HyperParameters, space: Space) -> dict[str, Any]:
 
 def make_oracle(config: Config, space: Space) -> keras_tuner.Oracle:
     """Make the oracle that proposes the trials of `config.search`."""
-    search = config.search or Search()
+    search = config.search or SearchConfig()
     hp = keras_tuner.HyperParameters()
     declare(hp, space)
     options = {

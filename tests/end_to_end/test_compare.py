@@ -10,7 +10,7 @@ from samples import NETWORK, SETTINGS, pooled
 from scipy import stats
 
 from keras_pubn import PUbNError, compare
-from keras_pubn.cli import compare_runs, training
+from keras_pubn.cli import comparing, training
 
 
 def runs_of(errors, **others):
@@ -23,16 +23,16 @@ def test_the_test_is_paired_by_seed():
     best = np.array([0.02, 0.10, 0.06])
     errors = {"nnpnu": best + [0.010, 0.011, 0.012], "pubn": best, "pu_pn": best[::-1] + 0.001}
     runs = runs_of(errors).sample(frac=1, random_state=0)
-    p = compare_runs.summary(runs)["p"]
+    p = comparing.summary(runs)["p"]
     assert p["nnpnu"] == pytest.approx(2 * stats.t.sf(11 * 3**0.5, 2)) and p["pu_pn"] > 0.9
-    text = compare_runs.in_markdown(runs, resamples=True)
+    text = comparing.in_markdown(runs, resamples=True)
     assert "**6.00 ± 4.00**" in text and "**6.10 ± 4.00**" in text and " 7.10 ± 4.05 " in text
     assert "ESTIMATES" not in text and "same rows" not in text and "ensemble" not in text
 
 
 def test_the_table_says_what_it_cannot_show():
     runs = runs_of({"pubn": [0.1], "nnpu": [0.2]}, measured_by="estimate")
-    text = compare_runs.in_markdown(runs.assign(learners=["trees network", "network"]), False)
+    text = comparing.in_markdown(runs.assign(learners=["trees network", "network"]), False)
     assert "Estimated error" in text and "ESTIMATES" in text and "**" not in text
     assert "PUbN (ensemble)" in text and "--learner network" in text and "no sd" in text
 

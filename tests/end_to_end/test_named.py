@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from samples import result_of, scores_of
 
-from keras_pubn.cli.configuring import configure
+from keras_pubn.cli.flags import configure
 from keras_pubn.config import make_config
 from keras_pubn.data.readers.paper_sampling import draw_task
 from keras_pubn.scoring.scorer import load_scorer

@@ -12,8 +12,8 @@ from keras_pubn.estimates.calibration import fit_pu_logistic, shift_to_total
 from keras_pubn.estimates.counts import count_left
 from keras_pubn.estimates.curves import with_totals
 from keras_pubn.estimates.posterior import Posterior
-from keras_pubn.estimates.shares import Proportion
-from keras_pubn.estimates.summaries import Evidence
+from keras_pubn.estimates.proportions import Proportion
+from keras_pubn.estimates.summaries import FirstStageScores
 from keras_pubn.groups import ALL_ROWS, NEGATIVE, POSITIVE, UNLABELED, EffectiveSize, Groups
 
 NONE = np.empty(0)
@@ -33,9 +33,11 @@ ODD_SHAPES = {
 }
 
 
-def fair_posterior(positive, blank, bounds=(0, 1), worth=ALL_ROWS):
+def fair_posterior(positive, blank, bounds=(0, 1), effective_size=ALL_ROWS):
     sizes = len(positive), 0, len(blank)
-    evidence = Evidence(Groups(positive, NONE, blank), None, None, sizes, False, worth)
+    evidence = FirstStageScores(
+        Groups(positive, NONE, blank), None, None, sizes, False, effective_size
+    )
     return Posterior(evidence, ["fair"], bounds)
 
 
@@ -76,8 +78,8 @@ def test_intervals_cover_on_scores_of_other_shapes():
 def test_all_figures_come_from_the_same_chances():
     positive, blank, _ = a_list(0)
     left, places = left_after(fair_rates(positive, blank), blank), np.argsort(-blank).argsort()
-    assert left.chances.sum() == pytest.approx(left.remaining["value"], rel=1e-4)
-    assert (np.diff(left.chances[np.argsort(blank)]) >= 0).all()
+    assert left.probabilities.sum() == pytest.approx(left.remaining["value"], rel=1e-4)
+    assert (np.diff(left.probabilities[np.argsort(blank)]) >= 0).all()
     top = {size["rows"]: size["value"] for size in left.top(places)}
     quality = left.quality(places < 500)
     assert quality["precision"]["value"] == pytest.approx(top[500] / 500)
@@ -128,7 +130,7 @@ def test_an_audit_sets_the_total_and_the_top_follows():
     positive, blank, _ = a_list(3)
     audited = {"value": 100, "low": 70, "high": 140}
     left = left_after(fair_rates(positive, blank), blank, audited=audited)
-    assert left.remaining == audited and left.chances.sum() == pytest.approx(100, rel=1e-4)
+    assert left.remaining == audited and left.probabilities.sum() == pytest.approx(100, rel=1e-4)
     assert max(size["high"] for size in left.top(np.argsort(-blank).argsort())) == 140
 
 
@@ -169,9 +171,11 @@ def test_intervals_count_clusters_and_not_rows():
     once = Groups(generator.normal(2, 1, 200), NONE, generator.normal(2 * (np.arange(3000) < 900)))
     copied = once.map(lambda scores: np.repeat(scores, 4))
 
-    def widths(scores, worth):
-        share = fair_posterior(scores.positive, scores.unlabeled, worth=worth).share
-        recall = metrics.estimate(scores, 1.0, Proportion.given(0.3), worth)["recall"]
+    def widths(scores, effective_size):
+        share = fair_posterior(
+            scores.positive, scores.unlabeled, effective_size=effective_size
+        ).share
+        recall = metrics.estimate(scores, 1.0, Proportion.given(0.3), effective_size)["recall"]
         return [share.high - share.low, recall["high"] - recall["low"]]
 
     assert widths(copied, EffectiveSize(0.25, 0.25)) == pytest.approx(

@@ -7,7 +7,7 @@ from scipy.special import expit
 from keras_pubn import PUbNError, error_bound, linear_rademacher
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.calibration import choose_threshold, fit_calibration
-from keras_pubn.estimates.shares import Proportion, settle
+from keras_pubn.estimates.proportions import Proportion, settle
 from keras_pubn.groups import Groups
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 from keras_pubn.estimates.calibration import doubted_labels
 from keras_pubn.estimates.counts import count_left, is_narrow
 from keras_pubn.estimates.posterior import LABELED_BY, Posterior
-from keras_pubn.estimates.summaries import Evidence
+from keras_pubn.estimates.summaries import FirstStageScores
 from keras_pubn.groups import UNLABELED, Groups
 
 ROWS = 6000
@@ -41,7 +41,7 @@ def labeled(way, seed, found=0.2, base=-2.5):
     if way == "top":  # The checked rows hardly differ in what the rule knows, so it is not learned.
         between = expit(2.5 * rest), expit(-2.5 * rest)
     looks = look(as_positive, 1), look(as_negative, 1), look(*between)
-    return Evidence(*looks, tuple(map(len, rows)), pooled=True), truth[rows.unlabeled]
+    return FirstStageScores(*looks, tuple(map(len, rows)), pooled=True), truth[rows.unlabeled]
 
 
 def counted(posterior, audited=None):
@@ -110,7 +110,7 @@ def test_a_table_far_larger_than_any_simulated_one_gets_the_count_of_its_sample(
 
 def test_scores_that_are_all_alike_give_a_wide_count():
     alike = Groups(np.zeros(50), np.zeros(0), np.zeros(2000))
-    left = counted(Posterior(Evidence(alike, None, None, (50, 0, 2000), True))).remaining
+    left = counted(Posterior(FirstStageScores(alike, None, None, (50, 0, 2000), True))).remaining
     assert 0 <= left["low"] < left["high"] <= 2000 and not is_narrow(left)
 
 
@@ -118,7 +118,7 @@ def test_an_audit_that_found_nothing_leaves_its_doubt_at_the_top():
     left = counted(Posterior(labeled("random", 0)[0]), {"value": 0, "low": 0, "high": 20})
     *_, half, _ = left.top((-left.scores).argsort().argsort())
     assert half["rows"] > 2000 and half["high"] > 15
-    assert round(left.chances.sum()) == 0 and left.chances.max() > 1e-4
+    assert round(left.probabilities.sum()) == 0 and left.probabilities.max() > 1e-4
 
 
 def test_flipped_labels_are_doubted_labels():
@@ -133,7 +133,7 @@ def fair_share(prior, gap, seed):
     generator = np.random.default_rng(seed)
     blank = generator.normal(gap * (generator.random(10_000) < prior))
     scores = Groups(generator.normal(gap, 1, 500), np.empty(0), blank)
-    return Posterior(Evidence(scores, None, None, (500, 0, 10_000), False), ["fair"]).share
+    return Posterior(FirstStageScores(scores, None, None, (500, 0, 10_000), False), ["fair"]).share
 
 
 @pytest.mark.parametrize("prior", [0.005, 0.1, 0.4, 0.8])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.schema import SCHEMA_VERSION, Batch, Column, Schema
 from keras_pubn.models.features import encoders
 from keras_pubn.models.features.encoders import TextEncoder
@@ -21,7 +21,7 @@ def test_forms_of_one_text_are_equal(kind):
     columns = [Column(name="v", type=kind, digits=5)]
     schema = Schema(kind="table", version=SCHEMA_VERSION, columns=columns)
     seen = batch(*["fine print", "02139", "other words"] * 5)
-    fitted = TableFeatures.fit(schema, lambda _: iter([seen]), Encoding())
+    fitted = TableFeatures.fit(schema, lambda _: iter([seen]), FeatureConfig())
     forms = ["fine print", "Fine\xa0print.", "ﬁne pr\xadint", "\u200bｆｉｎｅ print"]
     *same, other, code, short = fitted.features(batch(*forms, "x", "02139", "2139"))["vector"]
     assert (np.array(same) == same[0]).all() and (same[0] != other).any()
@@ -39,7 +39,7 @@ def test_columns_that_are_parsed_together_keep_their_own_levels_and_places():
     many = [f"c{number}" for number in range(300)]
     seen = rows(range(300), a=["x", "y"] * 150, flag=["yes"] * 300, b=["y", "z"] * 150, c=many)
     schema = Schema(kind="table", version=SCHEMA_VERSION, columns=columns)
-    fitted = TableFeatures.fit(schema, lambda _: iter([seen]), Encoding())
+    fitted = TableFeatures.fit(schema, lambda _: iter([seen]), FeatureConfig())
     new = fitted.features(rows([1, 2], a=["y", "z"], flag=["no", "T"], b=["x", "y"], c=["x", "C7"]))
     for vector, expected in zip(new["vector"], (["a"], ["flag", "b"]), strict=True):
         ones = [o.column for o, v in zip(fitted.origins(), vector, strict=True) if v == 1]
@@ -66,6 +66,8 @@ def test_only_a_cased_encoder_keeps_accents(tmp_path, monkeypatch, caplog, cased
     models.BertBackbone(len(words), **size).save_to_preset(folder := str(tmp_path / "bert"))
     models.BertTokenizer(words, lowercase=not cased).save_to_preset(folder)
     rows = tf.constant(words[-2:])
-    accented, plain = TextEncoder.fit(Encoding(encoder=folder), rows).embed_cached(rows).numpy()
+    accented, plain = (
+        TextEncoder.fit(FeatureConfig(encoder=folder), rows).embed_cached(rows).numpy()
+    )
     assert np.allclose(accented, plain, atol=1e-6) != cased
     assert caplog.text.count("has embedded 2 new rows") == 1

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.readers.folders import IMAGE_SCHEMA, decodable_image
 from keras_pubn.data.schema import Batch
 from keras_pubn.models.features.image import ImageFeatures
@@ -41,7 +41,7 @@ def batch(*contents):
 
 @functools.cache
 def fitted(*contents):
-    return ImageFeatures.fit(IMAGE_SCHEMA, lambda _: iter([batch(*contents)]), Encoding())
+    return ImageFeatures.fit(IMAGE_SCHEMA, lambda _: iter([batch(*contents)]), FeatureConfig())
 
 
 def pixels(content, trained_on=None):

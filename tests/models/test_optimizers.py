@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_pubn.config import Training
+from keras_pubn.config import NetworkConfig
 from keras_pubn.models.neural.optimizers import FusedAMSGrad, Muon, make_optimizer
 
 
@@ -40,7 +40,7 @@ def test_muon_leaves_biases_to_adam():
 @pytest.mark.parametrize("name", ["adamw", "amsgrad", "muon"])
 def test_each_optimizer_compiles_with_xla(name):
     weight = keras.Variable(tf.zeros((3, 2)))
-    optimizer = make_optimizer(Training(optimizer=name), xla=True)
+    optimizer = make_optimizer(NetworkConfig(optimizer=name), xla=True)
     optimizer.build([weight])
     tf.function(lambda: optimizer.apply([tf.ones((3, 2))], [weight]), jit_compile=True)()
     assert (weight.numpy() < 0).all()

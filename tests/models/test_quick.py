@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from keras_pubn.config import Quick
-from keras_pubn.data.splits import make_parts
+from keras_pubn.config import TreeAndLinearConfig
+from keras_pubn.data.splits import fold_numbers
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.models.base import rows_of
 from keras_pubn.models.candidates import Inputs, candidates
@@ -17,7 +17,7 @@ from keras_pubn.models.linear import KeywordLearner, LinearLearner
 from keras_pubn.models.weights import Weights, against_rest, pseudo_labels
 
 LEVELS, ROWS = 800, 4000
-LEARNERS = candidates(Inputs(["rank"] * 3, level_count=LEVELS), 300, Quick())
+LEARNERS = candidates(Inputs(["rank"] * 3, level_count=LEVELS), 300, TreeAndLinearConfig())
 each_learner = pytest.mark.parametrize("name", LEARNERS)
 
 
@@ -30,7 +30,7 @@ def features_of(generator):
 
 
 def cross_fitting_of(features, labels, clusters=None, rows=ROWS):
-    parts = make_parts(labels, clusters, 5, np.random.default_rng(0))
+    parts = fold_numbers(labels, clusters, 5, np.random.default_rng(0))
     parts[rows:] = OUTSIDE
     return CrossFitting(lambda wanted: rows_of(features, wanted), np.arange(rows), parts, seed=0)
 

@@ -226,7 +226,7 @@ def test_a_new_file_may_prove_its_own_notation(tmp_path):
 
 
 def test_a_late_cell_settles_the_notation_of_the_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    monkeypatch.setattr("keras_pubn.data.tables.table.CHUNK_ROWS", 8)
     cells = ["2024-03-17"] * 50 + ["01/02/2024"] * 20
     assert new_file(TRAINED["day first"], tmp_path, cells)[0][50] == "2024-02-01 00:00"
     values, said = new_file(TRAINED["day first"], tmp_path, [*cells, "01/13/2024"])
@@ -243,7 +243,7 @@ def test_a_plain_file_is_parsed_once_and_by_arrow(tmp_path, monkeypatch, kind, c
         parsed.append(parse(*arguments))
         return parsed[-1]
 
-    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    monkeypatch.setattr("keras_pubn.data.tables.table.CHUNK_ROWS", 8)
     monkeypatch.setattr(delimited._Dialect, "_parse_with_arrow", recorded)
     new_file(TRAINED[kind], tmp_path, [cell] * 200)
     assert 200 <= sum(map(len, parsed)) < 300  # The first few chunks are parsed twice.

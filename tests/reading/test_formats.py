@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from keras_pubn import PUbNError
 from keras_pubn.config import Reading, make_config
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.log import Log
+from keras_pubn.data import limits
+from keras_pubn.data.log import Log
 from keras_pubn.data.readers.open import load_task, open_rows
 from keras_pubn.data.tables import cells, delimited
-from keras_pubn.data.tables.base import chunked
 from keras_pubn.data.tables.formats import open_table
+from keras_pubn.data.tables.table import chunked
 
 HEADER = ["id", "size", "note", "kind", "status"]
 ROWS = [
@@ -93,7 +93,7 @@ ODD_LINES = ["", " ", ",,,,", ' ,"",\xa0,,', "```", "a,b", ",".join(HEADER), "a,
 @pytest.mark.parametrize("quoting", [None, "none"])
 @pytest.mark.parametrize("line", [*ODD_LINES, *(f"{cell},1,b,c,d" for cell in ODD_CELLS)])
 def test_arrow_reads_a_chunk_as_the_csv_module_does(tmp_path, monkeypatch, line, quoting):
-    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    monkeypatch.setattr("keras_pubn.data.tables.table.CHUNK_ROWS", 8)
     path = write(tmp_path / "a.csv", [HEADER, *ROWS[:8], [line], *ROWS[8:20], [line], *ROWS[20:28]])
     with_arrow = outcome(path, quoting=quoting)
     monkeypatch.setattr(delimited._Dialect, "_parse_with_arrow", lambda *_: None)
@@ -101,7 +101,7 @@ def test_arrow_reads_a_chunk_as_the_csv_module_does(tmp_path, monkeypatch, line,
 
 
 def test_cells_may_span_chunks_and_errors_still_name_their_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_pubn.data.tables.base.CHUNK_ROWS", 8)
+    monkeypatch.setattr("keras_pubn.data.tables.table.CHUNK_ROWS", 8)
     notes = {7: '"one\ntwo\nthree"'}
     assert rows_of(write(tmp_path / "a.csv", with_notes(notes))) == with_notes({7: notes[7][1:-1]})
     for stray in {50: '"open'}, {50: '"open', 57: '5"'}:

@@ -13,7 +13,7 @@ from samples import leads
 
 from keras_pubn import PUbNError
 from keras_pubn.config import make_config
-from keras_pubn.data.readers import limits
+from keras_pubn.data import limits
 from keras_pubn.data.readers.open import load_task
 from keras_pubn.data.schema import Column
 from keras_pubn.data.tables.numbers import read_numbers

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from keras_pubn.cli.configuring import configure
+from keras_pubn.cli.flags import configure
 from keras_pubn.estimates.posterior import rates_around
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.review import collecting, retraining, starting
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from samples import leads
 
 from keras_pubn import PUbNError, Review
-from keras_pubn.cli.configuring import configure
-from keras_pubn.config import Spellings
+from keras_pubn.cli.flags import configure
+from keras_pubn.config import LabelSpellings
 from keras_pubn.data.readers.open import load_task
 from keras_pubn.review import sheets
 from keras_pubn.review.retraining import take_in
@@ -94,7 +94,7 @@ def test_a_sheet_that_went_through_a_spreadsheet(pubn, record):
 @given(st.lists(st.text("019", min_size=1, max_size=4), min_size=1, max_size=6, unique=True))
 def test_an_id_that_lost_its_zeros_never_names_another_row(ids):
     sheet = pd.DataFrame({"id": [str(int(ids[0]))], "decision": ["yes"]})
-    lines = sheets.read_decisions(sheet, "b", pd.Index(ids), [ids[:1]], Spellings())
+    lines = sheets.read_decisions(sheet, "b", pd.Index(ids), [ids[:1]], LabelSpellings())
     assert lines["id"][0] == ids[0]
 
 

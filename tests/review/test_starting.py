@@ -194,7 +194,7 @@ def test_answers_stand_in_for_labels_once_there_are_enough(search):
     task = retrain("run", "later").task
     assert (task.labels == POSITIVE).sum() == status["known"]
     assert (task.answers == NEGATIVE).sum() == status["answered"] - status["found"]
-    assert task.by_liking[task.answers == NEGATIVE].all()  # They would say that none is left.
+    assert task.hand_picked[task.answers == NEGATIVE].all()  # They would say that none is left.
     assert "answers_as_labels" in [finding.code for finding in task.findings]
     assert Review("later").status() == status
 

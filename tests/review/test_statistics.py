@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import hypergeom
 
 from keras_pubn.estimates.posterior import rates_around
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 from keras_pubn.review import audit, status, stop
 from keras_pubn.review.corpus import Corpus

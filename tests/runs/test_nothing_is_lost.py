@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from keras_pubn import PUbNError, files
-from keras_pubn.cli.configuring import configure
-from keras_pubn.runs.claiming import claim
+from keras_pubn.cli.flags import configure
+from keras_pubn.runs.folder import claim
 
 RELEASED = Path(__file__).parents[1] / "data" / "format_1"
 TRAIN = "train leads.csv --label status --id id"

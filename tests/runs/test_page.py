@@ -10,7 +10,7 @@ from samples import result_of
 from keras_pubn import Review
 from keras_pubn.runs.report import words
 from keras_pubn.runs.report.page import importances
-from keras_pubn.scoring.explain import Reason
+from keras_pubn.scoring.reasons import Reason
 
 
 def text_of(page):

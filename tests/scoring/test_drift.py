@@ -7,7 +7,7 @@ import pytest
 
 from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.estimates.calibration import Calibration
-from keras_pubn.scoring.drift import Watch, check_flagged, compare
+from keras_pubn.scoring.drift import DriftCheck, check_flagged, compare
 from keras_pubn.scoring.profile import ColumnProfile, Profile, probability_quantiles
 from keras_pubn.scoring.rows import Scored
 
@@ -81,7 +81,7 @@ def test_the_warning_shows_what_changed(values, before, now, said):
 def test_the_last_rows_of_a_long_file_count_as_much_as_the_first():
     schema = Schema(kind="table", columns=[Column(name="c", type="category")])
     scorer = SimpleNamespace(preprocessor=SimpleNamespace(schema=schema), calibration=Calibration())
-    watch = Watch(scorer, Profile(columns={"c": ColumnProfile.of(["a"] * 2000, "category")}))
+    watch = DriftCheck(scorer, Profile(columns={"c": ColumnProfile.of(["a"] * 2000, "category")}))
     zeros = np.zeros(4000)
     batches = (Batch(zeros, {"c": np.full(4000, cell, object)}) for cell in ["a"] * 20 + [""] * 20)
     assert len(list(watch.over(Scored(batch, zeros, zeros, zeros) for batch in batches))) == 40

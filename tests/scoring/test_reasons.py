@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.estimates.calibration import Calibration
 from keras_pubn.models.features.table import TableFeatures
@@ -36,7 +36,7 @@ def test_the_columns_that_matter_are_found_among_very_many():
     columns = [Column(name=f"c{at}", type="number") for at in range(600)]
     batch = Batch(np.arange(100), {c.name: cells for c, cells in zip(columns, x, strict=True)})
     schema, used = Schema(kind="table", columns=columns), np.array([7, 311, 599])
-    preprocessor = TableFeatures.fit(schema, lambda _: iter([batch]), Encoding())
+    preprocessor = TableFeatures.fit(schema, lambda _: iter([batch]), FeatureConfig())
     linear = Linear.holding({"of_vector": np.isin(range(600), used), "intercept": [0.0]})
     scorer = Scorer(preprocessor, [], 1, [], Calibration(), [linear], (0, 0, 1))
     found = reasons_for(scorer, None, 3)(next(score(scorer, [batch])))

@@ -7,7 +7,7 @@ from keras_pubn import PUbNError
 from keras_pubn.config import make_config
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.calibration import Calibration
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
 from keras_pubn.training import checks
 from keras_pubn.training.baselines import Baselines, compare
@@ -57,10 +57,13 @@ def test_only_too_high_a_rho_is_questioned():
         (scores(3), 0.7, ALL_ROWS, {"prior_contradicted"}),
     ],
 )
-def test_held_out_scores_are_checked(held_out, prior, worth, expected):
-    estimated = metrics.estimate(held_out, 1.5, Proportion.given(prior), worth)
+def test_held_out_scores_are_checked(held_out, prior, effective_size, expected):
+    estimated = metrics.estimate(held_out, 1.5, Proportion.given(prior), effective_size)
     flags = held_out.map(lambda s: s > 1.5)
-    assert codes(checks.check_scores(flags, Proportion.given(prior), estimated, worth)) == expected
+    assert (
+        codes(checks.check_scores(flags, Proportion.given(prior), estimated, effective_size))
+        == expected
+    )
 
 
 def test_no_signal_is_noticed_as_often_as_its_interval_allows():

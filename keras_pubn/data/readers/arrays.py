@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.labels import read_labels
 from keras_pubn.data.notation import needs_log_scale, on_log_scale
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema, Source, in_chunks
-from keras_pubn.data.tables.scan import LabelCodes, Reader
+from keras_pubn.data.tables.inference import LabelCodes, Reader
 from keras_pubn.data.tables.workbooks import check_unpacked_size
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.groups import GROUP_NAMES
@@ -42,7 +42,9 @@ def features_in(arrays: dict[str, np.ndarray], path: Path) -> np.ndarray:
     return arrays[names[0]]
 
 
-def labels_in(arrays: dict[str, np.ndarray], path: Path, config: Data, read: Reader) -> np.ndarray:
+def labels_in(
+    arrays: dict[str, np.ndarray], path: Path, config: DataConfig, read: Reader
+) -> np.ndarray:
     """Return the labels in the array named y, or in the one that `--label` names."""
     name = next((n for n in arrays if n.lower() == (config.label or "y").lower()), None)
     if name is None or arrays[name].size != len(features_in(arrays, path)):
@@ -56,7 +58,7 @@ def labels_in(arrays: dict[str, np.ndarray], path: Path, config: Data, read: Rea
 
 
 def labeled_arrays(
-    path: Path, label: int | None, config: Data
+    path: Path, label: int | None, config: DataConfig
 ) -> list[tuple[np.ndarray, np.ndarray, int | None]]:
     """Read an .npz file, which holds x and y, or an array for each label.
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.readers.overlap import Overlap
 from keras_pubn.data.readers.side_columns import read_side_columns
 from keras_pubn.data.references.papers import Paper
@@ -107,7 +107,7 @@ class Collection:
 
 
 def collect(
-    schema: Schema, parts: list[Part], config: Data, lacking: Container[str] = ()
+    schema: Schema, parts: list[Part], config: DataConfig, lacking: Container[str] = ()
 ) -> Collection:
     """Put the parts together, and merge the rows that are in more than one.
 

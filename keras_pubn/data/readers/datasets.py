@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from keras_pubn.config import Reading
+from keras_pubn.data.log import Log
 from keras_pubn.data.readers import arrays, folders
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import Schema, Source
 from keras_pubn.data.tables.formats import frame_table
 from keras_pubn.data.tables.source import TableSource

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from keras_pubn.config import Reading, Spellings
+from keras_pubn.config import LabelSpellings, Reading
+from keras_pubn.data import limits
+from keras_pubn.data.encodings import open_text
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import corrupt_image
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.encodings import open_text
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import SCHEMA_VERSION, Batch, Column, Schema, Source, in_chunks
 from keras_pubn.data.tables.cells import composed
-from keras_pubn.data.tables.scan import LabelCodes, Reader
+from keras_pubn.data.tables.inference import LabelCodes, Reader
 from keras_pubn.errors import PUbNError, listing
 
 _IMAGES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp"}
@@ -57,7 +57,9 @@ def _suffix(name: str) -> str:
     return "" if suffix[1:].isdigit() else suffix
 
 
-def labels_of(folder: Path, names: list[str], spellings: Spellings, read: Reader) -> np.ndarray:
+def labels_of(
+    folder: Path, names: list[str], spellings: LabelSpellings, read: Reader
+) -> np.ndarray:
     """Return each file's label, which is the name of the subfolder that it lies in."""
     if loose := [name for name in names if "/" not in name]:
         raise PUbNError(

@@ -14,23 +14,27 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from keras_pubn.config import Data, Reading
+from keras_pubn.config import DataConfig, Reading
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.labels import count_labels, read_labels, read_truth
 from keras_pubn.data.leaks import without_leaks_across_files
+from keras_pubn.data.log import Log
 from keras_pubn.data.readers import arrays, folders, side_columns
 from keras_pubn.data.readers.collection import Collection, Part, collect
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.references import loading as references
 from keras_pubn.data.references.papers import Paper
 from keras_pubn.data.schema import Schema, Source
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.formats import as_frame, frame_table, is_table, open_file, open_table
-from keras_pubn.data.tables.inference import aligned, understand, understand_one
-from keras_pubn.data.tables.nesting import unnested
-from keras_pubn.data.tables.scan import scan_table
+from keras_pubn.data.tables.grid import warn_of_summaries
+from keras_pubn.data.tables.inference import (
+    aligned,
+    infer_schema,
+    infer_schema_without_leaks,
+    scan_table,
+)
+from keras_pubn.data.tables.records import unnested
 from keras_pubn.data.tables.source import TableSource
-from keras_pubn.data.tables.summaries import warn_of_summaries
+from keras_pubn.data.tables.table import Table
 from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import merged
@@ -43,13 +47,13 @@ class _File(NamedTuple):
     label: int | None  # of all its rows, or None if each has its own label
 
 
-def load_task(config: Data) -> Task:
+def load_task(config: DataConfig) -> Task:
     """Read the files that the config names as a task to train on."""
     return as_task(read_collection(config, for_training=True), config)
 
 
 def read_collection(
-    config: Data, for_training: bool = False, known: Sequence[Paper] = ()
+    config: DataConfig, for_training: bool = False, known: Sequence[Paper] = ()
 ) -> Collection:
     """Read the files that the config names, with each row once and any number of labels.
 
@@ -73,7 +77,7 @@ def read_collection(
     return replace(rows, source=log.attached_to(rows.source), findings=findings)
 
 
-def as_task(rows: Collection, config: Data) -> Task:
+def as_task(rows: Collection, config: DataConfig) -> Task:
     """Make a task to train on, or raise a `PUbNError` if the rows have too few labels."""
     try:
         task = Task.from_labels(rows.schema, rows.source, rows.labels, rows.pooled, rows.findings)
@@ -90,7 +94,7 @@ def as_task(rows: Collection, config: Data) -> Task:
 
 
 def python_task(
-    x: Any, labels: np.ndarray, config: Data, own_network: bool, groups: Any = None
+    x: Any, labels: np.ndarray, config: DataConfig, own_network: bool, groups: Any = None
 ) -> Task:
     """Make a task from data in memory.
 
@@ -107,7 +111,7 @@ def python_task(
         table = unnested(frame_table(x), [*config.ignore, *config.types])
         warn_of_summaries(table, log)
         scan = scan_table(table, None, None, config, labels)
-        schema, source = understand_one(table, scan, config, log)
+        schema, source = infer_schema_without_leaks(table, scan, config, log)
         log.add(*side_columns.suggest_group(table, config) if groups is None else ())
     else:
         schema = arrays.schema_of(x, own_network)
@@ -125,7 +129,7 @@ def python_rows(x: Any, schema: Schema, reading: Reading) -> Source:
     return log.attached_to(TableSource(table, schema, None, reading, log))
 
 
-def open_rows(path: Path, schema: Schema, config: Data, need_id: bool = False) -> Source:
+def open_rows(path: Path, schema: Schema, config: DataConfig, need_id: bool = False) -> Source:
     """Read a file or folder as new rows for a model with this schema.
 
     A table without the config's ID column is an error if `need_id`, and else gets row numbers.
@@ -151,7 +155,7 @@ def open_rows(path: Path, schema: Schema, config: Data, need_id: bool = False) -
     raise PUbNError(f"This model reads {wanted[schema.kind]}, and {path} is not one.")
 
 
-def load_test_set(path: Path, schema: Schema, config: Data) -> TestSet:
+def load_test_set(path: Path, schema: Schema, config: DataConfig) -> TestSet:
     """As `open_rows`, with a true label for every row."""
     source, log = open_rows(path, schema, config), Log()
     if kind_of(path) == "folder":
@@ -181,7 +185,7 @@ def kind_of(path: Path) -> str:
     return "folder" if path.is_dir() else "npz"
 
 
-def _files(config: Data) -> list[_File]:
+def _files(config: DataConfig) -> list[_File]:
     """List the files with the labeled ones first, whatever the order of the flags."""
     if not config.input and not config.unlabeled_data:
         raise PUbNError(
@@ -204,7 +208,7 @@ def _files(config: Data) -> list[_File]:
     ]
 
 
-def _label_column(table: Table, config: Data) -> str:
+def _label_column(table: Table, config: DataConfig) -> str:
     if config.label is None:
         raise PUbNError(
             f"Name the label column of {table.name} with --label. Its columns are "
@@ -214,7 +218,7 @@ def _label_column(table: Table, config: Data) -> str:
 
 
 def _read_tables(
-    files: list[_File], config: Data, log: Log, for_training: bool, known: Sequence[Paper]
+    files: list[_File], config: DataConfig, log: Log, for_training: bool, known: Sequence[Paper]
 ) -> Collection:
     expected = [name for name in (config.label, config.id) if name]
     whole = [*config.ignore, *config.types]
@@ -244,10 +248,10 @@ def _read_tables(
         scans.append(scan_table(table, label_column, id_column, config, reader))
     sources: list[Source]
     if len(files) > 1:
-        schema, readers, _ = understand(tables, scans, config, log)
+        schema, readers, _ = infer_schema(tables, scans, config, log)
         sources = list(readers)
     else:
-        schema, source = understand_one(tables[0], scans[0], config, log)
+        schema, source = infer_schema_without_leaks(tables[0], scans[0], config, log)
         sources = [source]
     log.add(*side_columns.suggest_group(tables[-1], config))
     parts = [
@@ -258,7 +262,7 @@ def _read_tables(
     return collect(schema, parts, config, lacking)
 
 
-def _read_folders(files: list[_File], config: Data, log: Log) -> Collection:
+def _read_folders(files: list[_File], config: DataConfig, log: Log) -> Collection:
     listings = [folders.list_files(file.path) for file in files]
     schema = folders.schema_of([name for names in listings for name in names])
     parts = []
@@ -275,7 +279,7 @@ def _read_folders(files: list[_File], config: Data, log: Log) -> Collection:
     return collect(schema, parts, config)
 
 
-def _read_arrays(files: list[_File], config: Data) -> Collection:
+def _read_arrays(files: list[_File], config: DataConfig) -> Collection:
     found = [
         (name, *array)
         for name, path, label in files

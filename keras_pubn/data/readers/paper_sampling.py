@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.readers.datasets import load_named
 from keras_pubn.data.schema import SCHEMA_VERSION, subset
 from keras_pubn.data.splits import Fold
@@ -13,7 +13,7 @@ from keras_pubn.groups import Groups
 _VALIDATION_DIVISOR = 5
 
 
-def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
+def draw_task(config: DataConfig, seed: int) -> tuple[Task, TestSet]:
     """Training rows come from before the cut; validation and holdout each from half the rest."""
     train, test = load_named(config.dataset or "", config.data_dir)
     known = np.unique(train.classes).tolist()
@@ -48,7 +48,7 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
     return task, TestSet(test.source, np.isin(test.classes, config.positive_classes))
 
 
-def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:
+def _class_shares(classes: np.ndarray, config: DataConfig) -> dict[str, float]:
     """π and ρ, to two digits as in the paper.
 
     bN can stand for no more of the population than uses up one of its classes.
@@ -60,7 +60,9 @@ def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:
     return {"prior": prior, "rho": min(float(f"{rho:.2g}"), 1 - prior)}
 
 
-def _draw(pool: np.ndarray, part: int, classes: np.ndarray, config: Data, seed: int) -> Groups:
+def _draw(
+    pool: np.ndarray, part: int, classes: np.ndarray, config: DataConfig, seed: int
+) -> Groups:
     rng = np.random.default_rng([seed, part + 1])
     divisor = _VALIDATION_DIVISOR if part else 1
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.duplicates import joined
 from keras_pubn.data.notation import FALSE_WORDS, MISSING_WORDS, flag, name_key
 from keras_pubn.data.schema import Batch, Column, Schema, Source
 from keras_pubn.data.tables import cells, dates, numbers
-from keras_pubn.data.tables.base import Table
+from keras_pubn.data.tables.table import Table
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.findings import Findings, merged, notice, warning
@@ -51,7 +51,7 @@ def read_side_columns(source: Source, names: Mapping[str, str]) -> dict[str, pd.
     return {purpose: pd.concat(own, ignore_index=True) for purpose, own in chunks.items()}
 
 
-def with_side_columns(task: Task, side: Mapping[str, pd.Series], config: Data) -> Task:
+def with_side_columns(task: Task, side: Mapping[str, pd.Series], config: DataConfig) -> Task:
     """Give the task its answers, clusters, times, values and segments, as far as flags name them.
 
     `side` is the result of `read_side_columns` for the side columns.
@@ -147,7 +147,7 @@ def _with_answers(task: Task, column: pd.Series, name: str) -> Task:
     return task.with_answers(answers) if (answers != UNLABELED).any() else task
 
 
-def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
+def _with_times(task: Task, column: pd.Series, config: DataConfig) -> Task:
     codes, written = pd.factorize(column)
     times = _as_times(pd.Series(written, dtype="str"), config)[codes]
     known, name = np.isfinite(times), config.time
@@ -170,7 +170,7 @@ def _with_times(task: Task, column: pd.Series, config: Data) -> Task:
     return replace(task, times=times, findings=merged(task.findings, found))
 
 
-def _as_times(written: pd.Series, config: Data) -> np.ndarray:
+def _as_times(written: pd.Series, config: DataConfig) -> np.ndarray:
     """Read the texts as numbers or as dates in seconds, whichever reads more. The rest are NaN."""
     amounts = numbers.as_amounts(written, config.decimal)
     if np.isfinite(amounts).sum() >= (written != "").sum():
@@ -209,7 +209,7 @@ def _check_period(times: np.ndarray, labels: np.ndarray, written: pd.Series, nam
     return (warning("labels_in_one_period", message),)
 
 
-def suggest_group(table: Table, config: Data) -> Findings:
+def suggest_group(table: Table, config: DataConfig) -> Findings:
     """Return a notice for each column that looks like a repeated ID in the table's first rows."""
     if config.group:
         return ()

@@ -7,7 +7,7 @@ as "include", counts only in the field that `--label` names. Each decision is a 
 import re
 from collections.abc import Mapping
 
-from keras_pubn.config import Spellings
+from keras_pubn.config import LabelSpellings
 from keras_pubn.data.labels import known_labels, spelling
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
 
@@ -39,7 +39,7 @@ def votes_in(entry: str, words: Mapping[str, int]) -> set[int]:
     return votes
 
 
-def words_for(place: str, spellings: Spellings) -> dict[str, int]:
+def words_for(place: str, spellings: LabelSpellings) -> dict[str, int]:
     """Return the label of each plain word that counts in `place`, the field of `--label`."""
     meanings = {"1": POSITIVE, "0": NEGATIVE} | known_labels(spellings)
     named = set(map(spelling, spellings.positive_label + spellings.negative_label))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Data
+from keras_pubn.config import DataConfig
 from keras_pubn.data.labels import read_labels, read_truth
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import flag, name_key
 from keras_pubn.data.readers.collection import Collection, Duplicate
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.readers.side_columns import read_side_columns
 from keras_pubn.data.references import decisions
 from keras_pubn.data.references.papers import Paper, found_in_each_source, merge, record_id
@@ -24,9 +24,8 @@ from keras_pubn.data.references.records import (
     table_records,
     usual_name,
 )
-from keras_pubn.data.tables.base import Table, chunked
-from keras_pubn.data.tables.inference import understand
-from keras_pubn.data.tables.scan import LabelCodes, Reader, scan_table
+from keras_pubn.data.tables.inference import LabelCodes, Reader, infer_schema, scan_table
+from keras_pubn.data.tables.table import Table, chunked
 from keras_pubn.errors import PUbNError, did_you_mean, listing
 from keras_pubn.groups import UNLABELED
 
@@ -39,7 +38,7 @@ class Export(NamedTuple):
     label: int | None  # of all its records, or None if each has its own label
 
 
-def are_references(exports: Sequence[Export], config: Data, for_training: bool) -> bool:
+def are_references(exports: Sequence[Export], config: DataConfig, for_training: bool) -> bool:
     """Return whether the files are to be merged as references, and not read as plain tables."""
     tables = [export.content for export in exports if isinstance(export.content, Table)]
     if len(tables) < len(exports):
@@ -52,7 +51,11 @@ def are_references(exports: Sequence[Export], config: Data, for_training: bool) 
 
 
 def read_references(
-    exports: Sequence[Export], config: Data, log: Log, for_training: bool, known: Sequence[Paper]
+    exports: Sequence[Export],
+    config: DataConfig,
+    log: Log,
+    for_training: bool,
+    known: Sequence[Paper],
 ) -> Collection:
     """Read the exports, and merge the records of each paper.
 
@@ -73,7 +76,7 @@ def read_references(
         notes = [name for name in ("notes", "research_notes") if decided and table.find(name)]
         config = config.model_copy(update={"ignore": [*config.ignore, *notes]})
     scan = scan_table(table, None, None, config, [paper.label for paper in papers])
-    schema, (source,), _ = understand([table], [scan], config, log)
+    schema, (source,), _ = infer_schema([table], [scan], config, log)
     duplicates = [
         Duplicate(paper.id, r.source, r.id, r.searched, r.row().get("title", ""))
         for paper in papers
@@ -99,7 +102,7 @@ def read_references(
     return collection.with_merges(labels, matched, [p.id for p in papers if len(p.votes) > 1])
 
 
-def labeled_records(export: Export, config: Data, log: Log, read: Reader) -> list[Record]:
+def labeled_records(export: Export, config: DataConfig, log: Log, read: Reader) -> list[Record]:
     """Return a file's records, each with the label that its file, a field or a mark gives it."""
     source, content, label = export
     if isinstance(content, ReferenceFile):
@@ -123,7 +126,7 @@ def labeled_records(export: Export, config: Data, log: Log, read: Reader) -> lis
     return [record._replace(label=label) for record, label in zip(records, labels, strict=True)]
 
 
-def true_labels(export: Export, config: Data) -> np.ndarray:
+def true_labels(export: Export, config: DataConfig) -> np.ndarray:
     """Return the label of each record in a test file, in which every record must have one."""
     records = labeled_records(export, config, Log(), read_truth)
     if undecided := [record.id for record in records if record.label == UNLABELED]:
@@ -138,7 +141,9 @@ def _names_papers(table: Table) -> bool:
     return any(usual_name(name) in ("title", "doi", "pubmed_id") for name in table.columns)
 
 
-def _labels_from_votes(records: list[Record], place: str, config: Data, log: Log) -> list[int]:
+def _labels_from_votes(
+    records: list[Record], place: str, config: DataConfig, log: Log
+) -> list[int]:
     words = decisions.words_for(place, config) if config.label else {}
     labels, disputed, source = [], [], records[0].source
     for record in records:
@@ -158,7 +163,7 @@ def _labels_from_votes(records: list[Record], place: str, config: Data, log: Log
 
 
 def _labels_from_field(
-    records: list[Record], export: Export, config: Data, read: Reader
+    records: list[Record], export: Export, config: DataConfig, read: Reader
 ) -> list[int]:
     name, place = str(config.label), "record "
     cells = _cells(records, name)
@@ -212,7 +217,7 @@ def _with_own_ids(papers: list[Paper], column: str, taken: set[str]) -> list[Pap
     )
 
 
-def _papers_table(papers: Sequence[Paper], exports: Sequence[Export], config: Data) -> Table:
+def _papers_table(papers: Sequence[Paper], exports: Sequence[Export], config: DataConfig) -> Table:
     """Return a row for each paper. If the search came as tables alone, their headings stay."""
     searches = [e.content for e in exports if e.label in (None, UNLABELED)]
     tables = [content for content in searches if isinstance(content, Table)]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_pubn.config import Spellings
+from keras_pubn.config import LabelSpellings
 from keras_pubn.data.notation import name_key
 from keras_pubn.data.references import decisions
 from keras_pubn.data.references.matching import citation, same_papers
@@ -20,7 +20,7 @@ _TAGS |= {"journal": "T2", "issue": "IS", "beginning_page": "SP", "ending_page":
 # RIS's types, by the first that fits what a database calls the work.
 _TYPES = {"CHAP": "chapter|section", "JOUR": "article|review|case report", "BOOK": "book"}
 _TYPES |= {"THES": "thes[ie]s|dissertation", "CONF": "conference|proceedings", "RPRT": "report"}
-_WORDS = decisions.words_for("notes", Spellings())
+_WORDS = decisions.words_for("notes", LabelSpellings())
 
 
 class Paper(NamedTuple):

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import rispy
 
-from keras_pubn.data.readers.encodings import TextFile
+from keras_pubn.data.encodings import TextFile
 from keras_pubn.data.tables import cells
-from keras_pubn.data.tables.base import REFERENCE_COLUMNS, Table
 from keras_pubn.data.tables.records import records_table
+from keras_pubn.data.tables.table import REFERENCE_COLUMNS, Table
 from keras_pubn.errors import PUbNError
 from keras_pubn.groups import UNLABELED
 

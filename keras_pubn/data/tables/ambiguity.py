@@ -16,12 +16,12 @@ from collections.abc import Mapping
 import pandas as pd
 
 from keras_pubn.config import Reading
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import flag
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import Column, Schema
 from keras_pubn.data.tables import cells, dates, numbers
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.cells import Evidence
+from keras_pubn.data.tables.table import Table
 from keras_pubn.errors import PUbNError
 
 # By the column's type: the field of `Column` and of `Reading` that holds the notation.

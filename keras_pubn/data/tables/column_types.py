@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_pubn.config import ColumnType
+from keras_pubn.data import limits
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import FALSE_WORDS, TRUE_WORDS, UNSPACED, flag
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import SCHEMA_VERSION, Column
 from keras_pubn.data.tables import cells, dates, numbers
 from keras_pubn.data.tables.cells import Issue

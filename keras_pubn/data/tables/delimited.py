@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from keras_pubn.config import Reading
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.encodings import TextFile
-from keras_pubn.data.readers.log import Log
+from keras_pubn.data import limits
+from keras_pubn.data.encodings import TextFile
+from keras_pubn.data.log import Log
 from keras_pubn.data.tables import grid
-from keras_pubn.data.tables.base import Table, chunked
 from keras_pubn.data.tables.cells import matching
+from keras_pubn.data.tables.table import Table, chunked
 from keras_pubn.errors import PUbNError
 
 _DELIMITERS = ",;\t|"

@@ -16,13 +16,13 @@ import pandas as pd
 import pyarrow as pa
 
 from keras_pubn.config import Reading
-from keras_pubn.data.readers.encodings import open_text
-from keras_pubn.data.readers.log import Log
+from keras_pubn.data.encodings import open_text
+from keras_pubn.data.log import Log
 from keras_pubn.data.references.records import ReferenceFile, format_of
 from keras_pubn.data.schema import CHUNK_ROWS
-from keras_pubn.data.tables.base import Table, chunk_characters
 from keras_pubn.data.tables.delimited import delimited_table
 from keras_pubn.data.tables.records import json_table, unnested
+from keras_pubn.data.tables.table import Table, chunk_characters
 from keras_pubn.data.tables.workbooks import workbook_table
 from keras_pubn.errors import PUbNError, listing
 

@@ -14,10 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import name_key
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.tables import cells, numbers
-from keras_pubn.data.tables.base import Frames, Table
+from keras_pubn.data.tables.table import Frames, Table
 from keras_pubn.errors import PUbNError, listing
 
 # Consecutive rows as they stand, or as an Arrow table if each is known to be a full row of data.

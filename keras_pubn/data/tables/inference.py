@@ -11,23 +11,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Data, Spellings
+from keras_pubn.config import DataConfig, LabelSpellings
 from keras_pubn.data.labels import spelling
 from keras_pubn.data.leaks import without_leaks
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import flag
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import SCHEMA_VERSION, Schema, Source
 from keras_pubn.data.tables import cells
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.column_types import infer_columns
 from keras_pubn.data.tables.source import TableSource
+from keras_pubn.data.tables.table import Table
 from keras_pubn.errors import PUbNError, listing
 
 _SAMPLE_ROWS = 10_000  # A long table's sample has between this many rows and twice as many.
 
 # Gives each spelling its label. It takes the place where each spelling first stands, the user's
 # spellings, and the name of the column for messages.
-Reader = Callable[[dict[str, str], Spellings, str], dict[str, int]]
+Reader = Callable[[dict[str, str], LabelSpellings, str], dict[str, int]]
 
 
 class LabelCodes:
@@ -48,7 +48,7 @@ class LabelCodes:
             codes[value] = self._codes.setdefault(label, len(self._codes))
         self._chunks.append(text.map(codes).to_numpy("int32"))
 
-    def labels(self, read: Reader, spellings: Spellings, where: str) -> np.ndarray:
+    def labels(self, read: Reader, spellings: LabelSpellings, where: str) -> np.ndarray:
         """Return every row's label, as `read` interprets the spellings in the column `where`."""
         meanings = read(self._first_seen, spellings, where)
         by_code = np.array([meanings[label] for label in self._codes], "int8")
@@ -65,7 +65,7 @@ class Scan:
 
 
 def scan_table(
-    table: Table, label: str | None, id_column: str | None, spellings: Spellings, labels: Any
+    table: Table, label: str | None, id_column: str | None, spellings: LabelSpellings, labels: Any
 ) -> Scan:
     """Read the labels, check that the IDs are unique and draw a sample, all in one pass.
 
@@ -155,8 +155,8 @@ def aligned(tables: list[Table], searched: list[Table], log: Log) -> list[Table]
     return list(map(completed, tables))
 
 
-def understand(
-    tables: list[Table], scans: list[Scan], config: Data, log: Log
+def infer_schema(
+    tables: list[Table], scans: list[Scan], config: DataConfig, log: Log
 ) -> tuple[Schema, list[TableSource], dict[str, Any]]:
     """Infer the schema from the samples of aligned tables.
 
@@ -215,9 +215,11 @@ def understand(
     return schema, sources, inputs
 
 
-def understand_one(table: Table, scan: Scan, config: Data, log: Log) -> tuple[Schema, Source]:
+def infer_schema_without_leaks(
+    table: Table, scan: Scan, config: DataConfig, log: Log
+) -> tuple[Schema, Source]:
     """As `understand` for a single table, less the columns that leak its labels."""
-    schema, (source,), inputs = understand([table], [scan], config, log)
+    schema, (source,), inputs = infer_schema([table], [scan], config, log)
     labels = scan.labels[scan.sample_rows]
     safe_schema, safe, found = without_leaks(schema, source, inputs, labels, config.types)
     log.add(*found)

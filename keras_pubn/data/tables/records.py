@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from keras_pubn.data import limits
+from keras_pubn.data.encodings import TextFile
 from keras_pubn.data.notation import name_key
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.encodings import TextFile
-from keras_pubn.data.tables.base import Table, chunked
+from keras_pubn.data.tables.table import Table, chunked
 from keras_pubn.errors import PUbNError
 
 Record = tuple[int, dict[str, Any]]  # its line or its place in the file, and its fields

@@ -13,14 +13,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from keras_pubn.config import Reading
+from keras_pubn.data import limits
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import flag, on_log_scale
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.schema import Batch, Column, Schema
 from keras_pubn.data.tables import cells, dates, numbers
 from keras_pubn.data.tables.ambiguity import SETTINGS, Notations, how_to_settle
-from keras_pubn.data.tables.base import Table
 from keras_pubn.data.tables.cells import Issue
+from keras_pubn.data.tables.table import Table
 from keras_pubn.errors import PUbNError, listing
 
 _FLOAT32_MAX = float(np.finfo("float32").max)

@@ -16,11 +16,11 @@ from xml.etree import ElementTree
 import python_calamine as calamine
 
 from keras_pubn.config import Reading
-from keras_pubn.data.readers import limits
-from keras_pubn.data.readers.log import Log
+from keras_pubn.data import limits
+from keras_pubn.data.log import Log
 from keras_pubn.data.tables import grid
-from keras_pubn.data.tables.base import Table, chunked
 from keras_pubn.data.tables.cells import as_text
+from keras_pubn.data.tables.table import Table, chunked
 from keras_pubn.errors import PUbNError, did_you_mean
 
 Position = tuple[int, int]  # a row and a column, from 0

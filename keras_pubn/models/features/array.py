@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.schema import Schema
 from keras_pubn.data.store import Origin
 from keras_pubn.errors import PUbNError
@@ -27,7 +27,7 @@ class ArrayFeatures(Preprocessor):
     """The preprocessor of arrays. It reads entries as numeric columns, or as a bag of terms."""
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: FeatureConfig) -> Self:
         """Learn from a sample of the training rows."""
         if config.encoder:
             raise PUbNError("--encoder is for images and text, and these are plain arrays.")

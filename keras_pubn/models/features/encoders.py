@@ -20,7 +20,7 @@ import numpy as np
 import platformdirs
 import tensorflow as tf
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.errors import PUbNError
 from keras_pubn.models.features.base import Composite, Tensors, traced
 
@@ -65,7 +65,7 @@ class Encoder(Composite):
         self._embedded, self._reported_at = 0, time.monotonic()
 
     @classmethod
-    def fit(cls, config: Encoding, rows: tf.Tensor) -> Self:
+    def fit(cls, config: FeatureConfig, rows: tf.Tensor) -> Self:
         """Load the model that the config names, and measure its embeddings' center and spread."""
         name = _SHORT_NAMES.get((config.encoder or "").lower(), config.encoder or "")
         preset = name if Path(name).is_dir() or "://" in name else f"hf://{name}"

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.notation import corrupt_image
 from keras_pubn.data.schema import Batch, Schema
 from keras_pubn.data.store import Features
@@ -49,7 +49,7 @@ class ImageFeatures(Preprocessor):
     """
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: FeatureConfig) -> Self:
         """Choose the size and the channels, from a sample of the training images."""
         if config.encoder:
             side = ImageEncoder.side(config.image_size or _ENCODER_SIZE)

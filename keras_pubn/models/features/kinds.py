@@ -1,6 +1,6 @@
 """Choosing and fitting the preprocessor for a kind of input."""
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data.schema import Schema
 from keras_pubn.models.features.array import ArrayFeatures
 from keras_pubn.models.features.base import Preprocessor, Sampler
@@ -9,7 +9,7 @@ from keras_pubn.models.features.table import TableFeatures
 
 
 def fit_preprocessor(
-    schema: Schema, sample: Sampler, encoding: Encoding, own_network: bool
+    schema: Schema, sample: Sampler, encoding: FeatureConfig, own_network: bool
 ) -> Preprocessor:
     """Fit the preprocessor that suits the schema.
 

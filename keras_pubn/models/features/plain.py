@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.kernel_approximation import Nystroem
 from sklearn.preprocessing import normalize
 
-from keras_pubn.data.sampling import some
 from keras_pubn.data.store import Features, FeatureStore
+from keras_pubn.groups import subsample
 
 _LANDMARKS = 500
 _MOST_TREE_COLUMNS = 300
@@ -29,7 +29,7 @@ class KernelFeatures:
 
     def __init__(self, store: FeatureStore, rows: np.ndarray, seed: int) -> None:
         self._store = store
-        landmarks = _flat(store.take(some(rows, _LANDMARKS, seed)))
+        landmarks = _flat(store.take(subsample(rows, _LANDMARKS, seed)))
         gamma = 0.5 / max(float(landmarks.var(axis=0).sum()), 1e-9)
         self._kernel = Nystroem(gamma=gamma, n_components=len(landmarks), random_state=seed)
         self._spread = self._kernel.fit_transform(landmarks).std(axis=0).mean() + 1e-9

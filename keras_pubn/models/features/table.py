@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_pubn.config import Encoding
+from keras_pubn.config import FeatureConfig
 from keras_pubn.data import notation
 from keras_pubn.data.schema import Column, Schema
 from keras_pubn.data.store import Origin
@@ -60,7 +60,7 @@ class TableFeatures(Preprocessor):
     """
 
     @classmethod
-    def fit(cls, schema: Schema, sample: Sampler, config: Encoding) -> Self:
+    def fit(cls, schema: Schema, sample: Sampler, config: FeatureConfig) -> Self:
         """Learn ranks, levels and a vocabulary from a sample of the training rows."""
         unfitted = cls.holding({}, schema=schema.model_dump_json(), parts={})
         chunks = [unfitted.pack(batch.inputs, np.stack) for batch in sample(_FIT_ROWS)]

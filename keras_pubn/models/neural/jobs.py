@@ -53,7 +53,7 @@ class Job:
         return self.name.startswith(("refine", "guided"))
 
 
-class Learner(Protocol):
+class StepLearner(Protocol):
     """Trains networks: on stored features, or with Keras's `fit` on the user's own rows."""
 
     @property

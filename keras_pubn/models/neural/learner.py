@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from keras_pubn.config import Training
+from keras_pubn.config import NetworkConfig
 from keras_pubn.groups import UNLABELED
 from keras_pubn.models.neural.checkpoints import Weights
 from keras_pubn.models.neural.jobs import Job, Predictor
@@ -37,7 +37,7 @@ class Network:
 @dataclass(frozen=True)
 class NetworkLearner:
     trainer: Trainer
-    settings: Training
+    settings: NetworkConfig
     stop_epoch: int | None = None  # pause classifiers here, on the schedule of the full run
     name: str = "network"
 

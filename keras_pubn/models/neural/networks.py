@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers
 from scipy.fft import dct
 
-from keras_pubn.config import Training
+from keras_pubn.config import NetworkConfig
 from keras_pubn.data.store import Layout
 from keras_pubn.errors import PUbNError
 from keras_pubn.importing import imported
@@ -36,7 +36,7 @@ def _logit(x: Any) -> Any:
     return layers.Dense(1, dtype="float32")(x)
 
 
-def mlp(x: Any, config: Training) -> Any:
+def mlp(x: Any, config: NetworkConfig) -> Any:
     penalty = GroupLasso(config.sparsity) if config.sparsity else None
     x = layers.Dense(config.width, "relu", kernel_regularizer=penalty)(x)
     return _logit(layers.Dense(config.width, "relu")(x))
@@ -68,19 +68,19 @@ def _down_to_six(x: Any, width: int) -> Any:
     return x
 
 
-def shallow(x: Any, config: Training) -> Any:
+def shallow(x: Any, config: NetworkConfig) -> Any:
     """Few convolutions under a dense layer, for images in which position matters."""
     return _dense_head(_down_to_six(x, config.width), config.width)
 
 
-def strokes(x: Any, config: Training) -> Any:
+def strokes(x: Any, config: NetworkConfig) -> Any:
     """`shallow` with one more convolution, for handwriting and drawings."""
     x = _down_to_six(x, config.width)
     x = _block(x, 4 * config.width, min(3, *x.shape[1:3]), 1, "valid")
     return _dense_head(x, config.width)
 
 
-def compact(x: Any, config: Training) -> Any:
+def compact(x: Any, config: NetworkConfig) -> Any:
     side, width = min(x.shape[1:3]), config.width
     x = _block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
     return _pooled_head(x, width)
@@ -111,12 +111,12 @@ def _edge_filters(x: Any) -> Any:
     return x
 
 
-def edges(x: Any, config: Training) -> Any:
+def edges(x: Any, config: NetworkConfig) -> Any:
     """Strided convolutions on fixed filters, for things that may be anywhere in an image."""
     return _pooled_head(_edge_filters(x), config.width)
 
 
-def edges_dense(x: Any, config: Training) -> Any:
+def edges_dense(x: Any, config: NetworkConfig) -> Any:
     """The same filters under a dense layer, for things that are always in the same place."""
     x = _block(_edge_filters(x), 2 * config.width, 3, 2)
     while min(x.shape[1:3]) > 4:
@@ -136,13 +136,13 @@ def _conv(x: Any, filters: int, size: int, **options: Any) -> Any:
     return layers.Conv2D(filters, size, **_as_in_pytorch(size**2 * x.shape[-1]), **options)(x)
 
 
-def paper_mlp(x: Any, config: Training) -> Any:
+def paper_mlp(x: Any, config: NetworkConfig) -> Any:
     for _ in range(2):
         x = _dense(x, 300, activation="relu")
     return _dense(x, 1, dtype="float32")
 
 
-def paper_convnet(x: Any, config: Training) -> Any:
+def paper_convnet(x: Any, config: NetworkConfig) -> Any:
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
     x = PooledConvolutions([5, 10])(x)
@@ -150,7 +150,7 @@ def paper_convnet(x: Any, config: Training) -> Any:
     return _dense(x, 1, dtype="float32")
 
 
-def paper_resnet18(x: Any, config: Training) -> Any:
+def paper_resnet18(x: Any, config: NetworkConfig) -> Any:
     def conv3(x: Any, filters: int, stride: int = 1) -> Any:
         return _conv(layers.ZeroPadding2D(1)(x), filters, 3, strides=stride, use_bias=False)
 
@@ -176,7 +176,7 @@ _ON_IMAGES = {
 
 
 def build_network(
-    layout: Layout, preprocessor: Any, config: Training, own: OwnNetwork | None = None
+    layout: Layout, preprocessor: Any, config: NetworkConfig, own: OwnNetwork | None = None
 ) -> keras.Model:
     """A new network over a preprocessor's features, as the config or the user describes it."""
     inputs = {name: keras.Input(shape, dtype=kind, name=name) for name, (shape, kind) in layout}

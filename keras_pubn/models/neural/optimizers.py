@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_pubn.config import Training
+from keras_pubn.config import NetworkConfig
 
 # Muon's step has a length of about 1 in every direction, and Adam's in every weight.
 _MUON_GAIN = 15.0
@@ -14,7 +14,7 @@ _MUON_MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.775, 2.0315)
 
 
-def make_optimizer(config: Training, xla: bool) -> keras.Optimizer:
+def make_optimizer(config: NetworkConfig, xla: bool) -> keras.Optimizer:
     if config.optimizer == "amsgrad":  # Its weight decay is part of the loss.
         adam = keras.optimizers.Adam if xla else FusedAMSGrad  # XLA lacks the fused op.
         return adam(amsgrad=True, epsilon=1e-8)

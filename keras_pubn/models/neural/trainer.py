@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_pubn.config import Machine, Training
+from keras_pubn.config import DeviceConfig, NetworkConfig
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.errors import PUbNError, TrainingFailed
 from keras_pubn.groups import Groups
@@ -55,8 +55,8 @@ class Trainer:
         self,
         store: FeatureStore,
         build_network: Callable[[], keras.Model],
-        config: Training,
-        machine: Machine,
+        config: NetworkConfig,
+        machine: DeviceConfig,
         strategy: Any,
         checkpoints: Checkpoints,
     ) -> None:
@@ -221,7 +221,7 @@ def schedule(name: str, epochs: int, steps_per_epoch: int) -> np.ndarray:
     return np.ones_like(done)
 
 
-def _precision(config: Training, machine: Machine) -> str:
+def _precision(config: NetworkConfig, machine: DeviceConfig) -> str:
     if machine.precision != "auto":
         return machine.precision
     faster = config.network in ("compact", "edges") and config.width >= 32 and cpu_has_bfloat16()

@@ -19,7 +19,7 @@ from keras_pubn.estimates.counts import is_narrow
 from keras_pubn.progress import Curve
 from keras_pubn.runs.report import plots, words
 from keras_pubn.runs.report.templates import templates
-from keras_pubn.scoring.explain import Reason
+from keras_pubn.scoring.reasons import Reason
 from keras_pubn.scoring.study import Study
 from keras_pubn.windows import quoted
 
@@ -96,7 +96,9 @@ def shown_rows(outcome: "Assessment", study: Study) -> dict[str, Any]:
         rows = _read_rows(task, study, numbers)
         return [
             rows[number] | {"probability": probability, "reasons": reasons.get(number, [])}
-            for number, probability in zip(numbers, outcome.left.chances[positions], strict=True)
+            for number, probability in zip(
+                numbers, outcome.left.probabilities[positions], strict=True
+            )
         ]
 
     top = listed(outcome.order[:_TOP_ROWS], study.reasons)

@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.counts import is_narrow
-from keras_pubn.estimates.shares import Proportion
+from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import GROUP_NAMES, Groups
 from keras_pubn.progress import Curve
 

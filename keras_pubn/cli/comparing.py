@@ -18,8 +18,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from keras_pubn.cli import training
-from keras_pubn.cli.configuring import configure
-from keras_pubn.cli.flags import Flags, add_training
+from keras_pubn.cli.flags import Flags, add_training, configure
 from keras_pubn.config import Config, make_config, read_config
 from keras_pubn.console import Console
 from keras_pubn.data.readers.open import existing
@@ -29,8 +28,8 @@ from keras_pubn.findings import warning
 from keras_pubn.method.risks import METHODS, Risk
 from keras_pubn.models.neural import devices
 from keras_pubn.progress import Progress
-from keras_pubn.runs.evaluating import evaluate
 from keras_pubn.runs.folder import Run, comparable, refuse_changed_config
+from keras_pubn.runs.predicting import evaluate
 from keras_pubn.runs.report.plots import BLUE, GRAY
 from keras_pubn.runtime import TURN, load_tensorflow
 from keras_pubn.training.checks import check_method

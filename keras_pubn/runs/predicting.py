@@ -1,39 +1,40 @@
-"""Using a finished run's model: opening it, `predict`, `evaluate` and `export`.
+"""Using a finished run's model: opening it, `predict`, `evaluate`, `export` and `serve`.
 
 `flags` are the config keys that the user gave for the new file, such as `id` or `encoding`.
 TensorFlow loads only after the user's input has been checked.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 
-from keras_pubn.config import Config, Reading
+from keras_pubn.config import Config, Reading, validated
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import name_key
-from keras_pubn.data.readers.log import Log
 from keras_pubn.data.readers.open import existing, load_test_set, open_rows
-from keras_pubn.data.readers.stakes import read_values
+from keras_pubn.data.readers.side_columns import read_values
 from keras_pubn.data.schema import Batch
 from keras_pubn.data.tables.cells import texts
 from keras_pubn.data.tables.formats import open_table
 from keras_pubn.data.task import TestSet
 from keras_pubn.errors import PUbNError, did_you_mean
-from keras_pubn.files import read_json
+from keras_pubn.files import read_json, real_path
 from keras_pubn.findings import Findings, notice
 from keras_pubn.progress import Progress
 from keras_pubn.runs import scores
 from keras_pubn.runs.folder import Run, refuse_overwriting
-from keras_pubn.runs.sorting import Ranking, reordered
-from keras_pubn.runs.tables import beside, check_ending, write_table
-from keras_pubn.runtime import ahead, load_tensorflow, without_tracing
+from keras_pubn.runs.tables import Ranking, beside, check_ending, reordered, write_table
+from keras_pubn.runtime import TURN, ahead, load_tensorflow, without_tracing
 from keras_pubn.scoring.cells import typed_column
-from keras_pubn.scoring.level import about_level
 from keras_pubn.scoring.reasons import reason_columns, reasons_for
-from keras_pubn.scoring.rows import score
+from keras_pubn.scoring.rows import about_level, score
+from keras_pubn.windows import listening
 
 if TYPE_CHECKING:
     from keras_pubn.scoring.scorer import Scorer
@@ -96,12 +97,14 @@ def predict(
     check_ending(out)
     _refuse_a_labeled_table(out, config)
     profile, scorer = scores.open_profile(run), open_scorer(run, options.threshold)
-    from keras_pubn.scoring.drift import Watch  # It needs scipy.stats, which is slow to import.
+    from keras_pubn.scoring.drift import (
+        DriftCheck,  # It needs scipy.stats, which is slow to import.
+    )
 
     schema = scorer.preprocessor.schema
     source = open_rows(source_path, schema, config, need_id="id" in flags)
     reasons = reasons_for(scorer, profile, options.reasons) if options.reasons else None
-    watch, ranking = Watch(scorer, profile), Ranking()
+    watch, ranking = DriftCheck(scorer, profile), Ranking()
     findings: Findings = (_NO_PROFILE,) if not profile and (options.strict or reasons) else ()
     if options.value:
         values, about_values = read_values(source, schema, options.value, config.decimal)
@@ -222,3 +225,47 @@ def _filled_column(path: Path, names: list[str]) -> str | None:
     except PUbNError:  # It is no table, or one whose unread rows may hold labels.
         return present[0] if present else None
     return None
+
+
+_LOOPBACK = "127.0.0.1"
+
+
+def serve(
+    run: str | Path,
+    port: int = 8501,
+    host: str = _LOOPBACK,
+    *,
+    threshold: float | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    on_ready: Callable[[str], Any] = lambda address: None,
+) -> None:
+    """Answer requests to a run's model until Ctrl-C, as `pubn serve` does.
+
+    Args:
+        run: a run folder. Its name is the model's.
+        port: 0 takes any free one.
+        host: the address to listen on. There is no password, so other machines need to be let in.
+        threshold: a probability, in place of the run's.
+        decimal, date_order: how to read cells such as 1,234 and 01/02/03, if not as in training.
+        on_ready: gets the address of the predict call, once the model answers.
+    """
+    finished = Run.finished(run)
+    config, name = finished.config(), real_path(finished.folder).name
+    notation = {"decimal": decimal or config.decimal, "date_order": date_order or config.date_order}
+    reading = validated(Reading, notation, "serve")
+    with listening(host, port) as listener, suppress(KeyboardInterrupt):
+        with TURN:
+            scorer = open_scorer(finished, threshold)
+            from keras_pubn.scoring.export import LoadedExport
+            from keras_pubn.scoring.server import make_app, make_server
+
+            notes = about_level(read_json(finished.result))
+            app = make_app(LoadedExport(scorer), name, reading, notes)
+            del scorer
+        if host == _LOOPBACK:  # A site whose name was made to point here still sends that name.
+            app.config["TRUSTED_HOSTS"] = [_LOOPBACK, "localhost"]
+        with closing(make_server(app, listener)) as server:
+            place = f"[{host}]" if ":" in host else host
+            on_ready(f"http://{place}:{listener.getsockname()[1]}/v1/models/{quote(name)}:predict")
+            server.run()

@@ -13,8 +13,8 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from keras_pubn.data import limits
 from keras_pubn.data.notation import name_key, tidy
-from keras_pubn.data.readers import limits
 from keras_pubn.data.schema import CHUNK_CHARACTERS, CHUNK_ROWS
 from keras_pubn.errors import PUbNError, did_you_mean
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from keras_pubn.data.readers import limits
+from keras_pubn.data import limits
 from keras_pubn.errors import PUbNError
 
 _SAMPLE_BYTES = 32 << 20

@@ -1,3 +1,0 @@
-"""Moved to `data.readers.side_columns`."""
-
-from keras_pubn.data.readers.side_columns import read_values  # noqa: F401
