@@ -1,4 +1,4 @@
-"""The file that holds a whole review, RUN/review/review.sqlite. docs/review.md lists its tables.
+"""The file that holds a whole review, RUN/review/review.sqlite.
 
 A change is one transaction, so a kill or a full disk leaves all of it or none. A sync replaces the
 whole file or none of it, so an event never meets the rows of another copy.

@@ -49,7 +49,7 @@ def test_only_too_high_a_rho_is_questioned():
 
 
 @pytest.mark.parametrize(
-    ("held_out", "prior", "worth", "expected"),
+    ("held_out", "prior", "effective_size", "expected"),
     [
         (scores(3), 0.3, ALL_ROWS, set()),
         (scores(3, positives=40), 0.3, ALL_ROWS, {"few_positives"}),
