@@ -112,7 +112,7 @@ def report(runs: pd.DataFrame) -> str:
 def main() -> None:
     from fit_prior import held_out_file
 
-    from keras_pubn.estimates import prior
+    from keras_pubn.estimates import learned_prior
 
     parser = arguments(__doc__)
     parser.add_argument("--tables-dir", type=Path, required=True, help="holds NAME.csv.gz")
@@ -120,7 +120,7 @@ def main() -> None:
     options, runs = parser.parse_args(), []
     for seed in options.seeds:
         for name in sorted(path.name[:-7] for path in options.tables_dir.glob("*.csv.gz")):
-            prior.FILE = held_out_file(options.out, name)
+            learned_prior.FILE = held_out_file(options.out, name)
             work = functools.partial(measure_drawn, options.tables_dir, name, seed)
             runs.append(remembered(options.out / f"situation-{name}-{seed}.json", work))
     print(report(pd.DataFrame(filter(None, runs))))

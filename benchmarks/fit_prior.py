@@ -15,8 +15,8 @@ from common import arguments
 from scipy.special import expit, ndtr, softmax
 from simulate import MADE_UP, examples_of
 
-from keras_pubn.estimates import prior
-from keras_pubn.estimates.prior import COMPONENTS, MECHANISMS, OUTPUTS
+from keras_pubn.estimates import learned_prior
+from keras_pubn.estimates.learned_prior import COMPONENTS, MECHANISMS, OUTPUTS
 from keras_pubn.runtime import load_tensorflow
 
 _MEMBERS, _HIDDEN, _STEPS, _BATCH = 6, 48, 1500, 256
@@ -46,7 +46,7 @@ def fit(examples: list[dict], seed: int = 0) -> dict[str, np.ndarray]:
         "sd": summaries.std().to_numpy(),
     }
     data = {
-        "inputs": [prior.inputs_of(one["evidence"], fitted) for one in examples],
+        "inputs": [learned_prior.inputs_of(one["evidence"], fitted) for one in examples],
         "estimates": [(one["evidence"].if_scar, one["evidence"].if_checked) for one in examples],
         "is_true": [MECHANISMS.index(one["mechanism"]) == COMPONENTS for one in examples],
         "weight": [_weight(one) for one in examples],
@@ -109,7 +109,9 @@ def _train(data, rng):
     @tf.function(jit_compile=True)
     def step(batch):
         with tf.GradientTape() as tape:
-            loss = _loss(prior.network(weights, batch["inputs"], batch["estimates"], tf), batch)
+            loss = _loss(
+                learned_prior.network(weights, batch["inputs"], batch["estimates"], tf), batch
+            )
             loss += sum(decay * tf.reduce_sum(weights[name] ** 2) for name, decay in decays.items())
             skip = tf.reshape(weights["skip"], (width, -1, OUTPUTS)) ** 2
             loss += _SKIP_DECAY * tf.reduce_sum(skip[..., 1:]) + _MECHANISM_DECAY * tf.reduce_sum(
@@ -136,7 +138,7 @@ def adjusted(fitted, widening):
 
 def coverage(fitted, example):
     """Whether the 90% interval of the level holds the truth."""
-    mixture = prior.predict(example["evidence"], fitted)
+    mixture = learned_prior.predict(example["evidence"], fitted)
     sd = np.sqrt(mixture.level_sd**2 + example["variances"][0])
     below = softmax(mixture.log_weight) @ ndtr((example["curve"][0] - mixture.level) / sd)
     return 0.05 < below < 0.95
@@ -164,7 +166,7 @@ def main() -> None:
         pairs = [p for p in zip(files, examples, strict=True) if p[1]["name"] not in MADE_UP]
         if (covered := np.mean([coverage(wider[path], one) for path, one in pairs])) >= 0.9:
             break
-    for path, fitted in (wider | {prior.FILE: adjusted(fit(examples), widening)}).items():
+    for path, fitted in (wider | {learned_prior.FILE: adjusted(fit(examples), widening)}).items():
         np.savez(path, **fitted)
     print(f"{len(examples):,} situations. Widened by {widening:.2f}, it covers {covered:.1%}.")
 

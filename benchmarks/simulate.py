@@ -18,7 +18,7 @@ from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError
 from keras_pubn.estimates import curves
-from keras_pubn.estimates.prior import BLEND_WEIGHTS
+from keras_pubn.estimates.learned_prior import BLEND_WEIGHTS
 from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.progress import Progress
 from keras_pubn.runtime import load_tensorflow
@@ -66,7 +66,7 @@ def examples_of(folder: Path, name: str, seed: int):
         except PUbNError:  # too few groups
             continue
         stage = make_first_stage(task, config, replace(encoded, store=store), folds, Progress())
-        evidence, unlabeled = stage.evidence(), stage.sampled.unlabeled
+        evidence, unlabeled = stage.evidence(), stage.estimate_rows.unlabeled
         truth = people.truth[drawn.rows][unlabeled]
         scores = evidence.blend(_USUAL_WEIGHTS[drawn.mechanism]).unlabeled
         curve, variances = true_curve(scores, truth)

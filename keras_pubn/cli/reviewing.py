@@ -215,5 +215,5 @@ def _review(flags: Flags) -> None:
         Console().say(f"Open {address} in your browser. Ctrl-C stops it, and loses nothing.")
 
     session = _session(flags)
-    session.refuse_changes()
+    session.check_writable()
     serve(Screening(session, flags["second"]), flags["port"], announce)

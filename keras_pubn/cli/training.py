@@ -49,7 +49,7 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     task, test_set = load_data(config)
     if config.found is None:  # Only a named data set knows π and ρ, and --found is refused there.
         config = config.with_defaults(**task.known_shares)
-    answered = retraining.take_in(task, config)
+    answered = retraining.load_answers(task, config)
     task = answered.task
     if _owns_the_run():
         folder.keep_private(run.folder, config.paths() + retraining.paths(config))
@@ -94,7 +94,7 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     result["seconds"] = round(time.monotonic() - started, 1)
     saving.finish(run, result)
     if answered.review:
-        retraining.take_over(run, answered.review)
+        retraining.move_review(run, answered.review)
 
     # 5. Tell the user what was found, and what to do next.
     progress.say("\n".join(words.describe_result(result, run.folder)))
@@ -123,7 +123,7 @@ def open_run(config: Config, name: str, resume: bool) -> AbstractContextManager[
 
 def _confirm_finished(config: Config, run: Run, progress: Progress) -> None:
     """Say that there is nothing to resume, unless the config or the data has changed."""
-    task = retraining.take_in(load_data(config)[0], config).task
+    task = retraining.load_answers(load_data(config)[0], config).task
     progress.show(folder.check_finished(run, config, fingerprint.of_task(task)))
     progress.say(f"{run.folder} is already finished.")
 

@@ -1,6 +1,6 @@
 """`Task`: the rows and labels that training receives. It has no place for a true label.
 
-π is the share of positives in the population, and ρ the share of the negatives that bN represents.
+π is the share of positives in the population, and ρ the share of it that bN stands for.
 P, bN and U are defined in `keras_pubn.groups`.
 """
 
@@ -64,15 +64,15 @@ class Task:
         fixed_fold: The split, where the paper's protocol prescribes it.
         known_shares: π and ρ under the keys "prior" and "rho", where that protocol gives them.
         clusters: A number for each row. Rows that share one stay on one side of every split.
-        copies: The same for copies and near-copies alone, without `--group`.
+        copies: A number for each row, which copies and near-copies share.
         times: From `--time`, a number for each row that rises with time.
         values: From `--value`, what each row is worth if it is positive.
-        levels: From `--by`, each row's segment, such as its region. Each gets its own count.
+        segments: From `--by`, each row's segment, such as its region. Each gets its own count.
         answers: Each row's answer as a label, which is UNLABELED if it has none.
-        at_random: The numbers of the rows that were drawn at random to be answered.
+        random_rows: The numbers of the rows that were drawn at random to be answered.
         hand_picked: For each row, whether it was picked by hand or by something other than the
             scores. Its answer then says nothing of how many positives are left.
-        later: For each row, whether it was added after the last answer was given.
+        added_later: For each row, whether it was added after the last answer was given.
     """
 
     schema: Schema
@@ -89,11 +89,11 @@ class Task:
     copies: np.ndarray | None = None
     times: np.ndarray | None = None
     values: np.ndarray | None = None
-    levels: pd.Categorical | None = None
+    segments: pd.Categorical | None = None
     answers: np.ndarray | None = None
-    at_random: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    random_rows: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     hand_picked: np.ndarray | None = None
-    later: np.ndarray | None = None
+    added_later: np.ndarray | None = None
 
     @classmethod
     def from_labels(
@@ -114,7 +114,7 @@ class Task:
 
     def with_answers(self, answers: np.ndarray) -> "Task":
         """Return the task with more answers, given as a label for every row."""
-        answers = self.answered(answers)
+        answers = self.labels_with_answers(answers)
         undecided = self.undecided[answers[self.undecided] == UNLABELED]
         return replace(self, answers=answers, undecided=undecided)
 
@@ -126,7 +126,7 @@ class Task:
 
     @property
     def sampling(self) -> str:
-        """`pooled` in the config's words."""
+        """Either "pooled" or "separate"."""
         return "pooled" if self.pooled else "separate"
 
     def labeled_shares(self) -> tuple[float, float]:
@@ -140,7 +140,10 @@ class Task:
         return float(np.clip((share - labeled[label]) / (1 - sum(labeled)), 1e-6, 0.99))
 
     def population_logit_offset(self, prior: float) -> float:
-        """Return the offset from an unlabeled row's logit to that of a row of the population."""
+        """Return −log(1 − c), where c is the share of the positives that are labeled.
+
+        Added to an unlabeled row's logit, it gives that of a row of the population.
+        """
         return -float(np.log1p(-min(self.labeled_shares()[POSITIVE] / prior, 0.99)))
 
     def without_labeled(self, population: np.ndarray) -> np.ndarray:
@@ -148,24 +151,24 @@ class Task:
         return population[self.labels[population] == UNLABELED] if self.pooled else population
 
     @property
-    def listed(self) -> np.ndarray:
+    def unlabeled_rows(self) -> np.ndarray:
         """The numbers of the unlabeled rows, whether they are undecided or answered."""
         return self.undecided if self.answers is None else np.flatnonzero(self.labels == UNLABELED)
 
     @property
-    def found(self) -> np.ndarray:
+    def answered_positive(self) -> np.ndarray:
         """The numbers of the rows that were answered as positive."""
         if self.answers is None:
             return np.empty(0, int)
         return np.flatnonzero(self.answers == POSITIVE)
 
-    def answered(self, labels: np.ndarray) -> np.ndarray:
+    def labels_with_answers(self, labels: np.ndarray) -> np.ndarray:
         """Return `labels`, which has one for every row, with answers in place of UNLABELED."""
         if self.answers is None:
             return labels
         return np.where(labels == UNLABELED, self.answers, labels)
 
-    def with_answered(self, rows: Groups) -> Groups:
+    def groups_with_answers(self, rows: Groups) -> Groups:
         """Return training rows in which the answered rows of U are also in P or bN."""
         if self.answers is None:
             return rows

@@ -4,7 +4,7 @@ P is the labeled positives, N the labeled negatives, and U the unlabeled rows. T
 positives that are left is made in three steps:
 
 1. `summaries` reduces the first stage's scores to summary statistics.
-2. `prior` and `posterior` turn those into a distribution of the positives along the ranked list.
+2. `learned_prior` and `posterior` turn those into a distribution of positives along the list.
 3. `counts.count_left` updates that distribution with a review's answers, and gives the count.
 
 `blending` weighs the models of an ensemble, `calibration` turns scores into probabilities, and

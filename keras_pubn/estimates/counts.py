@@ -20,14 +20,12 @@ from keras_pubn.groups import POSITIVE, UNLABELED
 FIRST_ANSWERS = 50  # So many usually settle the count.
 _DEPTHS = np.outer(10 ** np.arange(1, 9), [1, 2, 5]).ravel()
 _DRAWS = 2000
-_SELECTION_BIAS = 0.5  # how much likelier the asked rows are than their bin: a mean, in logits
-_MODEL_ERROR = (
-    3.0  # On a subset of rows, a model errs as a count of a third of its positives would.
-)
-_DRIFT = 1.0  # the sd of how much likelier a later row is than an earlier one with its score
-_ROUNDS_TO_NONE = 0.4
-_MOST_EXHAUSTED = 0.4  # of the draws may have none left, so that their median has some
-_LEAST_DRAWS = 25  # with any weight, or the ends of an interval would lie too close together
+_SELECTION_BIAS = 0.5  # By so many logits, on the mean, an asked row is likelier than its bin.
+_DRIFT = 1.0  # The sd, in logits, between a later row and an earlier one with its score.
+_MODEL_ERROR = 3.0  # A subset's variance grows by the factor 1 + this · left / known positives.
+_ROUNDS_TO_NONE = 0.4  # A count below this is shown as 0.
+_MOST_EXHAUSTED = 0.4  # At most this share of the draws has none left, so their median has some.
+_LEAST_DRAWS = 25  # With fewer that carry weight, an interval's ends would lie too close together.
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,8 @@ class Remaining:
     def draws(self, values: np.ndarray, positives: float = np.inf, seed: int = 1) -> np.ndarray:
         """Draw the sum of `values` over the positives. For a count, pass which rows count.
 
-        Unless `values` go by the score, pass how many `positives` the model learned from.
+        If `values` depend on more than the score, as a region's rows do, the model's own error adds
+        to the spread. Then pass how many `positives` it learned from.
         """
         probabilities = self.probabilities
         by_bin = np.bincount(self.bins, probabilities, BINS + 1) + 1e-12
@@ -174,42 +173,49 @@ def count_left(
         by_hand: whether a person picked the answered row, and so knew more than the scores.
             Such positives are found, and say nothing of the rest.
     """
-    generator, scored = np.random.default_rng(0), ~np.isnan(scores)
-    bins = np.full(len(scores), BINS)
+    bins, scored = np.full(len(scores), BINS), ~np.isnan(scores)
     bins[scored] = bins_of(scores[scored])
     undecided, is_positive = answers == UNLABELED, answers == POSITIVE
     by_hand = ~undecided & (False if by_hand is None else by_hand)
     asked = ~undecided & ~by_hand
 
-    def by_bin(rows: np.ndarray) -> np.ndarray:
-        return np.bincount(bins[rows], minlength=BINS + 1)
+    def by_bin(mask: np.ndarray) -> np.ndarray:
+        return np.bincount(bins[mask], minlength=BINS + 1)
 
-    # A review learns as it goes, so what it asks about is likelier than the rest of its bin.
-    picked, sizes = asked & ~at_random, by_bin(undecided)
-    taken = by_bin(picked) / by_bin(picked | ~asked).clip(1)
-    lead = generator.exponential(_SELECTION_BIAS, (len(rates.logits), 1)).astype("float32")
-    logits, fit = rates.logits.astype("float32"), np.zeros(len(lead))
-    for rows, own in ((picked, logits + lead * (1 - taken)), (asked & at_random, logits)):
-        seen = (rates.effective_size * by_bin(rows & side) for side in (is_positive, ~is_positive))
-        fit += _log_likelihood(own, *seen)
-    left = expit(logits - lead * taken)
-    if later is not None and (undecided & later).any():  # Nobody has picked over those.
-        whole = expit(logits + generator.normal(0, _DRIFT, lead.shape))
-        left += (whole - left) * by_bin(undecided & later) / sizes.clip(1)
-    totals = left @ by_bin(~asked) - (by_hand & is_positive).sum()
-    log_weights = np.log(rates.weights) + fit
+    def log_likelihood(logits: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        counts = by_bin(mask & is_positive), by_bin(mask & ~is_positive)
+        return _log_likelihood(logits, *(rates.effective_size * count for count in counts))
+
+    # 1. Weigh each draw by the answers. A review learns as it goes, so the rows that it picks are
+    # likelier than the rest of their bin, by a bias that each draw guesses anew.
+    generator, logits = np.random.default_rng(0), rates.logits.astype("float32")
+    bias = generator.exponential(_SELECTION_BIAS, (len(logits), 1)).astype("float32")
+    picked = asked & ~at_random
+    share_picked = by_bin(picked) / by_bin(picked | ~asked).clip(1)
+    log_weights = np.log(rates.weights) + log_likelihood(logits + bias * (1 - share_picked), picked)
+    log_weights += log_likelihood(logits, asked & at_random)
+
+    # 2. Find each bin's rate among the rows that are left. Nobody has picked over the later ones.
+    sizes, rates_left = by_bin(undecided), expit(logits - bias * share_picked)
+    if later is not None and (undecided & later).any():
+        unpicked = expit(logits + generator.normal(0, _DRIFT, bias.shape))
+        rates_left += (unpicked - rates_left) * by_bin(undecided & later) / sizes.clip(1)
+
+    # 3. Take off the finds by hand. They must never make it sure that none is left.
+    totals = rates_left @ by_bin(~asked) - (by_hand & is_positive).sum()
     if (exhausted := totals < 0).any() and not exhausted.all():
-        # Finds by hand use up the lower draws, but must never make it sure that none is left.
-        odds = logsumexp(log_weights[exhausted]) - logsumexp(log_weights[~exhausted])
-        log_weights[exhausted] -= max(odds - logit(_MOST_EXHAUSTED), 0)
+        log_odds = logsumexp(log_weights[exhausted]) - logsumexp(log_weights[~exhausted])
+        log_weights[exhausted] -= max(log_odds - logit(_MOST_EXHAUSTED), 0)
     drawn = _resample(log_weights)
-    left, totals = left[drawn], totals[drawn].clip(0)
+    rates_left, totals = rates_left[drawn], totals[drawn].clip(0)
+
+    # 4. An audit replaces the totals, and the draws keep their order.
     if audited:
-        ranks, rows = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
-        totals = rows * Proportion.of(audited).times(1 / rows).quantiles(ranks)
+        ranks, count = (totals.argsort().argsort() + 0.5) / _DRAWS, max(sizes.sum(), 1)
+        totals = count * Proportion.of(audited).times(1 / count).quantiles(ranks)
     if audited or by_hand.any():
-        left = expit(with_totals(logit(left), sizes, totals))
-    return Remaining(bins[undecided], scores[undecided], left, rates.effective_size, audited)
+        rates_left = expit(with_totals(logit(rates_left), sizes, totals))
+    return Remaining(bins[undecided], scores[undecided], rates_left, rates.effective_size, audited)
 
 
 def _log_likelihood(logits: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from keras_pubn.estimates.proportions import Proportion
+from keras_pubn.estimates.proportions import Z_90, Proportion
 from keras_pubn.groups import ALL_ROWS, POSITIVE, UNLABELED, EffectiveSize, Groups
 
-Interval = dict[str, float]
+Interval = dict[str, float]  # "value", and the "low" and "high" ends of its 90% interval
 
 DRAWS = 4000
 
@@ -98,7 +98,7 @@ def auc_gain(
     up, down = (own - other for own, other in pairs)
     value, spread = (
         float(up.mean()) / (1 - prior),
-        1.645 * _delong(up, down, effective_size) / (1 - prior),
+        Z_90 * _delong(up, down, effective_size) / (1 - prior),
     )
     return {"value": value, "low": value - spread, "high": value + spread}
 
@@ -170,7 +170,7 @@ def error_difference(
         # models happen to agree do not show that they always do.
         padded = np.append(change, [-1, 1])
         variance += weight**2 * float(padded.var()) / (len(padded) * each)
-    spread = 1.645 * variance**0.5
+    spread = Z_90 * variance**0.5
     return {"value": value, "low": value - spread, "high": value + spread}
 
 

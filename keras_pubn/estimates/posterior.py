@@ -1,4 +1,9 @@
-"""What the labels say about the unlabeled rows: how many are positive, and how to rank them."""
+"""What the labels say about the unlabeled rows: how many are positive, and how to rank them.
+
+The pretrained networks of `learned_prior` give a mixture of Gaussians over the *level*, which is
+the log-odds of positives in U, and over the slopes of `curves` along the list. This module
+restricts that mixture to what the user knows, and draws curves from it.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,12 +13,13 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
-from keras_pubn.estimates import prior
+from keras_pubn.estimates import learned_prior
 from keras_pubn.estimates.counts import RateDraws
 from keras_pubn.estimates.curves import BINS, curves
-from keras_pubn.estimates.prior import BLEND_WEIGHTS, MECHANISMS, Mixture
+from keras_pubn.estimates.learned_prior import BLEND_WEIGHTS, MECHANISMS, Mixture
 from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.estimates.summaries import FirstStageScores
+from keras_pubn.groups import UNLABELED
 
 # The mechanisms that each value of --labeled-by allows.
 LABELED_BY = {
@@ -24,7 +30,7 @@ LABELED_BY = {
 _LEVELS = 1000  # at which the posterior of the share is worked out
 _DRAWS, _VAGUE_DRAWS = 5000, 1000
 _VAGUE = 0.005  # the probability that the prior is wrong, so that answers can overrule it
-# No true curve is three straight pieces. How far it strays in log-odds, and how alike in two
+# How far a true curve strays from three straight pieces, in log-odds, and how alike that is in
 # neighbouring bins. Without that, many answers would make the count too sure.
 _BEND, _SMOOTHNESS = 0.7, 0.85
 
@@ -45,17 +51,17 @@ class Posterior:
 
     @cached_property
     def mixture(self) -> Mixture:
-        return prior.predict(self.evidence, prior.load(prior.FILE))
+        return learned_prior.predict(self.evidence, learned_prior.load(learned_prior.FILE))
 
     @cached_property
     def _mechanism_of(self) -> np.ndarray:
         """That of each Gaussian, as a place in `MECHANISMS`."""
-        return np.resize(prior.COMPONENTS, len(self.mixture.level))
+        return np.resize(learned_prior.COMPONENTS, len(self.mixture.level))
 
     @cached_property
     def levels(self) -> np.ndarray:
         """Log-odds of positives in U, evenly spaced."""
-        return _levels(self.bounds, self.evidence.sizes[2], _LEVELS)
+        return _levels(self.bounds, self.evidence.sizes[UNLABELED], _LEVELS)
 
     @cached_property
     def joint(self) -> np.ndarray:
@@ -87,23 +93,30 @@ class Posterior:
             return 0.0
         return float(BLEND_WEIGHTS[np.argmax(self.joint.sum(axis=0) @ self.mixture.gains)])
 
-    def rates(self, total: "Posterior | None" = None) -> RateDraws:
-        """Draw curves along the list, with the share of positives of `total` if given."""
+    def rates(self, share_from: "Posterior | None" = None) -> RateDraws:
+        """Draw curves along the list, with the share of positives of `share_from` if given."""
         generator, mixture = np.random.default_rng(0), self.mixture
-        total = total or self
+        share_from = share_from or self
         # The tails get more than their share of draws, in case the answers lead there.
-        marginal = total.joint.sum(axis=1)
+        marginal = share_from.joint.sum(axis=1)
         proposal = np.sqrt(marginal) / np.sqrt(marginal).sum()
         at = np.searchsorted(proposal.cumsum(), (np.arange(_DRAWS) + 0.5) / _DRAWS)
-        levels, weights = total.levels[at], marginal[at] / proposal[at]
+        levels, weights = share_from.levels[at], marginal[at] / proposal[at]
         nearest = np.searchsorted(self.levels, levels).clip(None, _LEVELS - 1)
-        odds = np.log(self.joint[nearest] + 1e-300)
-        own = np.argmax(odds + generator.gumbel(size=odds.shape), axis=1)
-        moved = mixture.slopes_by_level[own] * (levels - mixture.level[own]).clip(-4, 4)[:, None]
-        slopes = generator.normal(mixture.slopes[own] + moved, mixture.slopes_sd[own])
-        scores, size = self.evidence.blend(self.blend_weight).unlabeled, self.evidence.sizes[2]
+        # The Gumbel-max trick draws a Gaussian for each level.
+        log_joint = np.log(self.joint[nearest] + 1e-300)
+        gaussian = np.argmax(log_joint + generator.gumbel(size=log_joint.shape), axis=1)
+        shift = (
+            mixture.slopes_by_level[gaussian]
+            * (levels - mixture.level[gaussian]).clip(-4, 4)[:, None]
+        )
+        slopes = generator.normal(mixture.slopes[gaussian] + shift, mixture.slopes_sd[gaussian])
+        scores, size = (
+            self.evidence.blend(self.blend_weight).unlabeled,
+            self.evidence.sizes[UNLABELED],
+        )
         effective_size = self.evidence.effective_size.unlabeled
-        if total.levels[0] == total.levels[-1] and not self.evidence.pooled:
+        if share_from.levels[0] == share_from.levels[-1] and not self.evidence.pooled:
             # That share is the population's, and these rows are only a sample of it.
             error = (effective_size * size * expit(levels) * expit(-levels)) ** -0.5
             levels = generator.normal(levels, error)
@@ -111,7 +124,7 @@ class Posterior:
 
 
 def rates_around(probabilities: np.ndarray, share: Proportion) -> RateDraws:
-    """Draw curves for a list of which only the probabilities and their mean are known."""
+    """Draw curves for a list of which only the rows' probabilities and their mean are known."""
     generator, scores = np.random.default_rng(0), logit(probabilities.clip(1e-6, 1 - 1e-6))
     levels, spread = logit(share.draws(generator, _DRAWS)), scores.std() + 1e-6
     slopes = generator.normal([np.log(spread), 0, 0], 0.3, (_DRAWS, 3))

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 # π + ρ stays this far below 1, so that some of U is left to learn the unlabeled negatives from.
 _MARGIN = 0.02
 _SMALLEST = 0.002
+Z_90 = 1.645  # the standard deviations on each side of a 90% interval
 
 
 @dataclass(frozen=True)
@@ -51,26 +52,27 @@ class Proportion:
     def draws(self, generator: np.random.Generator, count: int) -> np.ndarray:
         return self.quantiles(generator.random(count)).clip(1e-4, 1 - 1e-4)
 
-    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+    def quantiles(self, at: np.ndarray) -> np.ndarray:
         """Return quantiles of a split normal with this median and this interval."""
-        z = ndtri(levels) / 1.645
+        z = ndtri(at) / Z_90
         spread = np.where(z < 0, self.value - self.low, self.high - self.value)
         return np.clip(self.value + z * spread, 0, 1)
 
 
-def as_rho(share: Proportion) -> Proportion:
+def cautious_rho(share: Proportion) -> Proportion:
     """Lower an estimate of ρ a little: too low a ρ is still valid, and too high a one is not."""
     return replace(share, value=(share.low + 2 * share.value) / 3)
 
 
-def settle(
+def clip_to_feasible(
     prior: Proportion, rho: Proportion, least_prior: float, least_rho: float
 ) -> tuple[Proportion, Proportion]:
     """Move estimates into what the data proves: at least the labeled shares, and π + ρ < 1."""
     if prior.source == "estimated":
-        taken = rho.value if rho.source == "given" else least_rho
-        prior = prior.within(max(least_prior, _SMALLEST), 1 - taken - _MARGIN)
+        for_rho = rho.value if rho.source == "given" else least_rho
+        prior = prior.within(max(least_prior, _SMALLEST), 1 - for_rho - _MARGIN)
     if rho.source == "estimated":
-        room = max(1 - prior.value - _MARGIN, (1 - prior.value) / 2)
-        rho = rho.within(min(max(least_rho, _SMALLEST), room), room)
+        # With π near 1, ρ may still take half of what is left.
+        most_rho = max(1 - prior.value - _MARGIN, (1 - prior.value) / 2)
+        rho = rho.within(min(max(least_rho, _SMALLEST), most_rho), most_rho)
     return prior, rho

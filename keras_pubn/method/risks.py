@@ -48,8 +48,8 @@ _CORRECTED = ("nnpu", "nnpnu", "sigma")
 class Risk:
     """An objective: one of the paper's by its name, or a subclass that overrides `call`.
 
-    It serves `PUbNModel`, and goes wherever a method's name does. There π and ρ may be left out,
-    and are then those of the run.
+    It serves `PUbNModel`, and goes wherever a method's name does. As a method it may leave out π
+    and ρ, which are then those of the run.
 
     Args:
         name: "pn", "upu", "nnpu", "nnpnu", "sigma" (PUbN's first step) or "pubn" (its second).
@@ -177,7 +177,7 @@ def choose_eta(unlabeled_sigma: ArrayLike, tau: float, prior: float, rho: float 
     """Choose η between PUbN's two steps, so that the share τ(1 − π − ρ) of U has σ̂ ≤ η.
 
     1 − π − ρ is the share of the negatives that bN lacks. A larger τ leaves more of them to be
-    stood in for by U, and fewer by P and bN.
+    estimated from U, and fewer from P and bN.
 
     Args:
         unlabeled_sigma: σ̂ of the training rows of U.
@@ -204,7 +204,7 @@ class Step:
         risk: the name of the risk that it minimises.
         criterion: what picks its checkpoint.
         votes: whether its logit counts in the final score, which is the lowest of those that do.
-        within_labeled: whether its population is only s = +1, where the prior is π/(π + ρ).
+        within_labeled: whether its population is only P's and bN's, with the prior π/(π + ρ).
     """
 
     risk: str

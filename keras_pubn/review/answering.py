@@ -48,7 +48,7 @@ def answer(
     name = str(source) if file else "The batch"
     sheet, corpus, store = sheets.read(source, name), session.corpus, session.store
     is_export, shows_conflicts = sheets.DECIDED_AT in sheet, sheets.ALSO_DECIDED in sheet
-    session.refuse_changes()
+    session.check_writable()
     with session.changing():
         log, sheet_log = store.log(), SheetLog.load(store)
         lines = read_lines(session, sheet, name, file if is_sheet else None)
@@ -90,8 +90,8 @@ def answer(
 
 def take_in_copy(session: Session, copy: Run) -> tuple[int, Findings]:
     """Record what was decided in a copy of the review. Returns how many decisions were new."""
-    session.refuse_changes()
-    count, lacking = merging.take_in(session.store, handover.open_store(copy))
+    session.check_writable()
+    count, lacking = merging.merge(session.store, handover.open_store(copy))
     message = (
         f"{len(lacking):,} decided row(s) are only in {copy.folder}: {listing(lacking)}. Add their "
         f"file to {session.run.folder} with `pubn add`, and hand the copy in again."

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
-from keras_pubn.review.corpus import Interval
 
 _STRATA, _LEAST_PER_STRATUM = 8, 12
 _FLOOR = 0.1  # of a row's weight, so that positives unlike the known ones can be found too

@@ -10,10 +10,9 @@ import pandas as pd
 
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.counts import RateDraws
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.groups import UNLABELED
 from keras_pubn.review.events import Asked, Decided, Decision, EventLog, How, Noted
-
-Interval = dict[str, float]  # "value", and "low" and "high" at 90%
 
 _FROM_TRAINING = ("trained_on", "probabilities", "scores", "value_ratios", "ranks", "flagged")
 

@@ -31,7 +31,7 @@ def write_sheet(
     if out.suffix.lower() == ".ris":
         raise PUbNError(f"{out}: a sheet to fill in cannot be RIS. End it with .csv or .xlsx.")
     check_ending(out)
-    session.refuse_changes()
+    session.check_writable()
     _refuse_overwriting(session, out)
     sheet, chosen = session.ask(count, audit, second, str(real_path(out)))
     if cells.has_pictures(sheet):

@@ -17,7 +17,7 @@ from keras_pubn.review.sheet_log import SheetEntry, SheetLog
 from keras_pubn.review.store import Store
 
 
-def take_in(store: Store, copy: Store) -> tuple[int, list[str]]:
+def merge(store: Store, copy: Store) -> tuple[int, list[str]]:
     """Append the copy's new events. Doing so again changes nothing.
 
     Returns:

@@ -3,7 +3,7 @@
 import math
 
 from keras_pubn.estimates.counts import FIRST_ANSWERS, is_narrow
-from keras_pubn.review.corpus import Interval
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.review.status import Status
 from keras_pubn.windows import quoted
 

@@ -1,6 +1,6 @@
 """What a training needs of a review: its answers before, and a review of its own after.
 
-In order, the command line calls `take_in`, trains, and calls `prepare_review` and `take_over`.
+The command line calls `load_answers`, trains, and calls `prepare_review` and `move_review`.
 """
 
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def paths(config: Config) -> list[Path]:
     return [Path(config.answers).expanduser()] if config.answers else []
 
 
-def take_in(task: Task, config: Config) -> Answered:
+def load_answers(task: Task, config: Config) -> Answered:
     """Give a task the answers in the review that the config key `answers` names."""
     if not config.answers:
         return Answered(task)
@@ -73,8 +73,8 @@ def take_in(task: Task, config: Config) -> Answered:
     task = replace(
         task,
         findings=merged(task.findings, _findings(review, history, prior, config)),
-        at_random=history.at_random,
-        later=history.later,
+        random_rows=history.at_random,
+        added_later=history.later,
         hand_picked=hand_picked,
     )
     return Answered(task.with_answers(answers), review, prior)
@@ -188,7 +188,7 @@ def prepare_review(run: Run, outcome: "Outcome", review: CarriedReview | None) -
     return replace(outcome, config=config, result=result)
 
 
-def take_over(run: Run, review: CarriedReview) -> None:
+def move_review(run: Run, review: CarriedReview) -> None:
     """Complete the handover by opening the finished run, and update the reports of both runs."""
     Session(run).status()
     with suppress(PUbNError):  # The earlier run may be gone.

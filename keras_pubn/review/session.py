@@ -136,24 +136,26 @@ class Session:
     def changing(self) -> Iterator[None]:
         """Begin a transaction for writing, unless a later run has the review."""
         with self.store.writing():
-            if message := handover.where_it_went(self.store):
-                raise PUbNError(f"{message} {UNRECORDED}")
+            self._check_not_moved()
             yield
 
-    def refuse_changes(self) -> None:
-        """Raise before any work is done, if a later run has the review or a source has changed."""
+    def _check_not_moved(self) -> None:
         if message := handover.where_it_went(self.store):
             raise PUbNError(f"{message} {UNRECORDED}")
+
+    def check_writable(self) -> None:
+        """Raise before any work is done, if a later run has the review or a source has changed."""
+        self._check_not_moved()
         if changed := self.store.sources.changed():
             folder = str(self.run.folder)
             raise PUbNError(
                 f"{changed[0]} has changed since {folder} read it, so its rows may no longer be "
-                f"those that were ranked. {UNRECORDED} Put it back as it was. If it has only "
-                f"gained rows, take it in with `pubn add {quoted(folder, changed[0])}`. If it "
+                f"those that were ranked. {UNRECORDED} Put it back as it was.\n- If it has only "
+                f"gained rows, take it in with `pubn add {quoted(folder, changed[0])}`.\n- If it "
                 f"still has the decided rows, `pubn train --from {quoted(folder)} --out NEW_RUN` "
                 "follows it, but rows that it lacks leave the review, so put it back and hand in "
-                "your sheets first. If you pasted decisions into it, train with those rows marked "
-                "by --asked COL, or they break the estimates."
+                "your sheets first.\n- If you pasted decisions into it, train with those rows "
+                "marked by --asked COL, or they break the estimates."
             )
 
     def _about_the_run(self) -> Findings:
@@ -185,7 +187,7 @@ class Session:
             raise PUbNError(f"The count is {count}. Ask for at least one row.")
         if audit and second:
             raise PUbNError("An audit draws undecided rows, and --second decided ones. Give one.")
-        self.refuse_changes()
+        self.check_writable()
         with self.changing():
             ranked = np.empty(0, int) if second else self.ranked()
             if audit and len(ranked):

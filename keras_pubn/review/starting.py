@@ -21,12 +21,13 @@ from keras_pubn.data.readers.open import existing, kind_of, read_collection
 from keras_pubn.data.task import Task
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.estimates.counts import RateDraws
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.files import real_path, write_json, write_text
 from keras_pubn.findings import notice
 from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review import cells, collecting, features
 from keras_pubn.review.collecting import CollectedTask
-from keras_pubn.review.corpus import Corpus, Interval
+from keras_pubn.review.corpus import Corpus
 from keras_pubn.review.events import EventLog, Joined
 from keras_pubn.review.matching import CarriedReview, EarlierReview, carry_over
 from keras_pubn.review.session import Session
@@ -234,7 +235,9 @@ def _with_scores(corpus: Corpus, task: Task, config: Config, model: ModelOutput)
     is_fair = (task.labels == POSITIVE).sum() <= (corpus.labels == POSITIVE).sum()
     return replace(
         corpus,
-        trained_on=np.where(corpus.keys >= 0, task.answered(task.labels), UNLABELED).astype("int8"),
+        trained_on=np.where(
+            corpus.keys >= 0, task.labels_with_answers(task.labels), UNLABELED
+        ).astype("int8"),
         scores=np.where(corpus.keys >= 0, model.scores, np.nan),
         probabilities=of_every_row(model.probabilities, 0.0),
         ranks=of_every_row(model.ranks, -1),

@@ -14,10 +14,10 @@ from keras_pubn import findings
 from keras_pubn.data.task import MIN_POSITIVES
 from keras_pubn.errors import listing
 from keras_pubn.estimates.counts import FIRST_ANSWERS, is_narrow
+from keras_pubn.estimates.metrics import Interval
 from keras_pubn.findings import Finding, Findings, warning
 from keras_pubn.groups import POSITIVE, UNLABELED
 from keras_pubn.review import audit, stop
-from keras_pubn.review.corpus import Interval
 from keras_pubn.review.events import Decided, EventLog, without_skips
 from keras_pubn.review.history import History
 

@@ -51,7 +51,7 @@ def upgraded(run: Run) -> Store:
             upgraded(later.run)
     for way in store.get("earlier") or ():
         if (earlier := _linked(store, way)) and not store.read_only:
-            merging.take_in(store, earlier)
+            merging.merge(store, earlier)
             if not (earlier.read_only or earlier.get("successor")):
                 earlier.set(successor=earlier.link_to(store))
     if (store.get("later") or store.get("earlier")) and not store.read_only:

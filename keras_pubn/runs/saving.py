@@ -23,7 +23,7 @@ from keras_pubn.runs.tables import Ranking, beside, reordered, write_table
 from keras_pubn.scoring.cells import typed_column
 from keras_pubn.scoring.profile import Profile
 from keras_pubn.scoring.reasons import reason_columns
-from keras_pubn.scoring.study import REASONS, Study, make_profile, study
+from keras_pubn.scoring.study import REASONS, Study, explain_training_rows, make_profile
 from keras_pubn.upgrade import FORMAT_VERSION
 
 if TYPE_CHECKING:
@@ -82,7 +82,9 @@ class TrainedRun:
         """The profile and the top rows' reasons, which the report and the work list share."""
         outcome, unlabeled = self.outcome, self.task.undecided
         ranked, unusual = unlabeled[outcome.order], unlabeled[page.lowest_sigma(outcome)]
-        return study(outcome.scorer, self.task, self._probabilities(), ranked, unusual)
+        return explain_training_rows(
+            outcome.scorer, self.task, self._probabilities(), ranked, unusual
+        )
 
     def _probabilities(self) -> list[np.ndarray]:
         """Those of a held-out sample of the population, and those of the unlabeled rows."""
@@ -137,7 +139,7 @@ class TrainedRun:
         rows, doubts = self.outcome.doubted
         file_order = np.argsort(rows)
         batches = list(self._read(rows[file_order]))
-        labels = self.task.answered(self.task.labels)[rows[file_order]]
+        labels = self.task.labels_with_answers(self.task.labels)[rows[file_order]]
         columns = {
             "id": np.concatenate([batch.ids for batch in batches]),
             "labeled": np.array(GROUP_NAMES)[labels],

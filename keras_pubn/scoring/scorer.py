@@ -4,6 +4,7 @@ Importing this module registers every layer that such a file names, so that
 `keras.saving.load_model` can open it.
 """
 
+import re
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -147,6 +148,11 @@ def load_scorer(path: Path) -> Scorer:
     except PUbNError:
         raise
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+        if unknown := re.search(r"Could not locate class '(\w+)'", str(error)):
+            raise PUbNError(
+                f"{path} has a layer of your own, {unknown[1]}. Register it with Keras, import it "
+                "in Python, and then open the run with PUbNClassifier.load."
+            ) from error
         reason = str(error).strip().splitlines()[-1][-300:]
         raise PUbNError(f"{path} cannot be loaded ({reason}). {mend}") from error
     if not isinstance(scorer, Scorer):

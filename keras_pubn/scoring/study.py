@@ -32,7 +32,7 @@ class Study:
     profile: Profile
     reasons: dict[int, list[Reason]]  # by row number, likeliest first
     examples: dict[str, int]  # the row numbers of the profile's labeled images, by ID
-    source: Source  # quick for the rows that were named to `study`
+    source: Source  # quick for the rows that were named when it was made
 
 
 def make_profile(
@@ -60,22 +60,22 @@ def make_profile(
     )
 
 
-def study(
+def explain_training_rows(
     scorer: "Scorer",
     task: Task,
     probabilities: list[np.ndarray],
     ranked: np.ndarray,
-    also: np.ndarray,
+    extra_rows: np.ndarray,
 ) -> Study:
     """Make the profile, and find the reasons of the top rows, in one pass over the data.
 
     Args:
         probabilities: as for `make_profile`.
         ranked: the numbers of the unlabeled rows, likeliest first.
-        also: further rows that the result's `source` should have at hand.
+        extra_rows: further rows that the result's `source` should keep in memory.
     """
     top = ranked[: _EXPLAINED_IMAGES if task.schema.kind == "images" else _MOST_EXPLAINED]
-    source = _in_memory(task, np.unique(np.concatenate([_sampled(task), top, also])))
+    source = _in_memory(task, np.unique(np.concatenate([_sampled(task), top, extra_rows])))
     profile, reasons = make_profile(scorer, task, probabilities, source), {}
     if has_reasons(task.schema) and len(top):
         top = top[: _explained_count(scorer, source, top)]

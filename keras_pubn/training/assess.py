@@ -1,6 +1,6 @@
 """What can be said of trained models without true labels: the count, the list and the quality.
 
-No row that measures has influenced its own score, or the threshold that it is held against.
+No holdout row has influenced its own score, or the threshold that it is held against.
 Only the calibration's two numbers are shared between folds.
 """
 
@@ -14,9 +14,9 @@ from keras_pubn.data.task import Task
 from keras_pubn.estimates import metrics, stakes
 from keras_pubn.estimates.calibration import Calibration, doubted_labels
 from keras_pubn.estimates.counts import RateDraws, Remaining, count_left, is_narrow
+from keras_pubn.estimates.learned_prior import MECHANISMS
 from keras_pubn.estimates.posterior import Posterior
-from keras_pubn.estimates.prior import MECHANISMS
-from keras_pubn.estimates.proportions import Proportion
+from keras_pubn.estimates.proportions import Z_90, Proportion
 from keras_pubn.findings import Findings, merged
 from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED, EffectiveSize, Groups, subsample_groups
 from keras_pubn.training import checks
@@ -37,7 +37,7 @@ class Assessment:
     Attributes:
         config: with every setting filled in.
         members: the network of each fold.
-        held: the rows that measure the quality.
+        holdout_rows: the rows that measure the quality.
         holdout: their probabilities, each from models that have not seen the row.
         logits: of every row, before calibration.
         rates: the posterior along the list, which a review goes on to update.
@@ -51,7 +51,7 @@ class Assessment:
     members: list[Member]
     blended: Blended
     calibration: Calibration
-    held: Groups
+    holdout_rows: Groups
     holdout: Groups
     logits: np.ndarray
     rates: RateDraws
@@ -82,7 +82,7 @@ def assess(plan: Plan, models: Models) -> Assessment:
     size = (
         effective_size
         if priors.assumes_scar
-        else _no_surer_than(of_undecided["recall"], effective_size, held)
+        else _cap_effective_size(of_undecided["recall"], effective_size, held)
     )
     estimated = metrics.estimate(holdout, calibration.threshold, prior, size)
 
@@ -138,9 +138,20 @@ def assess(plan: Plan, models: Models) -> Assessment:
             else (),
         ),
     )
-    model = (models.members, blended, calibration)
     return Assessment(
-        task, config, *model, held, holdout, logits, rates, left, order, doubted, result
+        task=task,
+        config=config,
+        members=models.members,
+        blended=blended,
+        calibration=calibration,
+        holdout_rows=held,
+        holdout=holdout,
+        logits=logits,
+        rates=rates,
+        left=left,
+        order=order,
+        doubted=doubted,
+        result=result,
     )
 
 
@@ -154,23 +165,24 @@ def _rates(plan: Plan, held: Groups, out_of_fold: np.ndarray) -> RateDraws:
     share = task.unlabeled_share_of(priors.prior.value)
     bounds = (0, 1) if priors.posterior else (share, share)
     own = Posterior(evidence, SCAR if priors.assumes_scar else MECHANISMS, bounds)
-    return own.rates(total=priors.posterior)
+    return own.rates(share_from=priors.posterior)
 
 
 def _count(
     task: Task, rates: RateDraws, logits: np.ndarray, prior: Proportion
 ) -> tuple[Remaining, Proportion]:
     """Count the positives left. Returns them, and π as that count has it."""
-    listed, population = task.listed, len(task.groups.unlabeled)
-    known, audited = task.pooled * len(task.groups.positive) + len(task.found), None
+    listed, population = task.unlabeled_rows, len(task.groups.unlabeled)
+    known = len(task.answered_positive) + (len(task.groups.positive) if task.pooled else 0)
+    audited = None
     if prior.source == "audit":
         count = prior.times(population).plus(-known).within(0, len(task.undecided))
         audited = {"value": count.value, "low": count.low, "high": count.high}
     answers = np.full(len(listed), UNLABELED) if task.answers is None else task.answers[listed]
     later, by_hand = (
-        None if own is None else own[listed] for own in (task.later, task.hand_picked)
+        None if own is None else own[listed] for own in (task.added_later, task.hand_picked)
     )
-    at_random = np.isin(listed, task.at_random)
+    at_random = np.isin(listed, task.random_rows)
     left = count_left(rates, logits[listed], answers, at_random, audited, later, by_hand)
     if prior.source == "estimated" and (task.pooled or task.answers is not None):
         prior = Proportion.of(left.remaining).plus(known).times(1 / population)
@@ -184,7 +196,7 @@ def _value_and_levels(
     """The figures of --value, --cost and --by."""
     found: dict[str, Any] = dict.fromkeys(("value", "cost", "by"))
     values = None if task.values is None else task.values[task.undecided]
-    positives = (task.counts["positive"] + len(task.found)) * left.effective_size
+    positives = (task.counts["positive"] + len(task.answered_positive)) * left.effective_size
     if values is not None:
         in_all = left.total(values, positives)
         top = left.total(values * (order.argsort() < 100), positives)
@@ -192,17 +204,17 @@ def _value_and_levels(
     if config.cost:
         each = np.ones(len(flags)) if values is None else values
         found["cost"] = stakes.what_pays(left, each, config.cost, positives)
-    if task.levels is not None:
-        levels = stakes.by_level(left, task.levels[task.undecided], flags, values, positives)
+    if task.segments is not None:
+        levels = stakes.by_level(left, task.segments[task.undecided], flags, values, positives)
         found["by"] = {"column": config.by, "levels": levels}
     return found
 
 
-def _no_surer_than(
+def _cap_effective_size(
     recall: metrics.Interval, effective_size: EffectiveSize, held: Groups
 ) -> EffectiveSize:
     """Shrink P's effective size until its recall is as unsure as that of the unlabeled rows."""
-    variance = ((recall["high"] - recall["low"]) / 3.29) ** 2 + 1e-9
+    variance = ((recall["high"] - recall["low"]) / (2 * Z_90)) ** 2 + 1e-9
     as_many = max(recall["value"] * (1 - recall["value"]), 0.1) / variance
     return effective_size._replace(
         positive=min(effective_size.positive, as_many / len(held.positive))
@@ -210,7 +222,7 @@ def _no_surer_than(
 
 
 def _doubted(plan: Plan, out_of_fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels = plan.task.answered(plan.task.labels)
+    labels = plan.task.labels_with_answers(plan.task.labels)
     if plan.config.dataset or NEGATIVE not in labels:
         return np.empty(0, int), np.empty(0)
     rows = np.flatnonzero(labels != UNLABELED)
@@ -220,7 +232,7 @@ def _doubted(plan: Plan, out_of_fold: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return rows[at], doubts
 
 
-def measured_apart(own: Assessment, unrelated: Assessment) -> Assessment:
+def with_group_split_quality(own: Assessment, unrelated: Assessment) -> Assessment:
     """Take the quality from a training that kept relatives together. The intervals span both."""
     estimated = {}
     for name, apart in unrelated.result.estimated.items():
@@ -231,9 +243,9 @@ def measured_apart(own: Assessment, unrelated: Assessment) -> Assessment:
     return replace(own, holdout=unrelated.holdout, result=result)
 
 
-def measured_later(own: Assessment, earlier: Assessment) -> Assessment:
+def with_time_split_quality(own: Assessment, earlier: Assessment) -> Assessment:
     """Take the quality that a model of the earlier rows had on the latest ones."""
-    task, held, late = own.task, earlier.held, earlier.holdout
+    task, held, late = own.task, earlier.holdout_rows, earlier.holdout
     threshold, prior, labeled = earlier.result.threshold, own.result.prior, (0.0, 0.0)
     effective_size = task.effective_size(held.positive, held.unlabeled)
     about_labels: Findings = ()

@@ -48,7 +48,7 @@ def calibrate(
     """
     task, config = plan.task, plan.config
     posterior = np.zeros(task.size)
-    posterior[task.groups.positive] = posterior[task.found] = 1
+    posterior[task.groups.positive] = posterior[task.answered_positive] = 1
     posterior[task.undecided] = undecided
     is_fair = plan.priors.mechanisms["fair"] > 0.5 and task.answers is None
 

@@ -1,7 +1,8 @@
 """The first stage: classifiers of P and of N against the rest, which need no class prior.
 
 Their out-of-fold scores give the class prior, the baselines, and the second stage's pseudo-labels.
-Here U is the rows that came without a label.
+They are fitted on a sample of the rows. Here U is only the rows that came without a label, whereas
+`Task.groups.unlabeled` is the paper's U, a sample of the whole population.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +29,7 @@ from keras_pubn.training.baselines import Baselines
 from keras_pubn.training.steps import run_jobs
 
 _FOLDS = 5
-LEAST_FOLDS = 3  # Nested models leave two folds out.
+LEAST_FOLDS = 3  # Models whose scores become pseudo-labels leave two folds out.
 _MOST_BYTES = 256 << 20  # of the sample
 # A network that has only begun to learn takes the nearest negatives for positives. Its scores
 # show no sign of that, and would give too high a share with a narrow interval.
@@ -40,7 +41,7 @@ def evidence_of(
 ) -> FirstStageScores:
     """Wrap one classifier's out-of-fold `scores` of `rows`, with the rows of `label` as P."""
     own = Groups(scores[label], scores[1 - label], scores.unlabeled)
-    sizes = len(task.groups[label]), len(task.groups[1 - label]), len(task.listed)
+    sizes = len(task.groups[label]), len(task.groups[1 - label]), len(task.unlabeled_rows)
     return FirstStageScores(
         own, None, None, sizes, task.pooled, task.effective_size(rows[label], rows.unlabeled)
     )
@@ -58,7 +59,8 @@ def make_cross_fitting(
 
     Where the run's folds hold each row out once, they serve here too.
     """
-    rows, labels = _fitting_rows(folds).rows(), _fitting_rows(folds).labels(task.size)
+    groups = _fitting_rows(folds)
+    rows, labels = groups.rows(), groups.labels(task.size)
     fold_of = np.full(task.size, OUTSIDE, "int8")
     if is_cross_fitted(folds) and len(folds) >= LEAST_FOLDS:
         for number, fold in enumerate(folds):
@@ -67,8 +69,8 @@ def make_cross_fitting(
         clusters = None if task.clusters is None else task.clusters[rows]
         drawn = fold_numbers(labels[rows], clusters, _FOLDS, np.random.default_rng(seed))
         fold_of[rows] = np.unique_inverse(drawn).inverse_indices
-    known = task.answered(labels)
-    if task.copies is not None:
+    known = task.labels_with_answers(labels)
+    if task.copies is not None:  # Keep one row for each set of copies and each of the 3 labels.
         rows = rows[np.unique(3 * task.copies[rows] + known[rows], return_index=True)[1]]
     room = min(1, _MOST_BYTES / store.row_bytes / sum(MOST_ROWS))
     most = [int(room * count) + 10 for count in MOST_ROWS]
@@ -112,20 +114,20 @@ class FirstStage:
     settings: TreeAndLinearConfig
 
     @cached_property
-    def _labels(self) -> np.ndarray:
+    def _all_labels(self) -> np.ndarray:
         return _fitting_rows(self.folds).labels(self.task.size)
 
     @cached_property
     def _sample_labels(self) -> np.ndarray:
-        return self._labels[self.cross_fitting.rows]
+        return self._all_labels[self.cross_fitting.rows]
 
     @cached_property
     def labels(self) -> np.ndarray:
         """Those of the sample's rows, with the answers of a review."""
-        return self.task.answered(self._labels)[self.cross_fitting.rows]
+        return self.task.labels_with_answers(self._all_labels)[self.cross_fitting.rows]
 
     @cached_property
-    def sampled(self) -> Groups:
+    def estimate_rows(self) -> Groups:
         """A fair sample of P, N and U, for the estimates."""
         rows = _fitting_rows(self.folds)
         unlabeled = self.task.without_labeled(rows.unlabeled)
@@ -166,8 +168,8 @@ class FirstStage:
         return self._fit(between_labels(self.labels), "the labels and answers")
 
     def evidence(self, label: int = POSITIVE) -> FirstStageScores:
-        """Return the out-of-fold scores of the `sampled` rows, with those of `label` as P."""
-        rows = self.sampled
+        """Return the out-of-fold scores of the `estimate_rows` rows, with those of `label` as P."""
+        rows = self.estimate_rows
         if label == NEGATIVE:
             return evidence_of(self.task, rows, rows.map(self._n_against_rest.scores), label)
         evidence = evidence_of(self.task, rows, rows.map(self.p_against_rest.scores))
@@ -178,7 +180,7 @@ class FirstStage:
 
     def _blend(self, classifiers: Classifiers, label: int, share: float) -> Blend:
         """Calibrate the classifiers, given that `share` of U is like the rows of `label`."""
-        labeled, unlabeled = self.sampled[label], self.sampled.unlabeled
+        labeled, unlabeled = self.estimate_rows[label], self.estimate_rows.unlabeled
         effective_size = self.task.effective_size(labeled, unlabeled).positive
         logits = classifiers.logits(labeled), classifiers.logits(unlabeled)
         return fit_blend(*logits, share * len(unlabeled), classifiers.weights, effective_size)
@@ -238,7 +240,7 @@ class NetworkFirstStage:
                 0,
                 derive_seed(self.seed, 100 + label),
                 Risk("pn", 0.5),
-                Groups(train[label], rest, rest),
+                Groups(train[label], rest, rest),  # U stands in for the negatives.
                 Groups(validation[label], others[:0], others),
                 least_steps=_LEAST_STEPS,
             )

@@ -10,7 +10,12 @@ from keras_pubn.models.neural.jobs import StepLearner
 from keras_pubn.progress import Progress
 from keras_pubn.scoring.scorer import Scorer
 from keras_pubn.training import checks
-from keras_pubn.training.assess import Assessment, assess, measured_apart, measured_later
+from keras_pubn.training.assess import (
+    Assessment,
+    assess,
+    with_group_split_quality,
+    with_time_split_quality,
+)
 from keras_pubn.training.blend import Networks
 from keras_pubn.training.encoding import Encoded
 from keras_pubn.training.first_stage import NetworkFirstStage
@@ -36,10 +41,14 @@ def fit(plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress)
         return assess(plan, train_models(plan, learner, progress))
 
     assessment = train(plan, progress)
-    if second := plan.second:
-        progress.say(f"Training once more, to measure on the {second.measured_on}.")
-        measured = measured_later if second.measured_on == "latest rows" else measured_apart
-        assessment = measured(assessment, train(second, progress.fleeting()))
+    if evaluation := plan.evaluation:
+        progress.say(f"Training once more, to measure on the {evaluation.measured_on}.")
+        measured = (
+            with_time_split_quality
+            if evaluation.measured_on == "latest rows"
+            else with_group_split_quality
+        )
+        assessment = measured(assessment, train(evaluation, progress.fleeting()))
     return Outcome(**vars(assessment), rows=rows, scorer=_scorer(assessment, rows))
 
 

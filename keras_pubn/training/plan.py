@@ -46,7 +46,7 @@ class Plan:
         learner: as in the config, but "network" wherever only that can be trained.
         first_stage: None if only networks are trained.
         measured_on: what the folds hold out: "folds", "latest rows" or "unrelated rows".
-        second: the same training on other folds, if these would flatter the quality on new rows.
+        evaluation: the same training on other folds, if these would flatter the quality.
             It only measures, and its model is not kept.
     """
 
@@ -58,11 +58,11 @@ class Plan:
     learner: str = "network"
     first_stage: FirstStage | None = None
     measured_on: str = "folds"
-    second: "Plan | None" = None
+    evaluation: "Plan | None" = None
 
     def with_settings(self, **settings: Any) -> "Plan":
-        second = self.second and self.second.with_settings(**settings)
-        return replace(self, config=self.config.replace(**settings), second=second)
+        evaluation = self.evaluation and self.evaluation.with_settings(**settings)
+        return replace(self, config=self.config.replace(**settings), evaluation=evaluation)
 
     @property
     def trains_networks(self) -> bool:
@@ -118,13 +118,13 @@ def make_plan(
     config = recipes.resolve(config, rows.store, folds, blends=learner == "auto")
 
     # Pixels and raw arrays get kernel features, on which the labeling mechanism cannot be told.
-    by_kernel = has_pixels or (is_own and task.schema.kind == "array")
-    first_stage = cache(lambda: make_first_stage(task, config, rows, folds, progress, by_kernel))
-    priors = find_priors(task, config, first_stage, prior, assume_scar=by_kernel)
+    use_kernel = has_pixels or (is_own and task.schema.kind == "array")
+    first_stage = cache(lambda: make_first_stage(task, config, rows, folds, progress, use_kernel))
+    priors = find_priors(task, config, first_stage, prior, assume_scar=use_kernel)
     findings = merged(task.findings, rows.findings, about_relatives, priors.findings)
     stage = None if learner == "network" else first_stage()
     plan = Plan(task, config, folds, priors, findings, learner, stage)
-    return _with_second_training(plan, rows, relatives, progress), rows
+    return _with_evaluation(plan, rows, relatives, progress), rows
 
 
 def make_first_stage(
@@ -133,11 +133,11 @@ def make_first_stage(
     rows: Encoded,
     folds: list[Fold],
     progress: Progress,
-    by_kernel: bool = False,
+    use_kernel: bool = False,
 ) -> FirstStage:
     """Set up the first stage on the rows' own features, or on kernel features of those."""
     cross_fitting = make_cross_fitting(task, rows.store, folds, config.seed, progress)
-    if not by_kernel:
+    if not use_kernel:
         return FirstStage(
             task, folds, cross_fitting, rows.inputs(config), config.view(TreeAndLinearConfig)
         )
@@ -146,7 +146,7 @@ def make_first_stage(
     return FirstStage(task, folds, cross_fitting, Inputs(kernel.kinds), TreeAndLinearConfig())
 
 
-def _with_second_training(
+def _with_evaluation(
     plan: Plan, rows: Encoded, relatives: np.ndarray | None, progress: Progress
 ) -> Plan:
     """Hold out the latest rows if rows have times, or else keep `relatives` on one side."""
@@ -156,8 +156,8 @@ def _with_second_training(
         stage = plan.first_stage and make_first_stage(task, config, rows, folds, progress)
         baselines = stage.baselines() if stage and plan.priors.posterior else Baselines()
         priors = replace(plan.priors, baselines=baselines)
-        second = Plan(task, config, folds, priors, (), plan.learner, stage, measured_on=name)
-        return replace(plan, second=second)
+        evaluation = Plan(task, config, folds, priors, (), plan.learner, stage, measured_on=name)
+        return replace(plan, evaluation=evaluation)
 
     if task.times is not None:
         if fold := task.timed_fold(config.seed):

@@ -8,9 +8,9 @@ import numpy as np
 from keras_pubn.config import Config, ends_of_range
 from keras_pubn.data.leaks import CHOSEN_BY_COLUMN
 from keras_pubn.data.task import Task
+from keras_pubn.estimates.learned_prior import MECHANISMS
 from keras_pubn.estimates.posterior import LABELED_BY, Posterior
-from keras_pubn.estimates.prior import MECHANISMS
-from keras_pubn.estimates.proportions import Proportion, as_rho, settle
+from keras_pubn.estimates.proportions import Proportion, cautious_rho, clip_to_feasible
 from keras_pubn.findings import Findings, merged
 from keras_pubn.groups import NEGATIVE, POSITIVE
 from keras_pubn.method.risks import METHODS
@@ -18,7 +18,8 @@ from keras_pubn.training import checks
 from keras_pubn.training.baselines import Baselines
 from keras_pubn.training.first_stage import FirstStage, NetworkFirstStage
 
-SCAR = ("fair",)  # the labeling mechanisms, if the positives are known to be a fair sample
+# The only one of `MECHANISMS` in which the labeled positives were selected completely at random.
+SCAR = ("fair",)
 
 
 @dataclass(frozen=True)
@@ -84,24 +85,24 @@ def find_priors(
 
     stage = first_stage()
     posterior = Posterior(stage.evidence(), mechanisms)
-    prior = by_labels = _in_population(task, posterior.share, POSITIVE)
+    prior = from_data = _in_population(task, posterior.share, POSITIVE)
     if known:
         bounds = task.unlabeled_share_of(known.low), task.unlabeled_share_of(known.high)
         posterior = replace(posterior, bounds=bounds)
-        within = _in_population(task, posterior.share, POSITIVE)
-        prior = known if is_exact or known.source == "audit" else within
+        in_range = _in_population(task, posterior.share, POSITIVE)
+        prior = known if is_exact or known.source == "audit" else in_range
     estimated_rho = None
     if wants_rho:
-        like_negatives = Posterior(stage.evidence(NEGATIVE), SCAR).share
-        estimated_rho = as_rho(_in_population(task, like_negatives, NEGATIVE))
+        share_like_n = Posterior(stage.evidence(NEGATIVE), SCAR).share
+        estimated_rho = cautious_rho(_in_population(task, share_like_n, NEGATIVE))
         rho = estimated_rho if config.rho is None else rho
-    prior, rho = settle(prior, rho, *task.labeled_shares())
+    prior, rho = clip_to_feasible(prior, rho, *task.labeled_shares())
     priors = Priors(prior, rho, posterior, stage.baselines())
-    # Rows that were chosen for looking alike are no sign of wrong labels.
-    between = priors.labeled_by != "checked" and posterior.evidence.between
+    # Checked rows were often picked for looking positive, so there P and N may well look alike.
+    p_against_n = None if priors.labeled_by == "checked" else posterior.evidence.between
     findings = merged(
-        checks.check_negatives(between) if between else (),
-        checks.check_prior(known, by_labels),
+        checks.check_negatives(p_against_n) if p_against_n else (),
+        checks.check_prior(known, from_data),
         checks.check_rho(prior, rho, estimated_rho),
     )
     return replace(priors, findings=findings)
@@ -113,6 +114,7 @@ def _given_prior(task: Task, config: Config) -> Proportion | None:
         low, high = ends_of_range(config.prior)
     elif config.found is not None:
         found = np.maximum(ends_of_range(config.found), 1e-9)
+        # π is the labeled share divided by the share found, so the ends swap.
         high, low = np.minimum(task.labeled_shares()[POSITIVE] / found, 0.99).tolist()
     else:
         return None
@@ -126,11 +128,11 @@ def _mechanisms(task: Task, config: Config, assume_scar: bool) -> tuple[str, ...
         allowed = SCAR
     elif not (task.pooled and task.counts["negative"]):
         allowed = LABELED_BY["found"]
-    if config.labeled_by == "checked":  # perhaps at random
+    if config.labeled_by == "checked":  # That includes checks at random.
         allowed = LABELED_BY["checked"] + LABELED_BY["random"]
     elif config.labeled_by == "random" or (config.labeled_by and not assume_scar):
         allowed = LABELED_BY[config.labeled_by]
-    # That column tells the labeled rows from the others, and the classifiers never saw it.
+    # If a column that was left out decided which rows got labels, they were not chosen at random.
     if len(allowed) > 1 and any(finding.code == CHOSEN_BY_COLUMN for finding in task.findings):
         allowed = tuple(name for name in allowed if name != "random")
     return allowed

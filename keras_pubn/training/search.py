@@ -25,7 +25,7 @@ from keras_pubn.training.blend import Component, Models, blend, selection_rows
 from keras_pubn.training.encoding import Encoded
 from keras_pubn.training.fit import checkpoints_of
 from keras_pubn.training.plan import Plan
-from keras_pubn.training.second_stage import train_models, train_networks, train_others
+from keras_pubn.training.second_stage import train_models, train_networks, train_trees_and_linear
 from keras_pubn.training.spaces import SIGMA_RATE, for_learner
 from keras_pubn.training.steps import validation_scores
 from keras_pubn.training.tuners import declare, make_oracle
@@ -65,7 +65,9 @@ def chooses_by_risk(config: Config) -> bool:
 
 def _tried(plan: Plan) -> Plan:
     """The plan that trials train. If the latest rows are to measure, no trial may see them."""
-    return plan.second if plan.second and plan.second.measured_on == "latest rows" else plan
+    if plan.evaluation and plan.evaluation.measured_on == "latest rows":
+        return plan.evaluation
+    return plan
 
 
 def search(
@@ -111,7 +113,7 @@ def with_best(plan: Plan, rows: Encoded, trials: list[Trial], folder: Path) -> P
         plan = replace(plan, findings=merged(plan.findings, [warning("failed_trials", message)]))
     if any(trial.is_default and not trial.failure for trial in trials[1:]):
         tried = _against_default(_tried(plan), rows, folder)
-        plan = tried if _tried(plan) is plan else replace(plan, second=tried)
+        plan = tried if _tried(plan) is plan else replace(plan, evaluation=tried)
     return plan.with_settings(**trials[0].settings)
 
 
@@ -194,7 +196,7 @@ class _Trials:
             if rates and isinstance(first := members[0].steps.get("sigma"), Network):
                 trial = replace(trial, settings=trial.settings | {SIGMA_RATE: first.learning_rate})
         if (quick := plan.config.view(TreeAndLinearConfig)) not in self._others:
-            self._others[quick] = train_others(plan)
+            self._others[quick] = train_trees_and_linear(plan)
         scores = _validation_scores(plan, Models(members, self._others[quick]))
         risk = metrics.sigmoid_risk(scores, plan.priors.prior.value)
         scores, prior = reference_sample(

@@ -1,7 +1,7 @@
 """The second stage: the models that are kept.
 
-A network that trains alone follows the method's own steps. In a blend, each learner is fitted to
-pseudo-labels: an unlabeled row counts on both sides, by its probability from the first stage.
+Without trees or linear models, a network follows the method's own steps. In a blend, each model
+learns from pseudo-labels: an unlabeled row counts on both sides, by its first-stage probability.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ _DRAWS = 50_000  # for each side, which is about as many as a network's training
 
 def train_models(plan: Plan, learner: StepLearner | None, progress: Progress) -> Models:
     """Train all models of a plan. `learner` trains its networks, if it has any."""
-    others = train_others(plan)
+    others = train_trees_and_linear(plan)
     return Models(train_networks(plan, learner, progress) if learner else [], others)
 
 
@@ -40,7 +40,7 @@ def train_networks(
 ) -> list[Member]:
     """Train a network on each fold. A search passes several learners `for_sigma` to choose from."""
     task, config = plan.task, plan.config
-    folds = [replace(fold, train=task.with_answered(fold.train)) for fold in plan.folds]
+    folds = [replace(fold, train=task.groups_with_answers(fold.train)) for fold in plan.folds]
     prior, rho, settings = (
         plan.priors.prior.value,
         plan.priors.rho.value,
@@ -54,7 +54,7 @@ def train_networks(
     return self_train(method, learner, members, progress)
 
 
-def train_others(plan: Plan) -> list[Component]:
+def train_trees_and_linear(plan: Plan) -> list[Component]:
     """Train the trees and linear models. They take seconds, so they need no checkpoint."""
     if (stage := plan.first_stage) is None:
         return []
@@ -108,15 +108,16 @@ def _on_pseudo_labels(
     weigh: FoldWeights = _pseudo_labels(plan, stage)
     for number, fold in enumerate(method.folds):
         # The last epoch is kept, so rows that would only validate can train.
-        watched = fold.holdout if crossed else fold.validation
-        usable, seed = ~np.isin(rows, watched.rows()), derive_seed(method.seed, number)
-        weights = weigh(number if crossed else OUTSIDE)
+        monitored = fold.holdout if crossed else fold.validation
+        usable, seed = ~np.isin(rows, monitored.rows()), derive_seed(method.seed, number)
         if plan.network_is_supervised:
             weights = between_labels(stage.labels)
+        else:
+            weights = weigh(number if crossed else OUTSIDE)
         sides, draw = [usable * side for side in weights], np.random.default_rng(seed).choice
         positive, negative = (draw(rows, _DRAWS, p=side / side.sum()) for side in sides)
         drawn = Groups(positive, negative, fold.train.unlabeled)
-        jobs.append(Job("guided", number, seed, method.risk("pn", method.prior), drawn, watched))
+        jobs.append(Job("guided", number, seed, method.risk("pn", method.prior), drawn, monitored))
     fitted = run_jobs(learner, jobs, "Second stage: network", progress)
     sigma = stage.sigma(method.prior, method.rho)  # The report shows it.
     return [

@@ -7,7 +7,7 @@ from scipy.special import expit
 from keras_pubn import PUbNError, error_bound, linear_rademacher
 from keras_pubn.estimates import metrics
 from keras_pubn.estimates.calibration import choose_threshold, fit_calibration
-from keras_pubn.estimates.proportions import Proportion, settle
+from keras_pubn.estimates.proportions import Proportion, clip_to_feasible
 from keras_pubn.groups import Groups
 
 
@@ -20,10 +20,10 @@ def draw(prior, gap, seed=0, positives=500, rows=10_000):
 
 
 def test_estimates_respect_what_the_data_proves():
-    assert settle(Proportion(0.1, 0.05, 0.3), Proportion.given(0), 0.2, 0)[0] == Proportion(
-        0.2, 0.2, 0.3
-    )
-    prior, rho = settle(Proportion(0.7, 0.6, 0.8), Proportion(0.5, 0.4, 0.6), 0, 0)
+    assert clip_to_feasible(Proportion(0.1, 0.05, 0.3), Proportion.given(0), 0.2, 0)[
+        0
+    ] == Proportion(0.2, 0.2, 0.3)
+    prior, rho = clip_to_feasible(Proportion(0.7, 0.6, 0.8), Proportion(0.5, 0.4, 0.6), 0, 0)
     assert prior.value == 0.7 and prior.value + rho.value < 1
 
 

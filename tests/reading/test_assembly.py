@@ -148,7 +148,7 @@ def test_python_rows_take_groups():
 def test_python_groups_hold_beside_a_column_of_asked_rows():
     x, config = ROWS.assign(asked=["yes", "", "", ""] * 150), make_config({"asked": "asked"})
     task = python_task(x, table(ROWS).labels, config, False, np.arange(600) // 5)
-    assert len(set(task.clusters)) == 120 and len(task.found) == 50
+    assert len(set(task.clusters)) == 120 and len(task.answered_positive) == 50
 
 
 def test_a_repeated_id_suggests_group():

@@ -185,7 +185,7 @@ def test_a_file_of_known_papers_still_says_which_were_asked():
     known = [paper(n, asked="yes" * (n >= 12)) for n in range(15)]
     search = export("search.csv", papers(40, asked=""))
     task = load(positives=export("known.csv", known), unlabeled_data=search, asked="asked")
-    assert task.found.tolist() == [12, 13, 14]
+    assert task.answered_positive.tolist() == [12, 13, 14]
 
 
 RAYYAN = 'RAYYAN-INCLUSION: {{"Ida"=>"{}", "Bo"=>"{}"}} | RAYYAN-LABELS: birds'.format

@@ -90,7 +90,7 @@ def retrain(earlier, out, meanwhile=None, opens=True):
     """
     config, run = configure({"from": str(earlier)}).config, Run(Path(out))
     run.folder.mkdir(exist_ok=True)
-    answered = retraining.take_in(collecting.load_task(config), config)
+    answered = retraining.load_answers(collecting.load_task(config), config)
     task, blank = answered.task, len(answered.task.undecided)
     model = starting.ModelOutput(
         vectors=[np.eye(task.size, 2)],
@@ -110,5 +110,5 @@ def retrain(earlier, out, meanwhile=None, opens=True):
         meanwhile()
     run.result.write_bytes(result)
     if opens:
-        retraining.take_over(run, answered.review)
+        retraining.move_review(run, answered.review)
     return answered

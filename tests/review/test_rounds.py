@@ -18,7 +18,7 @@ from keras_pubn.cli.flags import configure
 from keras_pubn.config import LabelSpellings
 from keras_pubn.data.readers.open import load_task
 from keras_pubn.review import sheets
-from keras_pubn.review.retraining import take_in
+from keras_pubn.review.retraining import load_answers
 from keras_pubn.review.session import Session
 from keras_pubn.runs.folder import Run
 
@@ -200,7 +200,7 @@ def test_training_again_says_when_the_audit_contradicts_a_given_prior(stored):
         ({"prior": 0.6, "set": ["prior=null"]}, False),
     ):
         config = configure({"from": "run", **settings}).config
-        answered = take_in(load_task(config), config)
+        answered = load_answers(load_task(config), config)
         assert ("prior_contradicted" in [f.code for f in answered.task.findings]) == warned
         assert answered.prior.value == pytest.approx((TRUTH == "positive").mean(), abs=0.08)
 
@@ -222,6 +222,6 @@ def test_a_file_of_answers_can_be_taken_out_of_its_run(stored, format_version):
     if format_version == 3:
         Path("mine.jsonl").write_text(session.store.log().as_text())
     config = session.config.replace(answers="mine.jsonl")
-    answered = take_in(load_task(config), config)
+    answered = load_answers(load_task(config), config)
     assert answered.review.live_in is None
     assert (answered.task.answers == session.history().answers).all()

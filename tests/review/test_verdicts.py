@@ -178,9 +178,9 @@ def test_a_decided_id_with_other_cells_is_refused(rows):
     source = read("rows.csv")
     source.loc[source["id"] == batch["id"][0], ["x0", "x1", "x2"]] = "9.5"
     source.to_csv("rows.csv", index=False)
-    for take_in in (lambda: retrain("run", "later"), lambda: rows.add("rows.csv")):
+    for load_answers in (lambda: retrain("run", "later"), lambda: rows.add("rows.csv")):
         with pytest.raises(PUbNError, match="have changed"):
-            take_in()
+            load_answers()
 
 
 def test_no_command_overwrites_what_it_did_not_write(pubn, search):

@@ -66,7 +66,7 @@ def with_side_columns(task: Task, side: Mapping[str, pd.Series], config: DataCon
         values, found = read_values(task.source, task.schema, config.value, config.decimal)
         task = replace(task, values=values, findings=merged(task.findings, found))
     if config.by:
-        task = replace(task, levels=_read_segments(task.source, config.by))
+        task = replace(task, segments=_read_segments(task.source, config.by))
     return task
 
 
