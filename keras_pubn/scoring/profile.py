@@ -55,7 +55,10 @@ class ColumnProfile(StrictModel):
             count = min(len(self.values), _TYPICAL_NUMBERS)
             picked = np.linspace(0, len(self.values) - 1, count).round().astype(int)
             nearest = np.linspace(0, count - 1, len(self.values)).round().astype(int)
-            values = from_numbers(np.append(np.array(self.values)[picked], np.nan), self.type)
+            numbers = np.array(self.values)[picked]
+            # A user's network that never saw a gap may not take one, so the median stands in.
+            gap = np.nan if self.gaps or not count else np.median(numbers)
+            values = from_numbers(np.append(numbers, gap), self.type)
             shares = np.bincount(nearest, np.diff(self.up_to, prepend=0))
         else:
             levels = [] if self.type == "text" else list(self.shares)[:_TYPICAL_LEVELS]

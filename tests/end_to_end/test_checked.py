@@ -159,8 +159,8 @@ def test_answers_pin_a_count_that_the_labels_cannot(pubn):
     ("flags", "mend"),
     [
         (["--prior", 0.2, "--found", "0.1..0.3"], "Give one"),
-        (["--found", "30%"], "a range, such as 0.1..0.3"),
-        (["--prior", "0.3..0.1"], "a range, such as 0.1..0.3"),
+        (["--found", "30%"], "or a range: 0.1..0.3"),
+        (["--prior", "0.3..0.1"], "or a range: 0.1..0.3"),
         (["--found", 0.3, "--sampling", "separate"], "Give --prior"),
         (["--sampling", "separate"], "--sampling pooled"),
         (["--unlabeled-label", "no"], "none is labeled negative"),

@@ -160,7 +160,7 @@ def test_the_example_estimates_the_prior_and_learns_on_two_replicas(tmp_path, mo
             pictures[row].save(tmp_path / name / f"{row}.png")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [example, ".", "15"])
-    monkeypatch.setattr("keras_pubn.training.network_look._LEAST_STEPS", 0)  # which take minutes
+    monkeypatch.setattr("keras_pubn.training.first_stage._LEAST_STEPS", 0)  # which take minutes
     keras.utils.set_random_seed(0)
     with choose_strategy("mirrored").scope():
         result = runpy.run_path(str(example))["fitted"].result

@@ -18,6 +18,7 @@ import keras_pubn
 
 def weights_and_logs(strategy):
     """Of a built-in risk, and of one with its own `call` that mixes rows."""
+    tf.random.set_seed(None)  # One that another test has set would change the shuffles.
     x, y, _ = pooled(512)
     groups, found = {"positive": x[y == 1], "negative": x[y == 0], "unlabeled": x}, []
     for risk in (keras_pubn.Risk("sigma", 0.3, 0.3), keras_pubn.VPU(prior=0.3)):
