@@ -174,6 +174,7 @@ class Training(Strict):
             "compact",
             "edges",
             "edges_dense",
+            "contrastive",
             "paper_convnet",
             "paper_resnet18",
             "paper_mlp",
