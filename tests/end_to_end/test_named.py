@@ -12,6 +12,7 @@ from samples import result_of, scores_of
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import make_config
 from keras_pubn.data.readers.paper_sampling import draw_task
+from keras_pubn.errors import PUbNError
 from keras_pubn.scoring.scorer import load_scorer
 
 TOY = {
@@ -55,6 +56,18 @@ def test_draws_are_biased_as_asked_and_keep_to_their_side_of_the_cut(tmp_path):
     parts = [part.rows() for part in (fold.train, fold.validation, fold.holdout)]
     assert len(np.unique(np.concatenate(parts))) == sum(map(len, parts))
     assert test.is_positive.tolist() == [True, False, False, False] * 2
+
+
+def test_every_row_before_the_cut_can_be_unlabeled(tmp_path):
+    x, y = pictures((5,), 5000)
+    np.savez(tmp_path / "toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    settings = TOY | {"data_dir": str(tmp_path), "cut": 4000}
+    fold = draw_task(make_config(settings | {"unlabeled_count": 4000}), 0)[0].fixed_fold
+    parts = [part.unlabeled for part in (fold.train, fold.validation, fold.holdout)]
+    assert [len(rows) for rows in parts] == [4000, 500, 500]
+    assert len(np.unique(np.concatenate(parts))) == 5000
+    with pytest.raises(PUbNError, match="only 4,000 exist before the cut"):
+        draw_task(make_config(settings | {"unlabeled_count": 4001}), 0)
 
 
 def test_prior_and_rho_follow_the_chosen_classes(tmp_path):

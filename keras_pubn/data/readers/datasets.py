@@ -1,4 +1,4 @@
-"""Fully labeled public data sets: from `--data-dir`, TFDS or scikit-learn."""
+"""Loads fully labeled data sets by name, from `--data-dir`, scikit-learn or TensorFlow Datasets."""
 
 import os
 from dataclasses import dataclass
@@ -22,13 +22,21 @@ _CLASS_NAMES = {"cifar10": "airplane automobile bird cat deer dog frog horse shi
 
 @dataclass(frozen=True)
 class Split:
+    """The training or the test rows of a data set."""
+
     schema: Schema
     source: Source
     classes: np.ndarray  # each row's class name
 
 
 def load_named(name: str, data_dir: str | None) -> tuple[Split, Split]:
-    """The training and the test split."""
+    """Return the training and the test split. They are downloaded only if no copy is found.
+
+    Args:
+        name: "digits", "20news", an image data set of TFDS, or any name that `data_dir` holds.
+        data_dir: holds NAME.npz, NAME/train and NAME/test with a folder for each class, or a
+            prepared TFDS data set. By default it is the variable PUBN_DATA_DIR.
+    """
     data_dir = data_dir or os.environ.get("PUBN_DATA_DIR")
     folder = Path(data_dir).expanduser() if data_dir else None
     if folder and not folder.is_dir():
@@ -133,7 +141,7 @@ def _from_tfds(name: str, folder: Path | None) -> tuple[Split, Split]:
 
 
 def _image_and_label(info: Any, name: str) -> tuple[str, str]:
-    """This needs no download, which may be many gigabytes."""
+    """Find the names of the two fields before the download, which may be many gigabytes."""
     from tensorflow_datasets import features
 
     fields = dict(info.features.items()) if isinstance(info.features, features.FeaturesDict) else {}

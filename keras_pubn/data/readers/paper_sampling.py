@@ -1,4 +1,9 @@
-"""The paper's protocol: P, U and a biased bN drawn from a fully labeled data set."""
+"""The protocol of Hsieh, Niu and Sugiyama (ICML 2019) for a fully labeled data set.
+
+The training split is shuffled and *cut* in two. Positives P, unlabeled rows U and biased negatives
+bN are drawn from before the cut, independently of each other, so they may overlap. Validation and
+holdout rows are drawn likewise, a fifth as many, each from one half of the rows after the cut.
+"""
 
 import numpy as np
 
@@ -14,7 +19,12 @@ _VALIDATION_DIVISOR = 5
 
 
 def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
-    """Training rows come from before the cut; validation and holdout each from half the rest."""
+    """Draw P, U and bN from the data set that the config names.
+
+    Returns:
+        The task, which holds no true label, and the rows with true labels to test on. With
+        `test_on=holdout` those are the last half of the rows after the cut, not the test split.
+    """
     train, test = load_named(config.dataset or "", config.data_dir)
     known = np.unique(train.classes).tolist()
     for name in (*config.positive_classes, *config.negative_weights):
@@ -30,7 +40,7 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
     pools = [order[:cut], *np.array_split(order[cut:], 2)]
     draws = [_draw(pool, part, train.classes, config, seed) for part, pool in enumerate(pools)]
     used = Groups.union(draws).rows()
-    fold = Fold(*(Groups(*(np.searchsorted(used, rows) for rows in draw)) for draw in draws))
+    fold = Fold(*(draw.map(used.searchsorted) for draw in draws))
     task = Task(
         train.schema.model_copy(update={"version": SCHEMA_VERSION}),
         subset(train.source, used),
@@ -49,9 +59,9 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
 
 
 def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:
-    """π and ρ, to two digits as in the paper.
+    """Return π and ρ, to two digits as in the paper.
 
-    bN can stand for no more of the population than uses up one of its classes.
+    ρ is the largest share of the population that can be mixed as bN is, before a class runs out.
     """
     weights = {name: weight for name, weight in config.negative_weights.items() if weight}
     total = sum(weights.values())
@@ -61,24 +71,25 @@ def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:
 
 
 def _draw(pool: np.ndarray, part: int, classes: np.ndarray, config: Data, seed: int) -> Groups:
+    """Draw from `pool`, whose `part` is 0 for training, 1 for validation and 2 for the holdout."""
     rng = np.random.default_rng([seed, part + 1])
     divisor = _VALIDATION_DIVISOR if part else 1
 
     def sample(candidates: np.ndarray, count: int, key: str, what: str) -> np.ndarray:
         if count > len(candidates):
-            side = "before the cut" if divisor == 1 else "in half of the rows after the cut"
+            side = "in half of the rows after the cut" if part else "before the cut"
             raise PUbNError(
                 f"{key} asks for {count:,} {what}, and only {len(candidates):,} exist {side}. "
                 f"Lower {key}, or move cut."
             )
         return rng.choice(candidates, count, replace=False)
 
+    # Validation is limited by its few positives, so its U need not keep up with the training's.
+    count = min(config.unlabeled_count // divisor, len(pool)) if part else config.unlabeled_count
     # U comes first, so that settings which differ only in their labels share it.
-    unlabeled = sample(pool, config.unlabeled_count // divisor, "unlabeled_count", "rows")
-    is_positive = np.isin(classes[pool], config.positive_classes)
-    positive = sample(
-        pool[is_positive], config.positive_count // divisor, "positive_count", "positives"
-    )
+    unlabeled = sample(pool, count, "unlabeled_count", "rows")
+    positives = pool[np.isin(classes[pool], config.positive_classes)]
+    positive = sample(positives, config.positive_count // divisor, "positive_count", "positives")
     negative = [pool[:0]]
     weights = np.array(list(config.negative_weights.values()))
     if weights.sum():
@@ -87,4 +98,4 @@ def _draw(pool: np.ndarray, part: int, classes: np.ndarray, config: Data, seed: 
             sample(pool[classes[pool] == name], count, "negative_count", f"rows of class {name!r}")
             for name, count in zip(config.negative_weights, counts, strict=True)
         ]
-    return Groups(np.sort(positive), np.sort(np.concatenate(negative)), np.sort(unlabeled))
+    return Groups(positive, np.concatenate(negative), unlabeled).map(np.sort)
