@@ -144,7 +144,7 @@ def test_mistakes_get_their_own_message(pubn, arguments, words):
 
 def test_presets_are_valid_and_cover_the_paper():
     configs = {name: make_config(read_config(name)) for name in presets()}
-    assert len(configs) == 14
+    assert len(configs) == 15
     assert all(set(config.paper) <= set(METHODS) for config in configs.values())
     assert configs["mnist_135.json"].paper["nnpnu"] == {"gamma": 0.3, "learning_rate": 0.01}
 
