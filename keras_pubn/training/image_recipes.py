@@ -1,4 +1,14 @@
-"""What kind of images a task has, and the network and schedule that suit each kind."""
+"""The default recipes for images without an encoder.
+
+A few statistics of the pixels choose the augmentation, and the augmentation chooses the rest:
+
+| Images | Augmentation | Network |
+| --- | --- | --- |
+| photos | photo | contrastive |
+| aligned pictures, such as product shots | shift | edges_dense |
+| strokes, such as digits | bend | strokes |
+| any other | warp | shallow |
+"""
 
 from typing import Any
 
@@ -21,34 +31,72 @@ _ALIGNED = 0.15
 _SOLID_INK = 0.35
 _KEPT_IN_A_MIRROR = 0.75  # of the AUC above chance
 
-_KEYS = ("network", "width", "learning_rate", "refine_rounds", "refine_share", "refine_growth")
-# By augmentation. Strokes did no better with Muon and mixup, and so have only the plain recipe.
-_WITH_MUON = {
-    "photo": ("edges", 32, 0.0065, 7, 0.7, 1.3),
-    "shift": ("edges_dense", 16, 0.0035, 4, 0.75, 1.3),
+_ADAMW = {
+    "network": "shallow",
+    "width": 16,
+    "learning_rate": 0.005,
+    "epochs": 10,
+    "unlabeled_batch": 96,
+    "warm_start": True,
+    "refine_rounds": 4,
+    "refine_share": 0.9,
+    "refine_growth": 2.0,
 }
-_PLAIN = {
-    "photo": ("compact", 32, 0.006, 2, 0.8, 2.0),
-    "warp": ("shallow", 16, 0.005, 4, 0.9, 2.0),
-    "bend": ("strokes", 16, 0.005, 4, 0.9, 2.0),
+_MUON = _ADAMW | {"optimizer": "muon", "epochs": 4, "refine_growth": 1.3}
+_PHOTOS = _MUON | {
+    "network": "contrastive",
+    "width": 32,
+    "mixup": 0.3,
+    "refine_rounds": 8,
+    "refine_share": 0.7,
 }
+_ALIGNED_PICTURES = _MUON | {
+    "network": "edges_dense",
+    "learning_rate": 0.0035,
+    "mixup": 0.5,
+    "refine_share": 0.75,
+}
+_PHOTOS_WITH_ADAMW = {"width": 32, "learning_rate": 0.006, "refine_rounds": 2, "refine_share": 0.8}
+
+
+def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
+    """Return the recipe for `config.augmentation`.
+
+    Returns:
+        The settings, and the length of each job: its passes over U, and its fewest and most steps.
+    """
+    augmentation, named = config.augmentation, config.given().get("network")
+    length = (16, 200, 1400 if folds == 1 else 800)
+    # Muon and mixup were tuned for these networks, and any other that the user names goes without.
+    if augmentation == "photo" and named in (None, "contrastive", "edges"):
+        settings, length = _PHOTOS, (6, 200, 1000)
+    elif augmentation == "shift" and named in (None, "edges_dense"):
+        settings, length = _ALIGNED_PICTURES, (10, 150, 700)
+    elif augmentation == "photo":
+        settings = _ADAMW | _PHOTOS_WITH_ADAMW
+    elif augmentation == "bend":
+        settings = _ADAMW | {"network": "strokes"}
+    else:
+        settings = _ADAMW
+    return settings | {"sigma_learning_rate": settings["learning_rate"]}, length
 
 
 def choose_augmentation(config: Config, store: FeatureStore, fold: Fold) -> str:
-    """Strokes bear warping, but in pictures that are all framed alike the outline is the class."""
+    """Return the strongest augmentation that is unlikely to change these images' class."""
     rows = fold.train.unlabeled
     pixels = store.take(rows[:: 1 + len(rows) // _SAMPLE])["pixels"].astype("float32")
-    pixels_vary = pixels.var(axis=(0, 1, 2)).sum()
-    aligned = pixels.mean(axis=0).var(axis=(0, 1)).sum() > _ALIGNED * pixels_vary
-    if aligned:
-        if pixels.shape[1] < 16:  # The other two move by whole pixels, which is too far here.
-            return "warp"
-        return "bend" if _solid_ink(pixels) > _SOLID_INK else "shift"
-    return "photo" if _tolerates_mirroring(store, fold, config.seed) else "warp"
+    variance = pixels.var(axis=(0, 1, 2)).sum()
+    variance_of_mean = pixels.mean(axis=0).var(axis=(0, 1)).sum()
+    if variance_of_mean <= _ALIGNED * variance:
+        return "photo" if _tolerates_mirroring(store, fold, config.seed) else "warp"
+    if pixels.shape[1] < 16:  # The other two move by whole pixels, which is too far here.
+        return "warp"
+    # Strokes keep their class when bent, but in other aligned pictures the outline is the class.
+    return "bend" if _solid_ink(pixels) > _SOLID_INK else "shift"
 
 
 def _tolerates_mirroring(store: FeatureStore, fold: Fold, seed: int) -> bool:
-    """Whether mirrored validation images are told from U about as well as the originals."""
+    """Whether a kernel model tells P from U about as well on mirrored validation images."""
     rows, validation = some_of_each(fold.train, seed).rows(), some_of_each(fold.validation, seed)
     kernel, labels = KernelFeatures(store, rows, seed), fold.train.labels(store.rows)[rows]
     learner = candidates(Inputs(kernel.kinds), 0, Quick())["linear"].learner
@@ -65,23 +113,9 @@ def _tolerates_mirroring(store: FeatureStore, fold: Fold, seed: int) -> bool:
 
 
 def _solid_ink(pixels: np.ndarray) -> float:
+    """Return the share of the foreground that is at full contrast to the background."""
     gray = pixels.mean(axis=3)
     low, high = gray.min(), gray.max()
     near = (high - low) / 8
     ink, background = sorted([(gray < low + near).mean(), (gray > high - near).mean()])
     return float(ink / max(1 - background, 1e-9))
-
-
-def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int, int, int]]:
-    """The settings, and for each step its passes over U and its fewest and most batches."""
-    chosen = _WITH_MUON.get(config.augmentation)
-    # Muon and mixup were tuned for one network, and another that the user names goes without.
-    if chosen and config.given().get("network", chosen[0]) == chosen[0]:
-        common: dict[str, Any] = {"epochs": 4, "optimizer": "muon", "mixup": 0.5}
-        budget = (10, 150, 420 if config.augmentation == "photo" else 700)
-    else:
-        chosen, common = _PLAIN.get(config.augmentation, _PLAIN["warp"]), {"epochs": 10}
-        budget = (16, 200, 1400 if folds == 1 else 800)
-    own = dict(zip(_KEYS, chosen, strict=True))
-    common |= {"warm_start": True, "unlabeled_batch": 96}
-    return common | own | {"sigma_learning_rate": own["learning_rate"]}, budget

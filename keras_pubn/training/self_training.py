@@ -43,7 +43,14 @@ def guided(
 def self_train(
     course: Course, learner: Learner, members: list[Member], progress: Progress
 ) -> list[Member]:
-    """The members after all rounds, or with their old voters if validation objects."""
+    """Run `refine_rounds` rounds of self-training, as in Noisy Student (Xie and others, CVPR 2020).
+
+    In each, a member's network trains on the pseudo-labels that its last round gives to U.
+
+    Returns:
+        The members after the last round. They keep their earlier networks if the validation rows
+        show the new ones to be worse, by the 90% interval of the difference in error.
+    """
     rounds, students = course.settings.refine_rounds, members
     if not rounds:
         return members
@@ -63,6 +70,7 @@ def self_train(
 
 
 def _round(course: Course, member: Member, done: int) -> Job:
+    """Rank U, cut it at π, and pseudo-label the surest `share` of each side, which grows to 1."""
     rows, settings = member.fold.train, course.settings
     share = 1 - (1 - settings.refine_share) / settings.refine_growth**done
     ranked = rows.unlabeled[np.argsort(-member.logits(rows.unlabeled), kind="stable")]

@@ -9,6 +9,7 @@ from samples import NETWORK, QUICK, pooled, scores_of, write_photos
 
 from keras_pubn import PUbNModel, Risk, interleave
 from keras_pubn.models.neural.devices import choose_strategy
+from keras_pubn.models.neural.layers import ViewContrast
 
 X, Y, _ = pooled(400)
 
@@ -68,6 +69,30 @@ def test_the_global_batch_decides_a_reversal(strategies, name, other_u):
     np.testing.assert_allclose(whole[1], split[1], atol=1e-5)
 
 
+def test_views_are_contrasted_over_the_global_batch(strategies):
+    batch = tf.constant(X[:10], "float32"), {"group": tf.repeat([0, 1], [4, 6])}
+
+    def weights_after_a_step(strategy, paired=True):
+        keras.utils.set_random_seed(0)
+        with strategy.scope():
+            layers = [keras.layers.Dense(8), ViewContrast(), keras.layers.Dense(1)]
+            model = PUbNModel(keras.Sequential([keras.Input((2,)), *layers]), Risk("pn", 0.4))
+            model.compile(keras.optimizers.SGD(1.0))
+        layers[1].paired = paired
+
+        def replica():
+            first = tf.distribute.get_replica_context().replica_id_in_sync_group
+            own = tf.nest.map_structure(lambda x: x[first :: strategy.num_replicas_in_sync], batch)
+            model.train_step(own)
+
+        tf.function(lambda: strategy.run(replica))()
+        return np.concatenate([weight.ravel() for weight in model.network.get_weights()])
+
+    one, two = map(weights_after_a_step, strategies)
+    np.testing.assert_allclose(one, two, atol=1e-5)
+    assert np.abs(one - weights_after_a_step(strategies[0], paired=False)).max() > 1e-2
+
+
 def test_the_command_mirrors_and_spills_to_disk(pubn):
     np.savez("data.npz", x=X, y=np.array(["no", "yes", ""])[Y])
     common = ["data.npz", *NETWORK, "unlabeled_batch=51", "epochs=1"]
@@ -82,7 +107,7 @@ def test_the_command_mirrors_and_spills_to_disk(pubn):
 def test_images_mirror(pubn, tmp_path):
     # nnPU, since after so little training, rounding could move a row across PUbN's η.
     write_photos(tmp_path / "photos")
-    common = ["photos", "--prior", 0.2, *QUICK, "epochs=1", "steps_per_epoch=3", "refine_rounds=0"]
+    common = ["photos", "--prior", 0.2, *QUICK, "epochs=1", "steps_per_epoch=3", "refine_rounds=1"]
     common += ["method=nnpu", "width=8", "augmentation=photo", "calibrate=false", "baselines=false"]
     pubn("train", "--out", "one", *common)
     pubn("train", "--out", "two", *common, "strategy=mirrored")

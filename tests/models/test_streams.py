@@ -8,19 +8,28 @@ from keras_pubn.data.store import FeatureStore, layout_of
 from keras_pubn.groups import Groups
 from keras_pubn.method import losses
 from keras_pubn.method.risks import Risk
-from keras_pubn.models.neural.augmentation import augmenter
-from keras_pubn.models.neural.streams import Replayable
+from keras_pubn.models.neural.augmentation import augmenter, jitter_colors, unchanged
+from keras_pubn.models.neural.jobs import Job
+from keras_pubn.models.neural.streams import BatchStream
+
+
+def store_of(**features):
+    store = FeatureStore(layout_of(features), len(*features.values()), memory_mb=1)
+    store.append(features)
+    return store
+
+
+def job_on(positive, negative, unlabeled):
+    rows = Groups(positive, negative, unlabeled).map(np.array)
+    return Job("pn", 0, 7, Risk("pn", 0.5), rows, rows)
 
 
 def test_blocks_end_with_their_epoch_and_replay_from_any_epoch():
-    features = {"vector": np.arange(1, 401, dtype="float32").reshape(50, 8)}
-    store = FeatureStore(layout_of(features), 50, memory_mb=1)
-    store.append(features)
-    stream = Replayable(store, augmenter("dropout", 0.5))
+    store = store_of(vector=np.arange(1, 401, dtype="float32").reshape(50, 8))
+    stream, job = BatchStream(store, augmenter("dropout", 0.5)), job_on([0], [], range(1, 50))
 
     def blocks(epochs):
-        groups = {0: (np.arange(1), 2), 2: (np.arange(1, 50), 3)}
-        return [block["vector"].numpy() for block, _ in stream.start(groups, None, 7, epochs, 70)]
+        return [block["vector"].numpy() for block, _ in stream.start(job, {0: 2, 2: 3}, epochs, 70)]
 
     whole = blocks(range(2))
     assert [len(block) for block in whole] == [64, 6, 64, 6]
@@ -64,21 +73,37 @@ def test_the_loop_and_evaluate_validate_alike(criterion, expected):
     assert float(losses.selection_risk(sums, risk, criterion)) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("strength", [0.0, 0.5])
-def test_mixup_blends_labels_as_it_blends_pixels_and_replays(strength):
-    pixels = np.repeat(np.uint8([200, 0]), 16).reshape(2, 4, 4, 1)
-    store = FeatureStore(layout_of({"pixels": pixels}), 2, 1)
-    store.append({"pixels": pixels})
-    stream, groups = Replayable(store, None, mixes=True), {0: ([0], 20), 1: ([1], 20)}
-    groups = {group: (np.array(rows), size) for group, (rows, size) in groups.items()}
+def test_mixup_blends_labels_as_it_blends_pixels_and_replays():
+    store = store_of(pixels=np.repeat(np.uint8([200, 0]), 16).reshape(2, 4, 4, 1))
+    stream, job = BatchStream(store, unchanged, alpha=0.5), job_on([0], [1], [])
     whole, resumed = (
-        list(stream.start(groups, None, 3, epochs, 5, strength))
-        for epochs in (range(2), range(1, 2))
+        list(stream.start(job, {0: 20, 1: 20}, epochs, 5)) for epochs in (range(2), range(1, 2))
     )
     features, targets = whole[1]
     shares, brightness = targets["shares"].numpy(), features["pixels"].numpy().mean(axis=(2, 3, 4))
     np.testing.assert_allclose(brightness, 200 * shares[..., 0], atol=0.51)
     np.testing.assert_allclose(shares.sum(axis=-1), 1, atol=1e-6)
     np.testing.assert_array_equal(shares.argmax(axis=-1), targets["group"])
-    assert (shares.max(axis=-1) < 0.9).any() == bool(strength)
+    assert (shares.max(axis=-1) < 0.9).any()
     np.testing.assert_array_equal(resumed[0][0]["pixels"], features["pixels"])
+
+
+def test_two_views_of_an_image_are_neighbors_and_differ():
+    pixels = np.zeros((20, 16, 16, 1), "uint8")
+    pixels[:, 4:12, 4:12] = np.arange(1, 21)[:, None, None, None]
+    stream = BatchStream(store_of(pixels=pixels), augmenter("bend", 0), views=2)
+    job = job_on(range(10), range(10, 20), [])
+    features, targets = next(stream.start(job, {0: 3, 1: 2}, range(1), 1))
+    images = features["pixels"][0].numpy()
+    rows = images.max(axis=(1, 2, 3)) - 1
+    assert rows[::2].tolist() == rows[1::2].tolist() and len(set(rows)) == 5
+    assert targets["group"][0].numpy().tolist() == (rows // 10).tolist() == [0] * 6 + [1] * 4
+    assert (images[::2] != images[1::2]).any(axis=(1, 2, 3)).all()
+
+
+def test_color_jitter_changes_hues_and_keeps_the_brightness():
+    pixels = np.tile(np.uint8([[150, 120, 90], [70, 70, 70]]), (50, 2, 1, 1))
+    changed = jitter_colors(tf.constant(pixels), tf.constant([7, 0], "int64")).numpy()
+    assert len(np.unique(changed[:, 0, 0], axis=0)) > 40
+    np.testing.assert_array_equal(changed[:, :, 1], pixels[:, :, 1])
+    np.testing.assert_allclose(changed.mean(axis=3), pixels.mean(axis=3), atol=0.5)

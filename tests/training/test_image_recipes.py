@@ -41,7 +41,7 @@ def resolved(features, **settings):
         ("aligned", "shift", "edges_dense"),
         ("on white", "shift", "edges_dense"),
         ("tiny", "warp", "shallow"),
-        ("photos", "photo", "edges"),
+        ("photos", "photo", "contrastive"),
     ],
 )
 def test_each_kind_of_image_gets_its_recipe(kind, augmentation, network):

@@ -1,1 +1,1 @@
-"""Networks: the one `train_step`, its batches and its epoch loop."""
+"""Neural networks: their architectures, batches, training loop and checkpoints."""

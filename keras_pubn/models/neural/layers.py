@@ -1,4 +1,7 @@
-"""The layers and the regulariser that Keras lacks, or has in a form that is slow on a CPU."""
+"""The layers and the regulariser that Keras lacks, or has in a form that is slow on a CPU.
+
+Saved models name these classes, so their names, arguments and weights must stay as they are.
+"""
 
 import math
 from typing import Any
@@ -12,6 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 # TF-IDF weights are small. This lets their coefficients move as fast as a dense layer's.
 _TERM_GAIN = 10.0
 _ROWS_WORTH_HALVING = 64
+_TEMPERATURE = 0.2
+_CONTRAST_WEIGHT = 0.3
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -54,7 +59,7 @@ class TermSum(keras.Layer):
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class Ramps(keras.Layer):
-    """Adds five soft steps along each of some columns, from which a sharp bend is easy to learn."""
+    """Appends five clipped linear functions of each given column, to make thresholds learnable."""
 
     def __init__(self, columns: list[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -71,11 +76,58 @@ class Ramps(keras.Layer):
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class MirrorAverage(layers.Wrapper):
-    """Outside training, the mean of a network's logits on an image and on its mirror image."""
+    """Outside training, the mean of a network's outputs on an image and on its mirror image."""
 
     def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
         logits = self.layer(images, training=training)
         return logits if training else (logits + self.layer(tf.reverse(images, [2]))) / 2
+
+
+@keras.saving.register_keras_serializable("keras_pubn")
+class ViewContrast(keras.Layer):
+    """Passes embeddings on, and adds SimCLR's contrastive loss (Chen and others, ICML 2020).
+
+    From a projection of its embedding, each image must pick its other view out of the batch. That
+    needs no label, so the features cannot fit wrong pseudo-labels alone.
+
+    Attributes:
+        paired: whether the rows 2i and 2i + 1 of the global batch are two views of one image.
+            Otherwise the loss is 0. A traced graph keeps the value that it was traced with.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.paired = False
+        self.hidden = layers.Dense(128, "relu", dtype="float32")
+        self.projection = layers.Dense(64, dtype="float32")
+
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.hidden.build(shape)
+        self.projection.build((None, self.hidden.units))
+
+    def call(self, embeddings: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            points = tf.math.l2_normalize(self.projection(self.hidden(embeddings)), axis=1)
+            # The optimizer warns of weights that get no gradient, and not of one that is 0.
+            self.add_loss(_contrastive_loss(points) if self.paired else 0 * tf.reduce_sum(points))
+        return embeddings
+
+
+def _contrastive_loss(points: tf.Tensor) -> tf.Tensor:
+    context = tf.distribute.get_replica_context()
+    replicas = context.num_replicas_in_sync
+    if replicas > 1:
+        # Each replica holds every n-th row. It computes the whole loss, and its own rows' gradient.
+        places = context.replica_id_in_sync_group + replicas * tf.range(tf.shape(points)[0])
+        every_point, every_place = context.all_gather([tf.stop_gradient(points), places], axis=0)
+        in_order = tf.gather(every_point, tf.argsort(every_place))
+        points = tf.tensor_scatter_nd_update(in_order, places[:, None], points)
+    count = tf.shape(points)[0]
+    similarity = tf.matmul(points, points, transpose_b=True) / _TEMPERATURE - 1e4 * tf.eye(count)
+    other_view = tf.bitwise.bitwise_xor(tf.range(count), 1)
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(other_view, similarity)
+    # A model divides its layers' losses by the number of replicas.
+    return replicas * _CONTRAST_WEIGHT * tf.reduce_mean(losses)
 
 
 @keras.saving.register_keras_serializable("keras_pubn")
@@ -108,6 +160,13 @@ class PooledConvolutions(keras.Layer):
         half = tf.shape(images)[0] // 2
         first = self._pooled(images[: tf.maximum(half, 1)], stages)  # Never an empty batch.
         return tf.concat([first[:half], self._pooled(images[half:], stages)], 0)
+
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Without this, Keras traces the layer each time that a network is built."""
+        height, width = shape[1:3]
+        for _ in self.filters:
+            height, width = (height - 4) // 2, (width - 4) // 2
+        return shape[0], height, width, self.filters[-1]
 
     def _pooled(self, images: tf.Tensor, stages: list[tuple[tf.Tensor, Any]]) -> tf.Tensor:
         count, size = keras.ops.shape(images)[0], math.prod(images.shape[1:])
@@ -152,7 +211,7 @@ def _gather(rows: tf.Tensor, places: np.ndarray) -> tf.Tensor:
 
 @keras.saving.register_keras_serializable("keras_pubn")
 class GroupLasso(keras.Regularizer):
-    """Drives all the weights of a useless input to zero together."""
+    """The group lasso (Yuan and Lin, 2006), which drives all weights of an input to 0 together."""
 
     def __init__(self, strength: float) -> None:
         self.strength = strength
@@ -165,6 +224,6 @@ class GroupLasso(keras.Regularizer):
 
 
 def pytorch_uniform(fan_in: int) -> keras.Initializer:
-    """How PyTorch starts weights and biases, and so how the paper did."""
+    """Return PyTorch's default initializer of weights and biases, which the paper used."""
     bound = 1 / math.sqrt(fan_in)
     return keras.initializers.RandomUniform(-bound, bound)

@@ -1,98 +1,138 @@
-"""Networks as a `Learner`: each job's batches, learning rate and checkpoint."""
+"""Trains a network on a `Job`: its batch sizes, its checkpoints and the epoch to keep."""
 
 import hashlib
 import json
+import math
+import time
 from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
 
 from keras_pubn.config import Training
+from keras_pubn.errors import TrainingFailed
 from keras_pubn.groups import UNLABELED
-from keras_pubn.models.neural.checkpoints import Weights
-from keras_pubn.models.neural.jobs import Job, Predictor
-from keras_pubn.models.neural.trainer import Lesson, Trainer
+from keras_pubn.models.neural.checkpoints import Checkpoint, Weights
+from keras_pubn.models.neural.devices import require_agreement
+from keras_pubn.models.neural.jobs import Job
+from keras_pubn.models.neural.trainer import Trainer
 from keras_pubn.progress import Curve, Watcher
 
 # A checkpoint's key leaves out what its step does not read, so that trials can share it.
-_LATER_SETTINGS = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
-_REFINE_SETTINGS = {"refine_rounds", "refine_share", "refine_growth", "mixup"}
+_AFTER_SIGMA = {"tau", "eta", "gamma", "learning_rate", "skip_zero_weights", "warm_start"}
+_OF_SELF_TRAINING = {"refine_rounds", "refine_share", "refine_growth", "mixup"}
 
 
 @dataclass(frozen=True)
 class Network:
+    """The result of a job: the weights of its kept epoch, and its learning curve."""
+
     trainer: Trainer
-    key: str
+    key: str  # of its checkpoint
     weights: Weights
     curve: Curve
     learning_rate: float
 
     def logits(self, rows: np.ndarray) -> np.ndarray:
-        return self.trainer.logits(self.weights, rows)
+        """Score rows of the task by their numbers."""
+        self.trainer.network.set_weights(self.weights)
+        return self.trainer.logits(rows)
 
     def as_layer(self) -> keras.Model:
-        return self.trainer.standalone(self.weights)
+        """Return a float32 copy of the network, to be saved."""
+        return self.trainer.new_network(0, self.weights)
 
 
 @dataclass(frozen=True)
 class NetworkLearner:
+    """The `Learner` of the built-in training loop.
+
+    Attributes:
+        trainer: runs the epochs.
+        settings: the learning rates, batch sizes and number of epochs.
+        stop_epoch: pause a method's classifiers after this epoch, on the schedule of the full
+            run. Hyperband goes on from there with its best trials.
+    """
+
     trainer: Trainer
     settings: Training
-    stop_epoch: int | None = None  # pause classifiers here, on the schedule of the full run
+    stop_epoch: int | None = None
     name: str = "network"
 
     @property
     def epochs(self) -> int:
-        return self.stop_epoch or self.settings.epochs
+        return min(self.stop_epoch or self.settings.epochs, self.settings.epochs)
 
     def with_sigma_rate(self, rate: float) -> "NetworkLearner":
+        """Return the same learner with another learning rate for σ̂."""
         settings = self.settings.model_copy(update={"sigma_learning_rate": rate})
         return replace(self, settings=settings)
 
-    def fit(self, job: Job, watch: Watcher) -> Predictor:
-        settings, first = self.settings, job.name == "sigma"
-        rate = settings.sigma_learning_rate if first else settings.learning_rate
-        job, sizes = self._batched(job)
-        lesson = Lesson(
-            self._key(job, rate),
-            job.seed,
-            job.risk,
-            {group: (job.train[group], sizes[group]) for group in job.groups},
-            job.validation,
-            job.criterion,
-            rate,
-            job.sigma,
-            job.start.weights if settings.warm_start and isinstance(job.start, Network) else None,
-            mixup=settings.mixup if job.refines else 0.0,
-            keep_last=job.refines,
-            stop_epoch=None if first or job.refines else self.stop_epoch,
-        )
-        state = self.trainer.train(lesson, watch)
-        return Network(self.trainer, lesson.key, state.best, state.curve, rate)
+    def fit(self, job: Job, watch: Watcher) -> Network:
+        """Train the epochs that the job's checkpoint lacks, and call `watch` after each."""
+        key, checkpoints = self._key(job), self.trainer.checkpoints
+        stop = self.settings.epochs if job.name == "sigma" or job.refines else self.epochs
+        with checkpoints.lock(key):
+            checkpoint = checkpoints.load(key)
+            require_agreement(
+                self.trainer.strategy,
+                len(checkpoint.history),
+                "The workers see different checkpoints. To resume, all must reach the run folder.",
+            )
+            if epochs := range(len(checkpoint.history), stop):
+                self._train(job, checkpoint, epochs, watch)
+        return Network(self.trainer, key, checkpoint.best, checkpoint.curve, self._rate(job))
 
-    def _batched(self, job: Job) -> tuple[Job, list[int]]:
-        """The job less its rows of zero weight, and each group's batch size."""
+    def _train(self, job: Job, checkpoint: Checkpoint, epochs: range, watch: Watcher) -> None:
+        """Train for `epochs`, and keep `checkpoint` up to date in memory and on disk."""
+        trainer, rate = self.trainer, self._rate(job)
+        start = job.start if self.settings.warm_start else None
+        weights = start.weights if isinstance(start, Network) else None
+        state = checkpoint.live or trainer.initial_state(job.seed, weights)
+        job, sizes = self._batch_sizes(job)
+        saved_at = time.monotonic()
+        for epoch, logs in enumerate(trainer.train(job, sizes, rate, epochs, state), epochs.start):
+            if not all(map(math.isfinite, logs.values())):
+                raise TrainingFailed(
+                    f"The loss became NaN or infinite in epoch {epoch + 1}. The likeliest cause "
+                    f"is the learning rate ({rate:g}): lower learning_rate and "
+                    "sigma_learning_rate. With your own network, check the features for NaN."
+                )
+            checkpoint.history.append(logs)
+            is_best = epoch == 0 or logs["validation_risk"] < checkpoint.curve.validation_risk
+            if is_best or job.refines:  # On pseudo-labels, the last epoch is kept.
+                checkpoint.best_epoch, checkpoint.best = epoch, trainer.network.get_weights()
+            if epoch == epochs[-1] or time.monotonic() - saved_at >= trainer.checkpoint_seconds:
+                checkpoint.live = trainer.state() if epoch + 1 < self.settings.epochs else []
+                trainer.checkpoints.save(self._key(job), checkpoint)
+                saved_at = time.monotonic()
+            watch(checkpoint.curve)
+
+    def _rate(self, job: Job) -> float:
         settings = self.settings
-        if job.refines:
-            return job, [(settings.positive_batch + settings.unlabeled_batch) // 2] * 2
-        sizes = [settings.positive_batch, settings.negative_batch, settings.unlabeled_batch]
-        if job.sigma is None or not settings.skip_zero_weights:
-            return job, sizes
-        weighted = job.sigma[job.train.unlabeled] <= np.float32(job.risk.eta)
-        if not weighted.any():
-            return job, sizes
-        # A batch holds as many weighted rows as it would have without skipping.
-        sizes[UNLABELED] = int(np.ceil(sizes[UNLABELED] * weighted.mean()))
-        train = job.train._replace(unlabeled=job.train.unlabeled[weighted])
-        risk = job.risk.with_values(unlabeled_share=float(weighted.mean()))
-        return replace(job, train=train, risk=risk), sizes
+        return settings.sigma_learning_rate if job.name == "sigma" else settings.learning_rate
 
-    def _key(self, job: Job, rate: float) -> str:
-        """Names all that the result depends on. Interrupted runs find their checkpoints by it."""
-        unread = {"refine_rounds"} if job.refines else _REFINE_SETTINGS
+    def _batch_sizes(self, job: Job) -> tuple[Job, dict[int, int]]:
+        """Return the job less its rows of zero weight, and each group's rows in a batch."""
+        settings = self.settings
+        sizes = [settings.positive_batch, settings.negative_batch, settings.unlabeled_batch]
+        if job.refines:
+            sizes = [(settings.positive_batch + settings.unlabeled_batch) // 2] * 2
+        elif job.sigma is not None and settings.skip_zero_weights:
+            weighted = job.sigma[job.train.unlabeled] <= np.float32(job.risk.eta)
+            if share := float(weighted.mean()):
+                # A batch holds as many weighted rows as it would have without skipping.
+                sizes[UNLABELED] = math.ceil(sizes[UNLABELED] * share)
+                train = job.train._replace(unlabeled=job.train.unlabeled[weighted])
+                job = replace(job, train=train, risk=job.risk.with_values(unlabeled_share=share))
+        return job, {group: sizes[group] for group in job.groups}
+
+    def _key(self, job: Job) -> str:
+        """Hash all that the job's result depends on, as the name of its checkpoint."""
+        unread = {"refine_rounds"} if job.refines else _OF_SELF_TRAINING
         if job.name == "sigma":
-            unread = unread | _LATER_SETTINGS
+            unread = unread | _AFTER_SIGMA
         settings = self.settings.model_dump(exclude=unread | {"sigma_learning_rate", "guided"})
-        before = job.previous.key if isinstance(job.previous, Network) else ""
-        digest = hashlib.sha256(json.dumps([before, rate, settings], sort_keys=True).encode())
-        return f"{job.name}-{job.member}-{digest.hexdigest()[:16]}"
+        previous = job.previous.key if isinstance(job.previous, Network) else ""
+        described = json.dumps([previous, self._rate(job), settings], sort_keys=True)
+        return f"{job.name}-{job.member}-{hashlib.sha256(described.encode()).hexdigest()[:16]}"

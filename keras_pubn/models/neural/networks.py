@@ -1,4 +1,8 @@
-"""Architectures. Each maps a batch of features to one logit per row."""
+"""The architectures that the config key `network` names, and `build_network`, which picks one.
+
+Each is a function of a symbolic Keras tensor `x` and the config, and returns one logit per row.
+Those named `paper_` are the ones of Hsieh, Niu and Sugiyama (ICML 2019).
+"""
 
 import inspect
 from collections.abc import Callable
@@ -20,6 +24,7 @@ from keras_pubn.models.neural.layers import (
     PooledConvolutions,
     Ramps,
     TermSum,
+    ViewContrast,
     pytorch_uniform,
 )
 
@@ -37,6 +42,7 @@ def _logit(x: Any) -> Any:
 
 
 def mlp(x: Any, config: Training) -> Any:
+    """Two hidden layers, for tables, texts and embeddings."""
     penalty = GroupLasso(config.sparsity) if config.sparsity else None
     x = layers.Dense(config.width, "relu", kernel_regularizer=penalty)(x)
     return _logit(layers.Dense(config.width, "relu")(x))
@@ -81,13 +87,14 @@ def strokes(x: Any, config: Training) -> Any:
 
 
 def compact(x: Any, config: Training) -> Any:
+    """Strided convolutions under global average pooling, for photos."""
     side, width = min(x.shape[1:3]), config.width
     x = _block(x, width if side <= 40 else width // 2, 4, 2 if side > 16 else 1)
     return _pooled_head(x, width)
 
 
 def _edge_filters(x: Any) -> Any:
-    """Fixed 4 × 4 waves, each scaled to about the same variance on photos.
+    """Fixed 4 × 4 cosine filters, each scaled to about the same variance on photos.
 
     Learning is far quicker from such whitened patches, and fixed filters need no gradient.
     """
@@ -124,6 +131,18 @@ def edges_dense(x: Any, config: Training) -> Any:
     return _dense_head(x, config.width)
 
 
+def contrastive(x: Any, config: Training) -> Any:
+    """Convolutions with max pooling on the same filters. This returns an embedding, not a logit."""
+    x = _edge_filters(x)
+    while min(x.shape[1:3]) > 20:
+        x = _block(x, config.width, 3, 2)
+    for filters in (2 * config.width, 4 * config.width):
+        x = layers.Conv2D(filters, 3, padding="same", use_bias=False)(x)
+        # Pooling first leaves a quarter of the values to normalise, as in cifar10-airbench.
+        x = layers.ReLU()(_norm()(layers.MaxPooling2D(padding="same")(x)))
+    return layers.GlobalAveragePooling2D(dtype="float32")(_block(x, 4 * config.width, 3, 1))
+
+
 def _as_in_pytorch(fan_in: int) -> dict[str, Any]:
     return {name: pytorch_uniform(fan_in) for name in ("kernel_initializer", "bias_initializer")}
 
@@ -137,12 +156,14 @@ def _conv(x: Any, filters: int, size: int, **options: Any) -> Any:
 
 
 def paper_mlp(x: Any, config: Training) -> Any:
+    """The network for 20 Newsgroups."""
     for _ in range(2):
         x = _dense(x, 300, activation="relu")
     return _dense(x, 1, dtype="float32")
 
 
 def paper_convnet(x: Any, config: Training) -> Any:
+    """The network for MNIST."""
     if min(x.shape[1:3]) < 16:
         raise PUbNError("paper_convnet needs images of at least 16 × 16. Set image_size=28.")
     x = PooledConvolutions([5, 10])(x)
@@ -151,6 +172,8 @@ def paper_convnet(x: Any, config: Training) -> Any:
 
 
 def paper_resnet18(x: Any, config: Training) -> Any:
+    """The network for CIFAR-10: a pre-activation ResNet-18 (He and others, ECCV 2016)."""
+
     def conv3(x: Any, filters: int, stride: int = 1) -> Any:
         return _conv(layers.ZeroPadding2D(1)(x), filters, 3, strides=stride, use_bias=False)
 
@@ -170,6 +193,7 @@ _ON_IMAGES = {
     "compact": compact,
     "edges": edges,
     "edges_dense": edges_dense,
+    "contrastive": contrastive,
     "paper_convnet": paper_convnet,
     "paper_resnet18": paper_resnet18,
 }
@@ -178,12 +202,19 @@ _ON_IMAGES = {
 def build_network(
     layout: Layout, preprocessor: Any, config: Training, own: OwnNetwork | None = None
 ) -> keras.Model:
-    """A new network over a preprocessor's features, as the config or the user describes it."""
+    """Build a new network from a dict of features to one logit per row.
+
+    Args:
+        layout: the name, shape and type of each feature.
+        preprocessor: the fitted `Preprocessor` that makes those features.
+        config: names the architecture, or the import path of a user's.
+        own: a user's network, which takes the place of a built-in architecture.
+    """
     inputs = {name: keras.Input(shape, dtype=kind, name=name) for name, (shape, kind) in layout}
     x = preprocessor.network_input(inputs)
     own = _imported_network(config.network) if ":" in config.network else own
     if own is not None:
-        return keras.Model(inputs, _checked(own, tuple(x.shape[1:]))(x))
+        return keras.Model(inputs, _new_copy(own, tuple(x.shape[1:]))(x))
     ranks = [at for at, origin in enumerate(preprocessor.origins()) if origin.kind == "rank"]
     if config.network == "table" and 0 < len(ranks) <= _MOST_RAMPED_COLUMNS:
         x = Ramps(ranks)(x)
@@ -197,6 +228,8 @@ def build_network(
         logits = MirrorAverage(body, dtype="float32")(x)
     else:
         logits = _ON_IMAGES[config.network](x, config)
+    if config.network == "contrastive":
+        logits = _logit(ViewContrast(dtype="float32")(logits))
     if "terms" in inputs and config.network in ("mlp", "table"):
         logits += TermSum(preprocessor.term_count, dtype="float32")(
             inputs["terms"], inputs["weights"]
@@ -215,7 +248,7 @@ def _imported_network(path: str) -> OwnNetwork:
     return build if takes_shape else lambda shape: build()
 
 
-def _checked(own: OwnNetwork, shape: tuple[int, ...]) -> keras.Model:
+def _new_copy(own: OwnNetwork, shape: tuple[int, ...]) -> keras.Model:
     if isinstance(own, keras.Model):
         network = own.__class__.from_config(own.get_config())
     else:

@@ -1,8 +1,9 @@
-"""The optimizers that a config can name."""
+"""The optimizers and learning-rate schedules that a config can name."""
 
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_pubn.config import Training
@@ -15,6 +16,7 @@ _QUINTIC = (3.4445, -4.775, 2.0315)
 
 
 def make_optimizer(config: Training, xla: bool) -> keras.Optimizer:
+    """Return a new optimizer. The trainer sets its learning rate before each step."""
     if config.optimizer == "amsgrad":  # Its weight decay is part of the loss.
         adam = keras.optimizers.Adam if xla else FusedAMSGrad  # XLA lacks the fused op.
         return adam(amsgrad=True, epsilon=1e-8)
@@ -22,8 +24,18 @@ def make_optimizer(config: Training, xla: bool) -> keras.Optimizer:
     return kind(weight_decay=config.weight_decay)
 
 
+def schedule(name: str, epochs: int, steps_per_epoch: int) -> np.ndarray:
+    """Return the factor on the learning rate at each [epoch, step]."""
+    done = np.arange(epochs * steps_per_epoch).reshape(epochs, -1) / (epochs * steps_per_epoch)
+    if name == "cosine":  # after a linear warm-up over 5% of the steps
+        return np.minimum(0.01 + done / 0.05, (1 + np.cos(np.pi * done)) / 2)
+    if name == "steps":  # as the paper trains on CIFAR-10
+        return 0.1 ** np.digitize(done, [0.4, 0.6])
+    return np.ones_like(done)
+
+
 class FusedAMSGrad(keras.optimizers.Adam):
-    """Keras's update as one op for each weight in place of twenty, which a tiny network feels."""
+    """AMSGrad (Reddi and others, ICLR 2018) in one op for each weight, where Keras has twenty."""
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         at, step = self._get_variable_index(variable), tf.cast(self.iterations + 1, "float32")
@@ -43,9 +55,10 @@ class FusedAMSGrad(keras.optimizers.Adam):
 
 
 class Muon(keras.optimizers.AdamW):
-    """Orthogonalised momentum for the kernels of hidden layers, and AdamW for all else.
+    """Muon (Jordan and others, 2024): orthogonalised momentum for hidden layers' kernels.
 
-    Keras's own Muon leaves convolutions to AdamW, and they are what gains from it.
+    All other weights get AdamW. Keras's own Muon leaves convolutions to AdamW too, and they are
+    what gains from it.
     """
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
