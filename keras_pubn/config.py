@@ -127,6 +127,7 @@ class Data(Reading, Spellings):
     unlabeled_count: Annotated[int, Field(ge=5)] = 6000
     cut: Count | None = None
     test_on: Literal["test", "holdout"] = "test"
+    log_test_error: bool = False
 
     def side_columns(self) -> dict[str, str]:
         """The columns that describe a row and are no feature of it, by their flag."""
@@ -304,6 +305,8 @@ class Config(Data, Encoding, Training, Quick, Machine):
             raise ValueError("dataset and your own files each name the data. Give only one.")
         if self.paths() and not (self.input or self.unlabeled_data):
             raise ValueError("separate files need both --positives and --unlabeled-data.")
+        if self.log_test_error and not self.dataset:
+            raise ValueError("log_test_error needs the test rows of a named dataset. Leave it out.")
         if self.dataset and not self.positive_classes:
             raise ValueError("a named dataset needs positive_classes, a list of class names.")
         for method, settings in self.paper.items():

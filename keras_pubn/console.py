@@ -21,11 +21,15 @@ class Console(Progress):
     stderr: bool = False
     keeps_bars: bool = True
     _shown: set[Finding] = field(default_factory=set)
+    _more_logs: Callable[[Curve], dict[str, float]] | None = None
 
     def __post_init__(self) -> None:
         self._console = rich.console.Console(
             quiet=self.quiet, stderr=self.stderr, markup=False, highlight=False, emoji=False
         )
+
+    def log_also(self, figures: Callable[[Curve], dict[str, float]]) -> None:
+        self._more_logs = figures
 
     def fleeting(self) -> "Console":
         return Console(self.quiet, keeps_bars=False)
@@ -91,8 +95,9 @@ class Console(Progress):
                     note = f"validation risk {curve.validation_risk:7.4f}"
                     progress.update(bar, completed=member * epochs + len(curve.epochs), note=note)
                     if writer:
+                        more = self._more_logs(curve) if self._more_logs else {}
                         with writer.as_default(len(curve.epochs)):
-                            for key, value in curve.epochs[-1].items():
+                            for key, value in (curve.epochs[-1] | more).items():
                                 tf.summary.scalar(key, value)
 
                 return on_epoch

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from keras_pubn.findings import Findings
 
@@ -17,6 +17,8 @@ class Curve:
 
     epochs: tuple[dict[str, float], ...] = ()
     best: int = 0
+    # For a watcher: from features to their logits under the latest epoch's classifier.
+    score: Callable[[Any], Any] | None = field(default=None, compare=False)
 
     @property
     def validation_risk(self) -> float:
@@ -32,6 +34,9 @@ class Progress:
 
     def show(self, findings: Findings) -> None:
         """Those findings that have not been shown yet."""
+
+    def log_also(self, figures: Callable[[Curve], dict[str, float]]) -> None:
+        """Add figures to each epoch's TensorBoard logs. Training never sees them."""
 
     def fleeting(self) -> "Progress":
         """For trials: bars vanish when full, and steps are not logged."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from keras_pubn.config import Config
-from keras_pubn.data.readers.paper_sampling import draw_task
+from keras_pubn.data.readers.paper_sampling import draw_task, error_by_epoch
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.errors import PUbNError
 from keras_pubn.findings import Findings
@@ -76,6 +76,8 @@ def train(config: Config, run: Run, progress: Progress) -> Trained | None:
     progress.show(devices.check_gpu())
     plan = make_plan(task, config, progress, prior=answered.prior)
     progress.show(plan.findings)
+    if test and config.log_test_error:
+        progress.log_also(error_by_epoch(test, plan.rows.preprocessor.features))
     with _explaining_failures(config):
         progress.show(resuming.start(run, plan.config, plan.rows.fingerprint, _owns_the_run()))
         devices.require_agreement(

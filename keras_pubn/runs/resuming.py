@@ -15,6 +15,7 @@ from keras_pubn.runs.folder import PATH_KEYS, Run
 
 # These say where and how fast a run goes, and do not change its result.
 _FREE_SETTINGS = {"out", "strategy", "memory_mb", "checkpoint_seconds", "recall", "stop"}
+_FREE_SETTINGS |= {"log_test_error"}
 _TRAINED_AGAIN = notice(
     "trained_again",
     "An earlier release started this run, and its checkpoints do not fit today's training. "
