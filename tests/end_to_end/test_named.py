@@ -1,6 +1,7 @@
 """Named data sets, the paper's protocol and its networks."""
 
 import json
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from samples import result_of, scores_of
+from tensorflow.core.util.event_pb2 import Event
 
 from keras_pubn.cli.configuring import configure
 from keras_pubn.config import make_config
@@ -155,13 +157,30 @@ def test_the_papers_networks_train(pubn, shape, parameters):
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == parameters
 
 
-def test_test_labels_cannot_change_the_model(pubn):
+def logged_test_errors(folder):
+    events = tf.data.TFRecordDataset([str(path) for path in Path(folder).glob("events.*")])
+    values = (v for event in events for v in Event.FromString(event.numpy()).summary.value)
+    return [tf.make_ndarray(value.tensor) for value in values if value.tag == "test_error"]
+
+
+def test_the_test_error_can_be_logged_by_epoch_and_cannot_change_the_model(pubn):
     x, y = pictures((5,))
-    for run, labels in (("true", y), ("false", (y + 1) % 4)):
+    settings = flags(epochs=3, steps_per_epoch=30, learner="network", baselines=False)
+    runs = [("plain", y, "false"), ("true", y, "true"), ("false", (y + 1) % 4, "true")]
+    for run, labels, logs in runs:
         np.savez("toy.npz", x_train=x, y_train=y, x_test=x, y_test=labels)
-        pubn("train", "--out", run, *flags(epochs=3, steps_per_epoch=30))
-    assert scores_of("true").equals(scores_of("false"))
+        pubn("train", "--out", run, *settings, f"log_test_error={logs}")
+    assert scores_of("plain").equals(scores_of("true"))
+    assert scores_of("plain").equals(scores_of("false"))
     assert result_of("true")["test"]["error"] < 0.1 < result_of("false")["test"]["error"]
+    true, false = (logged_test_errors(f"{run}/logs/pubn-1") for run in ("true", "false"))
+    assert len(true) == 3 and true[-1] < 0.1 and false[-1] > 0.4
+    assert not logged_test_errors("plain/logs/pubn-1") + logged_test_errors("true/logs/sigma-1")
+
+
+def test_only_a_named_data_set_has_a_test_error_to_log():
+    with pytest.raises(PUbNError, match="needs the test rows of a named dataset"):
+        make_config({"input": "leads.csv", "log_test_error": True})
 
 
 def test_xla_on_the_papers_convnet_is_refused(pubn):

@@ -5,15 +5,19 @@ bN are drawn from before the cut, independently of each other, so they may overl
 holdout rows are drawn likewise, a fifth as many, each from one half of the rows after the cut.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from keras_pubn.config import Data
 from keras_pubn.data.readers.datasets import load_named
-from keras_pubn.data.schema import SCHEMA_VERSION, subset
+from keras_pubn.data.schema import SCHEMA_VERSION, Batch, subset
 from keras_pubn.data.splits import Fold
+from keras_pubn.data.store import Features
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.errors import PUbNError, did_you_mean
 from keras_pubn.groups import Groups
+from keras_pubn.progress import Curve
 
 _VALIDATION_DIVISOR = 5
 
@@ -56,6 +60,24 @@ def draw_task(config: Data, seed: int) -> tuple[Task, TestSet]:
         truth = np.isin(train.classes[rows], config.positive_classes)
         return task, TestSet(subset(train.source, rows), truth)
     return task, TestSet(test.source, np.isin(test.classes, config.positive_classes))
+
+
+def error_by_epoch(
+    test: TestSet, features: Callable[[Batch], Features]
+) -> Callable[[Curve], dict[str, float]]:
+    """Return a function for `Progress.log_also` that measures a network's error on `test`.
+
+    A row counts as positive if its logit is, so this is the error before any calibration.
+    """
+    batches = [features(batch) for batch in test.source(None)]
+
+    def figures(curve: Curve) -> dict[str, float]:
+        if curve.score is None:
+            return {}
+        logits = np.concatenate([curve.score(batch) for batch in batches])
+        return {"test_error": float(np.mean((logits > 0) != test.is_positive))}
+
+    return figures
 
 
 def _class_shares(classes: np.ndarray, config: Data) -> dict[str, float]:

@@ -106,7 +106,7 @@ class NetworkLearner:
                 checkpoint.live = trainer.state() if epoch + 1 < self.settings.epochs else []
                 trainer.checkpoints.save(self._key(job), checkpoint)
                 saved_at = time.monotonic()
-            watch(checkpoint.curve)
+            watch(replace(checkpoint.curve, score=None if job.name == "sigma" else trainer.score))
 
     def _rate(self, job: Job) -> float:
         settings = self.settings
