@@ -41,6 +41,11 @@ class DistPU(Risk):
     warm_up: float = 0.5
     reads_negatives = False
 
+    @property
+    def selects_from(self) -> float:
+        """Mixup softens f, so the sigmoid loss would prefer a worse epoch from before it."""
+        return self.warm_up if self.mixup else 0.0
+
     def call(self, batch: RiskBatch) -> tf.Tensor:
         on_p, on_u = mean(tf.sigmoid(batch.positive)), mean(tf.sigmoid(batch.unlabeled))
         risk = 2 * batch.prior * abs(on_p - 1) + abs(on_u - batch.prior)

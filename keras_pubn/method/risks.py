@@ -143,6 +143,11 @@ class Risk:
         return -self.beta if self.terms.corrected else -math.inf
 
     @property
+    def selects_from(self) -> float:
+        """The share of the training that must be done before validation may keep an epoch."""
+        return 0.0
+
+    @property
     def groups(self) -> list[int]:
         """The groups that the risk reads."""
         if self.overrides("call"):
