@@ -10,7 +10,7 @@ WITHOUT = {
     "self-training": "refine_rounds=0",
     "mixup": "mixup=0",
     "Muon": "optimizer=adamw",
-    "edge filters": "network=compact",
+    "pooling and the contrastive loss": "network=edges",
     "augmentation": "augmentation=none",
     "the wobble": "augmentation=warp",
     "the third convolution": "network=shallow",
@@ -19,8 +19,8 @@ WITHOUT = {
 PLANS = {
     "cifar_mammals_bird_frog": (
         1,
-        ["steps_per_epoch=55", "refine_rounds=4"],
-        ["self-training", "mixup", "Muon", "edge filters"],
+        ["steps_per_epoch=80", "refine_rounds=4"],
+        ["self-training", "mixup", "Muon", "pooling and the contrastive loss"],
     ),
     "mnist_135": (2, [], ["self-training", "augmentation", "the wobble", "the third convolution"]),
 }

@@ -90,6 +90,8 @@ class NetworkLearner:
         weights = start.weights if isinstance(start, Network) else None
         state = checkpoint.live or trainer.initial_state(job.seed, weights)
         job, sizes = self._batch_sizes(job)
+        # The earliest epoch that may be kept. On pseudo-labels, that is the last one.
+        earliest = (1 if job.refines else job.risk.selects_from) * self.settings.epochs
         saved_at = time.monotonic()
         for epoch, logs in enumerate(trainer.train(job, sizes, rate, epochs, state), epochs.start):
             if not all(map(math.isfinite, logs.values())):
@@ -99,8 +101,7 @@ class NetworkLearner:
                     "sigma_learning_rate. With your own network, check the features for NaN."
                 )
             checkpoint.history.append(logs)
-            is_best = epoch == 0 or logs["validation_risk"] < checkpoint.curve.validation_risk
-            if is_best or job.refines:  # On pseudo-labels, the last epoch is kept.
+            if epoch <= earliest or logs["validation_risk"] < checkpoint.curve.validation_risk:
                 checkpoint.best_epoch, checkpoint.best = epoch, trainer.network.get_weights()
             if epoch == epochs[-1] or time.monotonic() - saved_at >= trainer.checkpoint_seconds:
                 checkpoint.live = trainer.state() if epoch + 1 < self.settings.epochs else []
