@@ -68,7 +68,7 @@ class FeatureStore:
 
     def take(self, rows: np.ndarray) -> Features:
         """The features of `rows`, an array of any shape."""
-        records = self._read(rows) if self._memory is None else self._memory[rows]
+        records = self._read(rows) if self._memory is None else self._memory.take(rows)
         return {name: np.ascontiguousarray(records[name]) for name, _ in self.layout}
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
