@@ -1,7 +1,7 @@
 """The architectures that the config key `network` names, and `build_network`, which picks one.
 
-Each is a function of a symbolic Keras tensor `x` and the config, and returns one logit per row.
-Those named `paper_` are the ones of Hsieh, Niu and Sugiyama (ICML 2019).
+Each is a function of a symbolic Keras tensor `x` and the config, and returns one logit per row,
+except `contrastive`. Those named `paper_` are from Hsieh, Niu and Sugiyama (ICML 2019).
 """
 
 import inspect
@@ -215,29 +215,39 @@ def build_network(
     own = _imported_network(config.network) if ":" in config.network else own
     if own is not None:
         return keras.Model(inputs, _new_copy(own, tuple(x.shape[1:]))(x))
+    if config.network in _ON_VECTORS:
+        logits = _on_vectors(x, inputs, preprocessor, config)
+    elif "pixels" in inputs:
+        logits = _on_images(x, config)
+    else:
+        raise PUbNError(f"network={config.network} is for images. Use mlp or paper_mlp here.")
+    return keras.Model(inputs, logits)
+
+
+def _on_vectors(x: Any, inputs: dict[str, Any], preprocessor: Any, config: Training) -> Any:
+    """Dense layers, plus linear terms for words and for categories with many levels."""
     ranks = [at for at, origin in enumerate(preprocessor.origins()) if origin.kind == "rank"]
     if config.network == "table" and 0 < len(ranks) <= _MOST_RAMPED_COLUMNS:
         x = Ramps(ranks)(x)
-    if config.network in _ON_VECTORS:
-        logits = _ON_VECTORS[config.network](layers.Flatten()(x), config)
-    elif "pixels" not in inputs:
-        raise PUbNError(f"network={config.network} is for images. Use mlp or paper_mlp here.")
-    elif config.augmentation == "photo":
-        image = keras.Input(x.shape[1:])
-        body = keras.Model(image, _ON_IMAGES[config.network](image, config))
-        logits = MirrorAverage(body, dtype="float32")(x)
-    else:
-        logits = _ON_IMAGES[config.network](x, config)
-    if config.network == "contrastive":
-        logits = _logit(ViewContrast(dtype="float32")(logits))
-    if "terms" in inputs and config.network in ("mlp", "table"):
-        logits += TermSum(preprocessor.term_count, dtype="float32")(
-            inputs["terms"], inputs["weights"]
-        )
+    logits = _ON_VECTORS[config.network](layers.Flatten()(x), config)
+    if "terms" in inputs and config.network != "paper_mlp":
+        linear = TermSum(preprocessor.term_count, dtype="float32")
+        logits += linear(inputs["terms"], inputs["weights"])
     if "levels" in inputs:
         effects = layers.Embedding(preprocessor.level_count, 1, "zeros", dtype="float32")
         logits += keras.ops.sum(effects(inputs["levels"]), axis=1)
-    return keras.Model(inputs, logits)
+    return logits
+
+
+def _on_images(x: Any, config: Training) -> Any:
+    architecture = _ON_IMAGES[config.network]
+    if config.augmentation == "photo":
+        image = keras.Input(x.shape[1:])
+        x = MirrorAverage(keras.Model(image, architecture(image, config)), dtype="float32")(x)
+    else:
+        x = architecture(x, config)
+    # The trainer must reach this layer, so it stays outside the wrapper.
+    return _logit(ViewContrast(dtype="float32")(x)) if architecture is contrastive else x
 
 
 def _imported_network(path: str) -> OwnNetwork:
