@@ -69,7 +69,7 @@ def settings_for(config: Config, folds: int) -> tuple[dict[str, Any], tuple[int,
     length = (16, 200, 1400 if folds == 1 else 800)
     # Muon and mixup were tuned for these networks, and any other that the user names goes without.
     if augmentation == "photo" and named in (None, "contrastive", "edges"):
-        settings, length = _PHOTOS, (6, 200, 1000)
+        settings, length = _PHOTOS, (6, 200, 1600 if folds == 1 else 700)
     elif augmentation == "shift" and named in (None, "edges_dense"):
         settings, length = _ALIGNED_PICTURES, (10, 150, 700)
     elif augmentation == "photo":
