@@ -189,3 +189,16 @@ def test_xla_on_the_papers_convnet_is_refused(pubn):
     assert (
         "Leave xla=true out" in pubn("train", "--recipe", "paper", *flags(xla=True), status=2).err
     )
+
+
+def test_the_network_for_photos_self_trains_and_is_saved_and_exported(pubn):
+    x, y = pictures((12, 12, 3))
+    np.savez("toy.npz", x_train=x, y_train=y, x_test=x[:40], y_test=y[:40])
+    np.savez("new.npz", x=x[:40])
+    short = {"epochs": 1, "steps_per_epoch": 30, "refine_rounds": 1, "baselines": False}
+    settings = flags(augmentation="photo", width=4, unlabeled_batch=9, **short)
+    pubn("train", "--method", "nnpu", "--out", "run", *settings)
+    pubn("predict", "run", "new.npz", "--out", "new.csv")
+    pubn("export", "run", "--out", "served")
+    errors = scores_of("new.csv").prediction != (y[:40] == 0)
+    assert errors.mean() == result_of("run")["test"]["error"] < 0.25
