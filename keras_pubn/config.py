@@ -33,7 +33,7 @@ from keras_pubn.method.risks import ETA_FLOOR, METHODS, LossName, Risk
 
 ColumnType = Literal["number", "category", "boolean", "date", "text"]
 VectorNetwork = Literal["mlp", "table"]
-ImageNetwork = Literal["shallow", "strokes", "compact", "edges", "edges_dense"]
+ImageNetwork = Literal["shallow", "strokes", "compact", "edges", "edges_dense", "contrastive"]
 PaperNetwork = Literal["paper_convnet", "paper_resnet18", "paper_mlp"]
 Count = Annotated[int, Field(ge=1)]
 Proportion = Annotated[float, Field(gt=0, lt=1)]
@@ -149,6 +149,7 @@ class DataConfig(Reading, LabelSpellings):
         cut: how many of its shuffled training rows feed training. The rest are for validation
             and holdout.
         test_on: "holdout" to measure without touching its test set.
+        log_test_error: whether TensorBoard shows the test error of each epoch.
     """
 
     input: Paths = []
@@ -177,6 +178,7 @@ class DataConfig(Reading, LabelSpellings):
     unlabeled_count: Annotated[int, Field(ge=5)] = 6000
     cut: Count | None = None
     test_on: Literal["test", "holdout"] = "test"
+    log_test_error: bool = False
 
     def side_columns(self) -> dict[str, str]:
         """Return the columns that describe a row and are no feature of it, by their flag."""
@@ -415,6 +417,8 @@ class Config(DataConfig, FeatureConfig, NetworkConfig, TreeAndLinearConfig, Devi
             raise ValueError("dataset and your own files each name the data. Give only one.")
         if self.paths() and not (self.input or self.unlabeled_data):
             raise ValueError("separate files need both --positives and --unlabeled-data.")
+        if self.log_test_error and not self.dataset:
+            raise ValueError("log_test_error needs the test rows of a named dataset. Leave it out.")
         if self.dataset and not self.positive_classes:
             raise ValueError("a named dataset needs positive_classes, a list of class names.")
         for method, settings in self.paper.items():

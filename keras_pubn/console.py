@@ -42,9 +42,13 @@ class Console(Progress):
 
     def __post_init__(self) -> None:
         self._shown: set[Finding] = set()
+        self._more_logs: Callable[[Curve], dict[str, float]] = lambda curve: {}
         self._console = rich.console.Console(
             quiet=self.quiet, stderr=self.stderr, markup=False, highlight=False, emoji=False
         )
+
+    def log_also(self, figures: Callable[[Curve], dict[str, float]]) -> None:
+        self._more_logs = figures
 
     def fleeting(self) -> "Console":
         return Console(self.quiet, keeps_bars=False)
@@ -109,7 +113,7 @@ class Console(Progress):
 
         def log(curve: Curve) -> None:
             with writer.as_default(len(curve.epochs)):
-                for key, value in curve.epochs[-1].items():
+                for key, value in (curve.epochs[-1] | self._more_logs(curve)).items():
                     tf.summary.scalar(key, value)
 
         return log

@@ -18,7 +18,7 @@ from keras_pubn.cli.flags import Flags, add_training, configure
 from keras_pubn.config import Config
 from keras_pubn.console import Console
 from keras_pubn.data import fingerprint
-from keras_pubn.data.readers.paper_sampling import draw_task
+from keras_pubn.data.readers.paper_sampling import draw_task, error_by_epoch
 from keras_pubn.data.task import Task, TestSet
 from keras_pubn.errors import PUbNError
 from keras_pubn.models.neural import devices
@@ -66,6 +66,8 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     progress.show(devices.check_gpu())
     plan, rows = make_plan(task, config, progress, prior=answered.prior)
     progress.show(plan.findings)
+    if test_set and config.log_test_error:
+        progress.log_also(error_by_epoch(test_set, rows.preprocessor.features))
 
     # 3. Train, after a search for the best settings if the config has one.
     with _explaining_failures(config):

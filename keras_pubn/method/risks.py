@@ -110,6 +110,11 @@ class Risk:
         return -self.beta if self.name in _CORRECTED or self.overrides("call") else -math.inf
 
     @property
+    def selects_from(self) -> float:
+        """The share of the training that must be done before validation may keep an epoch."""
+        return 0.0
+
+    @property
     def groups(self) -> list[int]:
         """The groups whose rows the risk reads."""
         if not self.overrides("call"):

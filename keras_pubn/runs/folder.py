@@ -25,7 +25,15 @@ from keras_pubn.windows import quoted
 
 _PATH_KEYS = {"input", "positives", "unlabeled_data", "negatives", "data_dir", "answers"}
 # These say where and how fast a run goes, and do not change its result.
-_FREE_KEYS = {"out", "strategy", "memory_mb", "checkpoint_seconds", "recall", "stop"}
+_FREE_KEYS = {
+    "out",
+    "strategy",
+    "memory_mb",
+    "checkpoint_seconds",
+    "recall",
+    "stop",
+    "log_test_error",
+}
 # What `pubn` keeps in a run folder. No --out may name one of these.
 _OWN_NAMES = {"config.json", "result.json", "model.keras", "profile.json", "report.html", "review"}
 _OWN_NAMES |= {"scores.csv", "ranked.csv", "ranked_groups.csv", "doubted.csv"}

@@ -1,6 +1,7 @@
 """Named data sets, the paper's protocol and its networks."""
 
 import json
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 from samples import result_of, scores_of
+from tensorflow.core.util.event_pb2 import Event
 
 from keras_pubn.cli.flags import configure
 from keras_pubn.config import make_config
 from keras_pubn.data.readers.paper_sampling import draw_task
+from keras_pubn.errors import PUbNError
 from keras_pubn.scoring.scorer import load_scorer
 
 TOY = {
@@ -55,6 +58,18 @@ def test_draws_are_biased_as_asked_and_keep_to_their_side_of_the_cut(tmp_path):
     parts = [part.rows() for part in (fold.train, fold.validation, fold.holdout)]
     assert len(np.unique(np.concatenate(parts))) == sum(map(len, parts))
     assert test.is_positive.tolist() == [True, False, False, False] * 2
+
+
+def test_every_row_before_the_cut_can_be_unlabeled(tmp_path):
+    x, y = pictures((5,), 5000)
+    np.savez(tmp_path / "toy.npz", x_train=x, y_train=y, x_test=x[:8], y_test=y[:8])
+    settings = TOY | {"data_dir": str(tmp_path), "cut": 4000}
+    fold = draw_task(make_config(settings | {"unlabeled_count": 4000}), 0)[0].fixed_fold
+    parts = [part.unlabeled for part in (fold.train, fold.validation, fold.holdout)]
+    assert [len(rows) for rows in parts] == [4000, 500, 500]
+    assert len(np.unique(np.concatenate(parts))) == 5000
+    with pytest.raises(PUbNError, match="only 4,000 exist before the cut"):
+        draw_task(make_config(settings | {"unlabeled_count": 4001}), 0)
 
 
 def test_prior_and_rho_follow_the_chosen_classes(tmp_path):
@@ -142,13 +157,30 @@ def test_the_papers_networks_train(pubn, shape, parameters):
     assert sum(np.prod(weight.shape) for weight in network.trainable_weights) == parameters
 
 
-def test_test_labels_cannot_change_the_model(pubn):
+def logged_test_errors(folder):
+    events = tf.data.TFRecordDataset([str(path) for path in Path(folder).glob("events.*")])
+    values = (v for event in events for v in Event.FromString(event.numpy()).summary.value)
+    return [tf.make_ndarray(value.tensor) for value in values if value.tag == "test_error"]
+
+
+def test_the_test_error_can_be_logged_by_epoch_and_cannot_change_the_model(pubn):
     x, y = pictures((5,))
-    for run, labels in (("true", y), ("false", (y + 1) % 4)):
+    settings = flags(epochs=3, steps_per_epoch=30, learner="network", baselines=False)
+    runs = [("plain", y, "false"), ("true", y, "true"), ("false", (y + 1) % 4, "true")]
+    for run, labels, logs in runs:
         np.savez("toy.npz", x_train=x, y_train=y, x_test=x, y_test=labels)
-        pubn("train", "--out", run, *flags(epochs=3, steps_per_epoch=30))
-    assert scores_of("true").equals(scores_of("false"))
+        pubn("train", "--out", run, *settings, f"log_test_error={logs}")
+    assert scores_of("plain").equals(scores_of("true"))
+    assert scores_of("plain").equals(scores_of("false"))
     assert result_of("true")["test"]["error"] < 0.1 < result_of("false")["test"]["error"]
+    true, false = (logged_test_errors(f"{run}/logs/pubn-1") for run in ("true", "false"))
+    assert len(true) == 3 and true[-1] < 0.1 and false[-1] > 0.4
+    assert not logged_test_errors("plain/logs/pubn-1") + logged_test_errors("true/logs/sigma-1")
+
+
+def test_only_a_named_data_set_has_a_test_error_to_log():
+    with pytest.raises(PUbNError, match="needs the test rows of a named dataset"):
+        make_config({"input": "leads.csv", "log_test_error": True})
 
 
 def test_xla_on_the_papers_convnet_is_refused(pubn):
@@ -157,3 +189,16 @@ def test_xla_on_the_papers_convnet_is_refused(pubn):
     assert (
         "Leave xla=true out" in pubn("train", "--recipe", "paper", *flags(xla=True), status=2).err
     )
+
+
+def test_the_network_for_photos_self_trains_and_is_saved_and_exported(pubn):
+    x, y = pictures((12, 12, 3))
+    np.savez("toy.npz", x_train=x, y_train=y, x_test=x[:40], y_test=y[:40])
+    np.savez("new.npz", x=x[:40])
+    short = {"epochs": 1, "steps_per_epoch": 30, "refine_rounds": 1, "baselines": False}
+    settings = flags(augmentation="photo", width=4, unlabeled_batch=9, **short)
+    pubn("train", "--method", "nnpu", "--out", "run", *settings)
+    pubn("predict", "run", "new.npz", "--out", "new.csv")
+    pubn("export", "run", "--out", "served")
+    errors = scores_of("new.csv").prediction != (y[:40] == 0)
+    assert errors.mean() == result_of("run")["test"]["error"] < 0.25

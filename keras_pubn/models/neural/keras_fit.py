@@ -41,7 +41,6 @@ class StockFit:
     train: Callable[[Job, dict[str, Any]], PUbNModel]
     batch_sizes: Mapping[str, int] | None = None
     least_steps: int = 1
-    name: str = "network"
     epochs: int = 0  # Keras's callbacks show the progress.
 
     def fit(self, job: Job, watch: Watcher) -> Predictor:
