@@ -81,7 +81,7 @@ class _Fitted:
 
     model: PUbNModel
     rows: OwnRows
-    keeps_last: bool
+    start: float
 
     @property
     def curve(self) -> Curve:
@@ -182,7 +182,7 @@ class OwnTraining:
         for callback, best in self._bests:
             callback.best = best
         swap = keras.callbacks.SwapEMAWeights
-        ours = [_KeepBest(job.refines), keras.callbacks.TerminateOnNaN()]
+        ours = [_KeepBest(1 if job.refines else job.risk.selects_from), keras.callbacks.TerminateOnNaN()]
         if any(one.use_ema for one in _with_wrapped(optimizer)):  # Validate and keep the average.
             ours.insert(0, swap(swap_on_epoch=True))
         return ours + [one for one in self.callbacks if not isinstance(one, swap)]
@@ -218,14 +218,14 @@ def _build_on(network: Any, sample: Any) -> None:
 
 
 class _KeepBest(keras.callbacks.Callback):
-    """Ends with the weights of the epoch with the lowest `val_loss`, or else of the last."""
+    """Ends with the weights of the lowest `val_loss`, after the share `start` of the epochs."""
 
-    def __init__(self, keeps_last: bool) -> None:
+    def __init__(self, start: float) -> None:
         super().__init__()
-        self._keeps_last, self._lowest = keeps_last, np.inf
+        self._start, self._lowest = start, np.inf
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if not epoch or self._keeps_last or logs["val_loss"] < self._lowest:
+        if epoch <= self._start * self.params["epochs"] or logs["val_loss"] < self._lowest:
             self._lowest, self._weights = logs["val_loss"], self.model.get_weights()
 
     def on_train_end(self, logs: Any = None) -> None:
