@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from keras_pubn.config import make_config
-from keras_pubn.data.readers.open import load_task, python_task
+from keras_pubn.data.readers.open import load_task, open_rows, python_rows, python_task
 from keras_pubn.errors import PUbNError
 from keras_pubn.groups import POSITIVE, UNLABELED
 
@@ -104,6 +105,27 @@ def test_arrays_are_recognised_by_content():
     x = ROWS[list("abcd")].to_numpy()
     np.savez("x.npz", positive=x[50:100], unlabeled=x)
     assert load(input="x.npz").groups.positive.tolist() == list(range(50, 100))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [-np.inf, 1e300])
+def test_numbers_in_arrays_that_float32_cannot_hold_are_warned_of(number):
+    x, config = np.random.default_rng(0).normal(size=(6000, 3)), make_config({})
+    x[:, 1], x[7, 0], x[5000, 2] = np.exp(100 * x[:, 1]), np.nan, number  # on a log scale, a gap
+    np.savez("x.npz", x=x, y=np.tile(STATUS, 10))
+    np.savez("groups.npz", positive=x[:50], unlabeled=x[50:])
+    task, labels = load(input="x.npz"), np.resize(np.int8([POSITIVE, UNLABELED]), 6000)
+    assert "x.npz: row(s) '5001' hold" in said(task, "infinite_cells")
+    assert "(unlabeled): row(s) '4951' hold" in said(load(input="groups.npz"), "infinite_cells")
+    assert "X: row(s) '5001' hold" in said(python_task(x, labels, config, False), "infinite_cells")
+    plain = task.schema.model_copy(update={"log_scaled": []})
+    for source in (
+        open_rows(Path("x.npz"), task.schema, config),
+        python_rows(x, task.schema, config),
+        python_rows(sparse.csr_array(x * [1, 0, 1]), plain, config),
+    ):
+        assert said(list(source(None))[-1], "infinite_cells")
+    assert not next(python_rows(x[:5000], task.schema, config)(None)).findings
 
 
 def write_texts(folder, texts):

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from keras_pubn.config import DataConfig
 from keras_pubn.data.labels import read_labels
+from keras_pubn.data.log import Log
 from keras_pubn.data.notation import needs_log_scale, on_log_scale
 from keras_pubn.data.schema import CHUNK_ROWS, Batch, Schema, Source, in_chunks
 from keras_pubn.data.tables.inference import LabelCodes, Reader
@@ -124,10 +125,25 @@ def array_source(x: Any, schema: Schema) -> Source:
         if schema.log_scaled:
             values = (values.toarray() if sparse.issparse(values) else values).astype(float)
             values[:, schema.log_scaled] = on_log_scale(values[:, schema.log_scaled])
-        return {"x": values.astype("float32")}
+        with np.errstate(over="ignore"):  # `checked_source` says so, and names the rows.
+            return {"x": values.astype("float32")}
 
     def read(rows: np.ndarray | None) -> Iterator[Batch]:
         for chunk in in_chunks(rows, x.shape[0], size):
             yield Batch((chunk + 1).astype(str).astype(object), inputs_of(x[chunk]))
 
     return read
+
+
+def checked_source(x: Any, schema: Schema, name: str, log: Log) -> Source:
+    """As `array_source`, with a warning of the numbers that float32 cannot hold."""
+    source, rows = array_source(x, schema), []
+    for batch in source(None) if schema.kind == "array" and x.dtype.kind == "f" else ():
+        rows += batch.ids[np.unique((abs(batch.inputs["x"]) == np.inf).nonzero()[0])].tolist()
+    if rows:
+        message = (
+            f"{name}: row(s) {listing(rows)} hold numbers that are beyond ±3.4e38 or infinite, so "
+            "their size is lost. If they come from a division by zero, make them NaN."
+        )
+        log.warn("infinite_cells", message, name)
+    return log.attached_to(source)

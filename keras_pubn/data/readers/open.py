@@ -38,7 +38,7 @@ from keras_pubn.data.tables.table import Table
 from keras_pubn.data.task import Task, TestSet, check_counts
 from keras_pubn.errors import PUbNError, listing
 from keras_pubn.findings import merged
-from keras_pubn.groups import NEGATIVE, POSITIVE, UNLABELED
+from keras_pubn.groups import GROUP_NAMES, NEGATIVE, POSITIVE, UNLABELED
 
 
 class _File(NamedTuple):
@@ -70,7 +70,7 @@ def read_collection(
     elif kinds == {"folder"}:
         rows = _read_folders(files, config, log)
     elif kinds == {"npz"}:
-        rows = _read_arrays(files, config)
+        rows = _read_arrays(files, config, log)
     else:
         raise PUbNError("The files must be of one kind: all tables, all folders or all .npz files.")
     findings = merged(log.found, rows.findings)
@@ -115,7 +115,7 @@ def python_task(
         log.add(*side_columns.suggest_group(table, config) if groups is None else ())
     else:
         schema = arrays.schema_of(x, own_network)
-        source = arrays.array_source(x, schema)
+        source = arrays.checked_source(x, schema, "X", log)
     rows = collect(schema, [Part("X", log.attached_to(source), labels, None, pooled=True)], config)
     task = as_task(replace(rows, findings=log.found), config)
     return task if groups is None else side_columns.with_groups(task, groups)
@@ -124,7 +124,7 @@ def python_task(
 def python_rows(x: Any, schema: Schema, reading: Reading) -> Source:
     """Read a DataFrame, an array or a sparse matrix as new rows for a model with this schema."""
     if schema.kind != "table":
-        return arrays.array_source(x if sparse.issparse(x) else np.asarray(x), schema)
+        return arrays.checked_source(x if sparse.issparse(x) else np.asarray(x), schema, "X", Log())
     log, table = Log(), unnested(frame_table(as_frame(x), is_batch=True), schema.headings)
     return log.attached_to(TableSource(table, schema, None, reading, log))
 
@@ -142,7 +142,8 @@ def open_rows(path: Path, schema: Schema, config: DataConfig, need_id: bool = Fa
         names = folders.usable(path, folders.list_files(path), schema, log)
         return log.attached_to(folders.file_source(path, names, schema, config))
     if kind == "npz" and schema.kind != "table":
-        return arrays.array_source(arrays.features_in(arrays.read_npz(path), path), schema)
+        x = arrays.features_in(arrays.read_npz(path), path)
+        return arrays.checked_source(x, schema, str(path), log)
     if kind == "table" and schema.kind == "table":
         table = open_table(path, config, schema.headings, log)
         id_column = table.find(config.id) if config.id else None
@@ -279,15 +280,16 @@ def _read_folders(files: list[_File], config: DataConfig, log: Log) -> Collectio
     return collect(schema, parts, config)
 
 
-def _read_arrays(files: list[_File], config: DataConfig) -> Collection:
+def _read_arrays(files: list[_File], config: DataConfig, log: Log) -> Collection:
     found = [
         (name, *array)
         for name, path, label in files
         for array in arrays.labeled_arrays(path, label, config)
     ]
     schema = arrays.schema_of(found[-1][1])
-    parts = [
-        Part(name, arrays.array_source(x, schema), labels, label, pooled=label is None)
-        for name, x, labels, label in found
-    ]
+    parts = []
+    for name, x, labels, label in found:
+        place = name if label is None else f"{name} ({GROUP_NAMES[label]})"
+        source = arrays.checked_source(x, schema, place, log)
+        parts.append(Part(name, source, labels, label, pooled=label is None))
     return collect(schema, parts, config)
