@@ -152,6 +152,15 @@ def test_short_rows_are_read_only_where_the_file_leaves_out_all_empty_ends(tmp_p
             rows_of(write(tmp_path / "a.csv", rows))
 
 
+@pytest.mark.parametrize(("whole", "is_warning"), [(5000, True), (10, False)])
+def test_short_rows_that_are_read_are_named(tmp_path, whole, is_warning):
+    (path := tmp_path / "a.csv").write_text("a,b,c,d\n" + "1,x,y,z\n" * whole + "2,y,z\n" * 3)
+    frames = list(open_table(path, Reading(), [], log := Log()).frames())
+    assert sum(map(len, frames)) == whole + 3
+    (found,) = log.found
+    assert f"row(s) '{whole + 2}', " in found.message and found.is_warning == is_warning
+
+
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [

@@ -148,6 +148,11 @@ def _body(name: str, header: Row, chunks: Iterable[Chunk], log: Log) -> Iterator
             "cut off, export it again. Otherwise remove or fill those rows, and put quotes around "
             "cells that span lines."
         )
+    if short:
+        # Where they are rare, they may as well have lost a cell in the middle.
+        tell = log.warn if len(short) < 0.05 * last_number else log.note
+        message = f"{name}: row(s) {listing(short)} lack cells, which are taken to be their last."
+        tell("unreadable_cells", f"{message} If they are others, fill them in.", name)
     if empty:
         log.note("empty_rows", f"{name}: {empty:,} empty row(s) were skipped.", name)
     if repeats:
