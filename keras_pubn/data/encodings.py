@@ -52,6 +52,11 @@ class TextFile:
         try:
             with _open(self.path) as raw, io.TextIOWrapper(raw, self.encoding, newline="") as file:
                 yield file
+        except UnicodeDecodeError as error:
+            # In a long file, one stray byte is found only by the text around it.
+            near = error.object[max(0, error.start - 60) : error.end + 10]
+            place = f"{self.encoding}, near {near.decode(self.encoding, 'replace')!r}"
+            raise PUbNError(f"{self.path} is not text in {place}. {_MEND}") from None
         except UnicodeError:
             raise PUbNError(f"{self.path} is not text in {self.encoding}. {_MEND}") from None
         except LookupError:

@@ -161,6 +161,13 @@ def test_short_rows_that_are_read_are_named(tmp_path, whole, is_warning):
     assert f"row(s) '{whole + 2}', " in found.message and found.is_warning == is_warning
 
 
+def test_a_stray_byte_late_in_a_file_is_shown_with_its_row(tmp_path):
+    content = ("id,city\n" + "r1,Zürich\n" * 30_000).encode() + b"r77,Gen\xe8ve\n"
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(PUbNError, match=r"not text in utf-8, near .*r77,Gen\ufffdve.*--encoding"):
+        rows_of(path)
+
+
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
