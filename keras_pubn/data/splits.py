@@ -71,15 +71,18 @@ def make_timed_fold(
     """Hold out the latest fifth or so of the rows, or return None if the labels allow no cut.
 
     A cluster with rows before and after the cut goes to one side at random. Its rows on the other
-    side are left out, since they would either cross the cut or divide the cluster.
+    side are left out, since they would either cross the cut or divide the cluster. So are rows
+    without a time, which may be late ones.
     """
     generator, cluster = np.random.default_rng(seed), _Strata(labels, clusters).cluster
     drawn_late = (generator.random(cluster.max() + 1) < 0.5)[cluster]
-    for cut in np.quantile(times, 1 - np.array(_LATEST_SHARES), method="higher"):
+    dated = ~np.isnan(times)
+    for cut in np.quantile(times[dated], 1 - np.array(_LATEST_SHARES), method="higher"):
         # Many rows may share the time of the cut, so they go where the share comes out nearer.
-        late = min(times >= cut, times > cut, key=lambda m: abs(m.mean() - _HOLDOUT_SHARE))
-        divided = np.isin(cluster, cluster[late]) & np.isin(cluster, cluster[~late])
-        holdout, early = late & (~divided | drawn_late), ~late & (~divided | ~drawn_late)
+        late = min(times >= cut, times > cut, key=lambda m: abs(m[dated].mean() - _HOLDOUT_SHARE))
+        early = dated & ~late
+        divided = np.isin(cluster, cluster[late]) & np.isin(cluster, cluster[early])
+        holdout, early = late & (~divided | drawn_late), early & (~divided | ~drawn_late)
         if (labels[early] == POSITIVE).sum() < _EARLY_POSITIVES:
             continue
         strata = _Strata(labels[early], cluster[early])

@@ -65,7 +65,7 @@ class Task:
         known_shares: π and ρ under the keys "prior" and "rho", where that protocol gives them.
         clusters: A number for each row. Rows that share one stay on one side of every split.
         copies: A number for each row, which copies and near-copies share.
-        times: From `--time`, a number for each row that rises with time.
+        times: From `--time`, a number for each row that rises with time, or NaN if it has none.
         values: From `--value`, what each row is worth if it is positive.
         segments: From `--by`, each row's segment, such as its region. Each gets its own count.
         answers: Each row's answer as a label, which is UNLABELED if it has none.

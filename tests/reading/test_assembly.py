@@ -196,7 +196,14 @@ def test_labels_in_one_period_and_missing_times_are_warned_of():
     frame = ROWS.assign(when=DAYS.strftime("%Y-%m-%d").where(np.arange(600) != 599, ""))
     task = table(frame, np.where(np.arange(600) < 200, STATUS, ""), time="when")
     assert "2023-01-02" in said(task, "labels_in_one_period")
-    assert task.times[599] == task.times[0] and said(task, "time_missing")
+    assert said(task, "time_missing").startswith("1 row(s)")
+
+
+def test_rows_without_a_time_are_on_neither_side_of_the_cut():
+    frame = ROWS.assign(when=DAYS.strftime("%Y-%m-%d").where(np.arange(600) < 500, ""))
+    fold = table(frame, time="when").timed_fold(0)
+    assert fold.holdout.rows().tolist() == list(range(400, 500))
+    assert sorted([*fold.train.rows(), *fold.validation.rows()]) == list(range(400))
 
 
 def test_a_time_column_of_words_is_refused():

@@ -162,11 +162,11 @@ def _with_times(task: Task, column: pd.Series, config: DataConfig) -> Task:
     found = _check_period(times[known], task.labels[known], column[known], str(name))
     if not known.all():
         message = (
-            f"{(~known).sum():,} row(s) have no date or number in {name!r} (--time), and count as "
-            "the earliest. Fill those cells in if the rows are recent."
+            f"{(~known).sum():,} row(s) have no date or number in {name!r} (--time). The model "
+            "learns from them, but the measurement on the latest rows leaves them out."
         )
         found += (warning("time_missing", message),)
-    times = np.where(known, times, times[known].min())
+    times = np.where(known, times, np.nan)
     return replace(task, times=times, findings=merged(task.findings, found))
 
 
