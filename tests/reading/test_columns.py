@@ -294,6 +294,19 @@ def test_another_unit_is_read_or_warned_of(kind, cell, value, warned):
     assert values.tolist() == [value] and ("column 'v' differ in their unit" in said) == warned
 
 
+def test_lists_that_are_all_longer_than_in_training_are_refused():
+    schema = task_of([[n / 7, 0.5] for n in WHOLE]).schema
+
+    def first_entries(cells):
+        frame = pd.DataFrame({"v": cells, "other": 0.5})
+        return read(python_rows(frame, schema, Reading()), "v[0]")
+
+    values, said = first_entries([[1.5, 2, 3]] * 5 + [[1.5, 2]])
+    assert values.tolist() == [1.5] * 6 and said.startswith("list_length: X: 5 cell(s)")
+    with pytest.raises(PUbNError, match="'v' are all longer than in training"):
+        first_entries([[1.5, 2, 3]] * 5)
+
+
 def test_accents_are_composed():
     cells = [unicodedata.normalize("NFD", "Köln"), "Lyon"] * (SIZE // 2)
     assert read(task_of(cells).source)[0][0] == "Köln"

@@ -34,6 +34,7 @@ class Issue(enum.IntEnum):
     OTHER_UNIT = 8
     OTHER_LENGTH = 16  # of a list
     INFINITE = 32  # or too large for float32
+    TOO_LONG = 64  # a list with more entries than the model reads
 
 
 class Evidence(NamedTuple):

@@ -390,4 +390,5 @@ def read_lists(raw: pd.Series, length: int) -> tuple[np.ndarray, np.ndarray]:
             continue
         matrix[at, : len(numbers)] = numbers[:length]
         issues[at] = Issue.NONE if len(numbers) in (0, length) else Issue.OTHER_LENGTH
+        issues[at] |= Issue.TOO_LONG.value * (len(numbers) > length)
     return matrix, issues

@@ -184,12 +184,17 @@ class TableSource:
                 f"are beyond ±3.4e38 or infinite, such as {example}, and count as the column's "
                 "most extreme value. If they come from a division by zero, leave them empty."
             )
+        if issue == Issue.TOO_LONG and tally.counts[issue] >= max(_MIN_UNREADABLE, tally.readable):
+            raise PUbNError(
+                f"{self._table.name}: the lists in column {column.heading!r} are all longer than "
+                f"in training, such as {example}. Write them as then, or train again."
+            )
         if issue == Issue.OTHER_LENGTH:
             return "list_length", (
                 f"are lists of another length, such as {example}. Entries that are lacking count "
                 "as missing, and those beyond the longest list in training are left out."
             )
-        is_ambiguous = issue == Issue.AMBIGUOUS  # OTHER_NOTATION is told of together with that.
+        is_ambiguous = issue == Issue.AMBIGUOUS  # The rest are told of with another issue.
         return "mixed_notation", self._mixed_notation(column, tally) if is_ambiguous else None
 
     def _unreadable(self, column: Column, tally: _Tally) -> str:
