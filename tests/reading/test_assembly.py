@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from keras_pubn.config import make_config
-from keras_pubn.data.readers.open import load_task, python_task
+from keras_pubn.data.readers.open import load_task, open_rows, python_rows, python_task
 from keras_pubn.errors import PUbNError
 from keras_pubn.groups import POSITIVE, UNLABELED
 
@@ -106,6 +107,27 @@ def test_arrays_are_recognised_by_content():
     assert load(input="x.npz").groups.positive.tolist() == list(range(50, 100))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [-np.inf, 1e300])
+def test_numbers_in_arrays_that_float32_cannot_hold_are_warned_of(number):
+    x, config = np.random.default_rng(0).normal(size=(6000, 3)), make_config({})
+    x[:, 1], x[7, 0], x[5000, 2] = np.exp(100 * x[:, 1]), np.nan, number  # on a log scale, a gap
+    np.savez("x.npz", x=x, y=np.tile(STATUS, 10))
+    np.savez("groups.npz", positive=x[:50], unlabeled=x[50:])
+    task, labels = load(input="x.npz"), np.resize(np.int8([POSITIVE, UNLABELED]), 6000)
+    assert "x.npz: row(s) '5001' hold" in said(task, "infinite_cells")
+    assert "(unlabeled): row(s) '4951' hold" in said(load(input="groups.npz"), "infinite_cells")
+    assert "X: row(s) '5001' hold" in said(python_task(x, labels, config, False), "infinite_cells")
+    plain = task.schema.model_copy(update={"log_scaled": []})
+    for source in (
+        open_rows(Path("x.npz"), task.schema, config),
+        python_rows(x, task.schema, config),
+        python_rows(sparse.csr_array(x * [1, 0, 1]), plain, config),
+    ):
+        assert said(list(source(None))[-1], "infinite_cells")
+    assert not next(python_rows(x[:5000], task.schema, config)(None)).findings
+
+
 def write_texts(folder, texts):
     Path(folder).mkdir(parents=True)
     for number, text in enumerate(texts):
@@ -174,7 +196,14 @@ def test_labels_in_one_period_and_missing_times_are_warned_of():
     frame = ROWS.assign(when=DAYS.strftime("%Y-%m-%d").where(np.arange(600) != 599, ""))
     task = table(frame, np.where(np.arange(600) < 200, STATUS, ""), time="when")
     assert "2023-01-02" in said(task, "labels_in_one_period")
-    assert task.times[599] == task.times[0] and said(task, "time_missing")
+    assert said(task, "time_missing").startswith("1 row(s)")
+
+
+def test_rows_without_a_time_are_on_neither_side_of_the_cut():
+    frame = ROWS.assign(when=DAYS.strftime("%Y-%m-%d").where(np.arange(600) < 500, ""))
+    fold = table(frame, time="when").timed_fold(0)
+    assert fold.holdout.rows().tolist() == list(range(400, 500))
+    assert sorted([*fold.train.rows(), *fold.validation.rows()]) == list(range(400))
 
 
 def test_a_time_column_of_words_is_refused():

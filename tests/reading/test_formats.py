@@ -152,6 +152,22 @@ def test_short_rows_are_read_only_where_the_file_leaves_out_all_empty_ends(tmp_p
             rows_of(write(tmp_path / "a.csv", rows))
 
 
+@pytest.mark.parametrize(("whole", "is_warning"), [(5000, True), (10, False)])
+def test_short_rows_that_are_read_are_named(tmp_path, whole, is_warning):
+    (path := tmp_path / "a.csv").write_text("a,b,c,d\n" + "1,x,y,z\n" * whole + "2,y,z\n" * 3)
+    frames = list(open_table(path, Reading(), [], log := Log()).frames())
+    assert sum(map(len, frames)) == whole + 3
+    (found,) = log.found
+    assert f"row(s) '{whole + 2}', " in found.message and found.is_warning == is_warning
+
+
+def test_a_stray_byte_late_in_a_file_is_shown_with_its_row(tmp_path):
+    content = ("id,city\n" + "r1,Zürich\n" * 30_000).encode() + b"r77,Gen\xe8ve\n"
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(PUbNError, match=r"not text in utf-8, near .*r77,Gen\ufffdve.*--encoding"):
+        rows_of(path)
+
+
 @pytest.mark.parametrize(
     ("words", "encoding"),
     [
