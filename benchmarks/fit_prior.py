@@ -23,7 +23,9 @@ _MEMBERS, _HIDDEN, _STEPS, _BATCH = 6, 48, 1500, 256
 _NOISE = 0.2  # on the standardised inputs
 _DECAY, _SKIP_DECAY, _MECHANISM_DECAY = 0.008, 0.2, 0.003
 _GAIN_UNIT, _GAIN_LOSS = 5, 0.3  # points of average precision, and the weight of that error
-# Three beliefs beyond the draws, which docs/estimates.md states.
+# Three beliefs beyond the draws. Tables with most positives found count up to 2.5 times, so that
+# the count covers there too. Tables with clean classes count 3 times, unless labeled unevenly.
+# Labeled rows that look like a random sample get 12 times the odds of being one.
 _FOUND_WEIGHT, _CLEAN_WEIGHT, _RANDOM_ODDS = 1.5, 3, 12
 _CLEAN = 88  # the list's average precision
 # A network is surer on the tables that it learned from than it should be on others.

@@ -166,6 +166,8 @@ def _numbers(number: int, cell: Any, shape: list[int]) -> np.ndarray:
         row = None
     if row is None or list(row.shape) != shape:
         raise PUbNError(f"instances, row {number}: send numbers in lists of shape {shape}.")
+    if (np.abs(row) > np.finfo("float32").max).any():
+        raise PUbNError(f"instances, row {number}: a number is infinite or too large. Send null.")
     return row
 
 

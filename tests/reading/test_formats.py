@@ -152,13 +152,13 @@ def test_short_rows_are_read_only_where_the_file_leaves_out_all_empty_ends(tmp_p
             rows_of(write(tmp_path / "a.csv", rows))
 
 
-@pytest.mark.parametrize(("whole", "is_warning"), [(5000, True), (10, False)])
-def test_short_rows_that_are_read_are_named(tmp_path, whole, is_warning):
-    (path := tmp_path / "a.csv").write_text("a,b,c,d\n" + "1,x,y,z\n" * whole + "2,y,z\n" * 3)
-    frames = list(open_table(path, Reading(), [], log := Log()).frames())
-    assert sum(map(len, frames)) == whole + 3
-    (found,) = log.found
-    assert f"row(s) '{whole + 2}', " in found.message and found.is_warning == is_warning
+def test_short_rows_are_named_and_are_refused_where_they_are_rare(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b,c,d\n" + "1,x,y,z\n" * 10 + "2,y,z\n" * 3)
+    assert sum(map(len, open_table(path, Reading(), [], log := Log()).frames())) == 13
+    assert "row(s) '12', " in log.found[0].message
+    path.write_text("a,b,c,d\n" + "1,x,y,z\n" * 5000 + "2,y,z\n" * 3)
+    with pytest.raises(PUbNError, match="'5002', .* have fewer cells"):
+        rows_of(path)
 
 
 def test_a_stray_byte_late_in_a_file_is_shown_with_its_row(tmp_path):

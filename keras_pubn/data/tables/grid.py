@@ -142,17 +142,16 @@ def _body(name: str, header: Row, chunks: Iterable[Chunk], log: Log) -> Iterator
                 rows[number] = row if len(row) == width else (row + [""] * width)[:width]
         if rows:
             yield _as_frame(rows, width)
-    if short and not (trims and len(short) > 2):
+    # Where short rows are rare, they may as well have lost a cell in the middle.
+    if short and not (trims and len(short) > max(2, 0.05 * last_number)):
         raise PUbNError(
             f"{name}: row(s) {listing(short)} have fewer cells than the header. If the file was "
             "cut off, export it again. Otherwise remove or fill those rows, and put quotes around "
             "cells that span lines."
         )
     if short:
-        # Where they are rare, they may as well have lost a cell in the middle.
-        tell = log.warn if len(short) < 0.05 * last_number else log.note
         message = f"{name}: row(s) {listing(short)} lack cells, which are taken to be their last."
-        tell("unreadable_cells", f"{message} If they are others, fill them in.", name)
+        log.note("unreadable_cells", f"{message} If they are others, fill them in.", name)
     if empty:
         log.note("empty_rows", f"{name}: {empty:,} empty row(s) were skipped.", name)
     if repeats:

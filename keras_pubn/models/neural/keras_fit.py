@@ -182,7 +182,10 @@ class OwnTraining:
         for callback, best in self._bests:
             callback.best = best
         swap = keras.callbacks.SwapEMAWeights
-        ours = [_KeepBest(1 if job.refines else job.risk.selects_from), keras.callbacks.TerminateOnNaN()]
+        ours = [
+            _KeepBest(1 if job.refines else job.risk.selects_from),
+            keras.callbacks.TerminateOnNaN(),
+        ]
         if any(one.use_ema for one in _with_wrapped(optimizer)):  # Validate and keep the average.
             ours.insert(0, swap(swap_on_epoch=True))
         return ours + [one for one in self.callbacks if not isinstance(one, swap)]
