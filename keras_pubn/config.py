@@ -505,3 +505,9 @@ def read_config(name: str) -> dict[str, Any]:
         hint = did_you_mean(name, presets())
         raise PUbNError(f"There is no config file or preset {name!r}. {hint}")
     return upgrade.config(read_json(path))
+
+
+def without_recipe_defaults(values: dict[str, Any]) -> dict[str, Any]:
+    """Open the recipe's keys again in the config of a review that no recipe has filled in."""
+    defaults = {key: Config.model_fields[key].default for key in RECIPE_KEYS}
+    return {key: value for key, value in values.items() if (key, value) not in defaults.items()}

@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_pubn.config import RECIPE_KEYS, Config, DataConfig, make_config, read_config
+from keras_pubn.config import (
+    RECIPE_KEYS,
+    Config,
+    DataConfig,
+    make_config,
+    read_config,
+    without_recipe_defaults,
+)
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import real_path
 from keras_pubn.findings import Findings, notice
@@ -188,6 +195,8 @@ def _config_with_review(run: Run) -> dict[str, Any]:
     from keras_pubn.review import handover
 
     config = read_config(str(run.folder / "config.json"))
+    if not run.model.exists():
+        config = without_recipe_defaults(config)
     if not (run.folder / "review").is_dir():
         return config
     store = handover.live(handover.open_store(run))

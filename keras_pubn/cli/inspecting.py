@@ -150,7 +150,7 @@ def _examples(batch: Batch, column: Column) -> list[str]:
             found.append(repr(cell if len(cell) <= 24 else cell[:23] + "…"))
         elif not _reads_as_written(cell, value):
             found.append(f"{cell[:40]!r} → {_shown(value)}")
-    return found[:_SHOWN_CELLS]
+    return found[:_SHOWN_CELLS] + ["…"] * (len(found) > _SHOWN_CELLS)
 
 
 def _reads_as_written(cell: str, value: float | str) -> bool:

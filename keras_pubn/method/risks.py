@@ -14,7 +14,7 @@ import copy
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -153,11 +153,12 @@ class Risk:
         return changed
 
     def get_config(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        """Return every attribute, also those that a subclass's own constructor has set."""
+        return dict(vars(self))
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config)
+        return cls.__new__(cls).with_values(**config)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):

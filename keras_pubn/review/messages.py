@@ -116,8 +116,8 @@ def verdict(status: Status) -> str:
         return f"You can stop by the early rule: a recall of {target} is likely, but not proven."
     if status["rows_to_stop"] is None:
         return (
-            f"Keep going: the audit says that recall is still below {target}. If you then find no "
-            "more, a new audit will tell."
+            f"Keep going: the audit says that recall is still below {target}. Draw another audit "
+            "when you stop finding positives."
         )
     return f"Keep going: the answers so far do not show that {target} of all positives are found."
 

@@ -207,9 +207,9 @@ def _about_estimates(history: History, scores: Callable[[], np.ndarray]) -> Iter
     if can_test and audit.labels_are_biased(samples, corpus.labels, history.known, scores()):
         yield warning(
             "positives_biased",
-            "The audit found positives unlike the labeled ones, so those are no fair sample, and "
-            "estimates that assume so are too hopeful. Go by the audit's figures. `pubn train "
-            "--from RUN` learns from your answers, and takes the prevalence from the audit.",
+            "The audit found positives unlike the labeled ones, so those are probably no fair "
+            "sample, and estimates that assume so are too hopeful. Go by the audit's figures. "
+            "`pubn train --from RUN` learns from your answers, and takes the prevalence from it.",
         )
 
 

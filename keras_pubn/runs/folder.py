@@ -17,7 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from keras_pubn import upgrade
-from keras_pubn.config import RECIPE_KEYS, Config, make_config
+from keras_pubn.config import RECIPE_KEYS, Config, make_config, without_recipe_defaults
 from keras_pubn.errors import PUbNError
 from keras_pubn.files import could_not_write, is_scratch, read_json, real_path, write_json
 from keras_pubn.findings import Findings
@@ -87,6 +87,8 @@ class Run:
     def save_config(self, config: Config) -> None:
         """Write config.json with absolute paths, so that it repeats the run from any folder."""
         values: dict[str, Any] = config.model_dump(mode="json", exclude={"out"})
+        if config.folds is None:  # Only a training settles that, and the rest of the recipe.
+            values = without_recipe_defaults(values)
         absolute = {key: _absolute(values[key]) for key in _PATH_KEYS}
         write_json(self.folder / "config.json", values | absolute)
 

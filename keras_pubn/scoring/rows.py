@@ -72,8 +72,8 @@ def about_level(result: dict[str, Any]) -> Findings:
         return ()
     rows = "more" if is_answered else f"about {FIRST_ANSWERS}"
     message = (
-        f"The level of the probabilities is a guess: the true share of positives may be {low:.2g} "
-        f"to {high:.2g} times their mean. Their order does not depend on it. To settle it, answer "
-        f"{rows} rows of the run's review and train again with --from."
+        f"The probabilities' mean is a guess: the true share of positives may be {low:.2g} to "
+        f"{high:.2g} times as high. Their order does not depend on it. Give the class prior if you "
+        f"know it. A run of `pubn train` can also learn it from {rows} answers of a review."
     )
     return (notice("level_guessed", message),)

@@ -222,14 +222,19 @@ def _cap_effective_size(
 
 
 def _doubted(plan: Plan, out_of_fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    labels = plan.task.labels_with_answers(plan.task.labels)
-    if plan.config.dataset or NEGATIVE not in labels:
-        return np.empty(0, int), np.empty(0)
-    rows = np.flatnonzero(labels != UNLABELED)
+    """Labels and answers are calibrated apart, since their shares of positives differ so much."""
+    task, found = plan.task, [(np.empty(0, int), np.empty(0))]
+    known = task.labels_with_answers(task.labels)
     supervised = plan.first_stage and plan.first_stage.supervised
-    scores = supervised.scores(rows) if supervised else out_of_fold[rows]
-    at, doubts = doubted_labels(scores, labels[rows] == POSITIVE)
-    return rows[at], doubts
+    for is_answer in (False, True):
+        rows = np.flatnonzero((known != UNLABELED) & ((task.labels == UNLABELED) == is_answer))
+        if NEGATIVE in known[rows]:
+            scores = supervised.scores(rows) if supervised and not is_answer else out_of_fold[rows]
+            at, doubts = doubted_labels(scores, known[rows] == POSITIVE)
+            found.append((rows[at], doubts))
+    rows, doubts = map(np.concatenate, zip(*found, strict=True))
+    order = np.argsort(-doubts, kind="stable")
+    return rows[order], doubts[order]
 
 
 def with_group_split_quality(own: Assessment, unrelated: Assessment) -> Assessment:

@@ -1,5 +1,6 @@
 """Reviews of freshly trained runs, and training again with their answers."""
 
+import json
 import re
 import shutil
 from contextlib import closing
@@ -13,6 +14,7 @@ from PIL import Image
 from samples import KNOWN_SHARES, codes_of, leads, pooled, result_of, scores_of, write_photos
 
 from keras_pubn import Review
+from keras_pubn.config import NetworkConfig, read_config
 from keras_pubn.review.session import Session
 from keras_pubn.review.web.screening import Screening
 from keras_pubn.review.web.server import make_app
@@ -108,3 +110,22 @@ def test_a_review_from_one_positive_becomes_a_model(pubn):
     # The negative answers must not make a list that is half found look empty.
     assert result_of("two")["remaining"]["high"] > 0.75 * (truth.sum() - status["known"])
     assert truth[scores_of("two").index[:20]].mean() > 0.8
+
+
+def test_a_started_review_trains_with_the_recipe_and_does_not_doubt_true_answers(pubn):
+    table = leads(1500)
+    table.to_csv("leads.csv", index=False)
+    data = ["leads.csv", "--label", "status", "--id", "id", "--ignore", "truth"]
+    pubn("start", *data, "--out", "started")
+    assert "network" not in json.loads(Path("started/config.json").read_text())
+    # Earlier releases wrote every default into it.
+    every_key = read_config("started/config.json") | NetworkConfig().model_dump()
+    Path("started/config.json").write_text(json.dumps(every_key))
+    review = Review("started")
+    sheet = review.next(100, audit=True)
+    review.answer(sheet.assign(decision=table.truth[sheet["id"].astype(int)].to_numpy()))
+    pubn("train", "--from", "started", "--out", "run", "--learner", "linear")
+    assert json.loads(Path("run/config.json").read_text())["network"] == "table"
+    # Half of the negatives are of a kind that has no labels, and those looked like positives.
+    doubted = pd.read_csv("run/doubted.csv", dtype=str).id if result_of("run")["doubted"] else []
+    assert len(set(doubted) & set(sheet["id"])) <= 3

@@ -236,3 +236,17 @@ def test_the_example_compares_its_risk_with_pubn_and_nnpu(pubn, monkeypatch):
     runs = runpy.run_path(str(EXAMPLE), run_name="__main__")["runs"]
     assert runs.run.tolist() == ["pubn-0", "nnpu-0", "AbsolutePU-0"] and runs.error.max() < 0.35
     assert "AbsolutePU" in Path("comparison/comparison.md").read_text("utf-8")
+
+
+def test_a_parameter_of_a_risks_own_constructor_is_saved():
+    class Weighted(Risk):
+        def __init__(self, alpha=0.5):
+            super().__init__(prior=0.3)
+            self.alpha = alpha
+
+        def call(self, batch):
+            return self.alpha * keras.ops.mean(batch.loss(batch.positive))
+
+    saved = keras.saving.serialize_keras_object(Weighted(alpha=0.2))
+    loaded = keras.saving.deserialize_keras_object(saved, {"Weighted": Weighted})
+    assert (type(loaded), loaded.alpha, loaded.prior) == (Weighted, 0.2, 0.3)

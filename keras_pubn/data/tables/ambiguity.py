@@ -36,7 +36,8 @@ def how_to_settle(column: Column, table: Table, *choices: str) -> str:
     choices = choices or ((".", ",") if column.type == "number" else ("dmy", "mdy"))
     if table.is_file:
         return " or ".join(flag("--" + setting.replace("_", "-"), choice) for choice in choices)
-    return f"converted cells, or the setting {setting} ({' or '.join(map(repr, choices))})"
+    values, own_flag = " or ".join(map(repr, choices)), "--" + setting.replace("_", "-")
+    return f"converted cells, or the setting {setting} ({values}), which is {own_flag} for a server"
 
 
 class Notations:

@@ -52,6 +52,11 @@ class Job:
         """Whether its two sides are pseudo-labels."""
         return self.name.startswith(("refine", "guided"))
 
+    @property
+    def selects_from(self) -> float:
+        """As in `Risk`. On pseudo-labels, only the last epoch is kept."""
+        return 1 if self.refines else self.risk.selects_from
+
 
 class StepLearner(Protocol):
     """Trains networks: on stored features, or with Keras's `fit` on the user's own rows."""

@@ -67,7 +67,7 @@ class StockFit:
             "steps_per_epoch": max(steps, self.least_steps),
             "validation_data": for_fit(reduce(Dataset.concatenate, validation)),
         }
-        return _Fitted(self.train(job, arguments), self.rows, job.refines)
+        return _Fitted(self.train(job, arguments), self.rows, job)
 
 
 def _with_targets(group: int, sigma: np.ndarray | None, numbers: tf.Tensor, inputs: Any) -> Any:
@@ -81,7 +81,7 @@ class _Fitted:
 
     model: PUbNModel
     rows: OwnRows
-    start: float
+    job: Job
 
     @property
     def curve(self) -> Curve:
@@ -89,7 +89,9 @@ class _Fitted:
         risks = np.nan_to_num(logs["val_loss"], nan=np.inf)
         epochs = zip(logs["loss"], logs["reversed"], risks.tolist(), strict=True)
         names = ("loss", "reversed", "validation_risk")
-        best = len(risks) - 1 if self.keeps_last else int(risks.argmin())
+        planned = self.model.history.params["epochs"]
+        first = min(int(self.job.selects_from * planned), len(risks) - 1)
+        best = first + int(risks[first:].argmin())
         return Curve(tuple(dict(zip(names, epoch, strict=True)) for epoch in epochs), best)
 
     @cached_property
@@ -183,7 +185,7 @@ class OwnTraining:
             callback.best = best
         swap = keras.callbacks.SwapEMAWeights
         ours = [
-            _KeepBest(1 if job.refines else job.risk.selects_from),
+            _KeepBest(job.selects_from),
             keras.callbacks.TerminateOnNaN(),
         ]
         if any(one.use_ema for one in _with_wrapped(optimizer)):  # Validate and keep the average.

@@ -89,8 +89,7 @@ class NetworkLearner:
         weights = start.weights if isinstance(start, Network) else None
         state = checkpoint.live or trainer.initial_state(job.seed, weights)
         job, sizes = self._batch_sizes(job)
-        # The earliest epoch that may be kept. On pseudo-labels, that is the last one.
-        earliest = (1 if job.refines else job.risk.selects_from) * self.settings.epochs
+        earliest = job.selects_from * self.settings.epochs  # the first epoch that may be kept
         saved_at = time.monotonic()
         for epoch, logs in enumerate(trainer.train(job, sizes, rate, epochs, state), epochs.start):
             if not all(map(math.isfinite, logs.values())):

@@ -35,7 +35,7 @@ _BASELINES = {
 _VERDICTS = {
     "better": "It ranks better than {}, by {} in AUC.",
     "worse": "It ranks WORSE than {}, by {} in AUC. Prefer that for ranking.",
-    "unclear": "For ranking alone, {} may do as well: this model gains {} in AUC.",
+    "unclear": "It is not shown to rank better than {}: the difference in AUC is {}.",
 }
 # Each labeling mechanism: what happened, and what that means for the count.
 _MECHANISMS = {

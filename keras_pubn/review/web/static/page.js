@@ -260,7 +260,7 @@ function showCurve(points) {
   const place = ([x, y]) => `${4 + (312 * x) / (decided || 1)},${110 - (90 * y) / (found || 1)}`;
   $("curve").setAttribute("points", points.map(place).join(" "));
   $("found").textContent = `${found.toLocaleString("en")} found`;
-  $("decided").textContent = `${decided.toLocaleString("en")} decided from the top`;
+  $("decided").textContent = `${decided.toLocaleString("en")} decided`;
 }
 
 function listEntry({ id, decision, caption }) {
