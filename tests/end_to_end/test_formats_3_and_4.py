@@ -32,3 +32,9 @@ def test_a_pickled_estimator_gives_its_saved_scores(released):
     now = estimator.predict_proba(pd.read_csv(released / "new_leads.csv"))[:, 1]
     then = pd.read_csv(released / "expected_frame.csv").probability
     np.testing.assert_allclose(now, then, rtol=0, atol=1e-5)
+
+
+def test_a_contrastive_network_gives_its_saved_scores(pubn):
+    shutil.copytree(Path(__file__).parents[1] / "data" / "format_4_photos", ".", dirs_exist_ok=True)
+    pubn("predict", "run", "new.npz", "--out", "now.csv")
+    pd.testing.assert_frame_equal(scores_of("now.csv"), scores_of("expected.csv"), atol=1e-5)

@@ -133,7 +133,7 @@ def test_one_bad_row_records_nothing(pubn, record, line, named):
 def test_a_changed_source_records_nothing(record):
     batch = filled(Review("run").next(3))
     read("leads.csv")[::-1].to_csv("leads.csv", index=False)
-    with pytest.raises(PUbNError, match=r"leads.csv has changed.*--asked"):
+    with pytest.raises(PUbNError, match=r"(?s)leads.csv has changed.*--asked"):
         Review("run").answer(batch)
     assert current_decisions() == {}
 
