@@ -136,7 +136,7 @@ class Console(Progress):
         def update(done: int, note: str) -> None:
             nonlocal last_line
             bar.update(task, completed=done, description=note)
-            if in_log and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            if in_log and done != total and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 write_line()
 
