@@ -12,7 +12,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -107,10 +108,11 @@ def building(seed: int, precision: str = "float32") -> Iterator[None]:
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
     """Yield the items, each made on another thread while the one before it is in use."""
+    fetch = partial(copy_context().run, next, items, None)
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
+        coming = pool.submit(fetch)
         while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
+            coming = pool.submit(fetch)
             yield item
 
 

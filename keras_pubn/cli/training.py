@@ -57,7 +57,7 @@ def train(config: Config, run: Run, progress: Progress) -> None:
     progress.show(task.findings)
 
     # 2. Plan: compute features, split the rows into folds, and estimate the class prior.
-    load_tensorflow(tiny_ops=_trains_the_papers_convnet(task, config))
+    load_tensorflow(tiny_ops=_has_tiny_ops(task, config))
     from keras_pubn.training.fit import fit
     from keras_pubn.training.plan import make_plan
 
@@ -146,8 +146,10 @@ def _join_cluster(config: Config) -> None:
     devices.choose_strategy(config.strategy)
 
 
-def _trains_the_papers_convnet(task: Task, config: Config) -> bool:
-    """Guess this before TensorFlow loads. The paper's recipe uses it on arrays of gray images."""
+def _has_tiny_ops(task: Task, config: Config) -> bool:
+    """Guess whether the network is a table's, or the paper's ConvNet for gray images."""
+    if task.schema.kind == "table":
+        return not config.encoder and "network" not in config.given()
     if config.recipe != "paper" or config.encoder or "network" in config.given():
         return config.network == "paper_convnet"
     pixels = next(iter(task.source(task.groups.positive[:1]))).inputs.get("pixels")

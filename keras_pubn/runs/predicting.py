@@ -56,7 +56,8 @@ def open_scorer(run: Run, threshold: float | None = None) -> "Scorer":
             f"{run.folder} is a review without a model. Train one with its answers: "
             f"pubn train --from {run.folder} --out NEW_RUN"
         )
-    load_tensorflow()
+    config = run.config()
+    load_tensorflow(tiny_ops=config.network == "table" and not config.encoder)
     from keras_pubn.scoring.scorer import load_scorer
 
     scorer = load_scorer(run.model)
@@ -97,9 +98,8 @@ def predict(
     check_ending(out)
     _refuse_a_labeled_table(out, config)
     profile, scorer = scores.open_profile(run), open_scorer(run, options.threshold)
-    from keras_pubn.scoring.drift import (
-        DriftCheck,  # It needs scipy.stats, which is slow to import.
-    )
+    # It needs scipy.stats, which is slow to import.
+    from keras_pubn.scoring.drift import DriftCheck
 
     schema = scorer.preprocessor.schema
     source = open_rows(source_path, schema, config, need_id="id" in flags)
@@ -113,7 +113,7 @@ def predict(
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal findings
         done, batches = 0, progress.rows(ahead(source(None)), "Scoring")
-        for scored in watch.over(score(scorer, batches)):
+        for scored in watch.over(ahead(score(scorer, batches))):
             own = scores.score_columns(scored.batch.ids, scored.probability, scored.prediction)
             if options.value:
                 own["expected_value"] = scored.probability * values[done:][: len(scored.batch)]
