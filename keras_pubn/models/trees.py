@@ -60,7 +60,7 @@ class Ensemble:
         """Make one layer that gives the logit of the members' mean score.
 
         Of several forests, every second tree is left out. Together they have so many that this
-        costs about 0.1 points of average precision, and walking them is most of scoring's work.
+        costs under 0.3 points of average precision, and walking them is most of scoring's work.
         """
         from keras_pubn.models.layers import Trees
 
