@@ -47,7 +47,7 @@ _NO_PROFILE = notice(
 )
 
 
-def open_scorer(run: Run, threshold: float | None = None) -> "Scorer":
+def open_scorer(run: Run, threshold: float | None = None, tiny_ops: bool = False) -> "Scorer":
     """Load a run's model, with another threshold if one is given."""
     if threshold is not None and not 0 < threshold < 1:
         raise PUbNError(f"--threshold is {threshold}. Give a probability between 0 and 1.")
@@ -56,8 +56,7 @@ def open_scorer(run: Run, threshold: float | None = None) -> "Scorer":
             f"{run.folder} is a review without a model. Train one with its answers: "
             f"pubn train --from {run.folder} --out NEW_RUN"
         )
-    config = run.config()
-    load_tensorflow(tiny_ops=config.network == "table" and not config.encoder)
+    load_tensorflow(tiny_ops)
     from keras_pubn.scoring.scorer import load_scorer
 
     scorer = load_scorer(run.model)
@@ -97,7 +96,8 @@ def predict(
     refuse_overwriting(out, [source_path, *config.paths()])
     check_ending(out)
     _refuse_a_labeled_table(out, config)
-    profile, scorer = scores.open_profile(run), open_scorer(run, options.threshold)
+    tiny_ops = config.network == "table" and not config.encoder
+    profile, scorer = scores.open_profile(run), open_scorer(run, options.threshold, tiny_ops)
     # It needs scipy.stats, which is slow to import.
     from keras_pubn.scoring.drift import DriftCheck
 

@@ -150,8 +150,8 @@ def load_scorer(path: Path) -> Scorer:
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         if unknown := re.search(r"Could not locate class '(\w+)'", str(error)):
             raise PUbNError(
-                f"{path} has a layer of your own, {unknown[1]}. Register it with Keras, import it "
-                "in Python, and then open the run with PUbNClassifier.load."
+                f"{path} cannot be loaded, since it names {unknown[1]!r}. If that is a layer of "
+                "your own, import it in Python, and then open the run with PUbNClassifier.load."
             ) from error
         reason = str(error).strip().splitlines()[-1][-300:]
         raise PUbNError(f"{path} cannot be loaded ({reason}). {mend}") from error

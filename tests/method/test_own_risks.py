@@ -221,7 +221,9 @@ def test_a_config_names_own_code_and_only_training_imports_it(pubn, monkeypatch)
     assert (7,) in [tuple(weight.shape) for weight in trained.weights]
     # In a new process, the model's layer is unknown too. That must not import its module either.
     del keras.saving.get_custom_objects()["my_code>Hidden"]
-    assert "your own, Hidden" in pubn("predict", "r", "new.npz", "--out", "again.csv", status=2).err
+    assert (
+        "it names 'Hidden'" in pubn("predict", "r", "new.npz", "--out", "again.csv", status=2).err
+    )
     assert "my_code" not in sys.modules
 
 
