@@ -72,7 +72,9 @@ class Plan:
     def supervised_weight(self) -> float:
         """The ensemble weight of the models of P against N, which ignore the unlabeled rows."""
         posterior = self.priors.posterior
-        return posterior.blend_weight if self.first_stage and posterior else 0.0
+        # Where P is known to be a fair sample, the blend's fitted weights do better.
+        is_open = self.first_stage and not self.priors.assumes_scar
+        return posterior.blend_weight if is_open and posterior else 0.0
 
     @property
     def network_is_supervised(self) -> bool:

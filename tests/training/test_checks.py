@@ -1,5 +1,7 @@
 """Warnings and the choice of learners, from plain values."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,8 @@ from keras_pubn.estimates.proportions import Proportion
 from keras_pubn.groups import ALL_ROWS, EffectiveSize, Groups
 from keras_pubn.training import checks
 from keras_pubn.training.baselines import Baselines, compare
+from keras_pubn.training.plan import Plan
+from keras_pubn.training.priors import SCAR, Priors
 from keras_pubn.training.recipes import learner_choice
 
 ESTIMATE = Proportion(0.3, 0.25, 0.35)
@@ -127,3 +131,9 @@ def test_what_only_a_network_can_train_keeps_the_network(settings, pixels, own):
     assert learner_choice(make_config(settings), pixels, own) == "network"
     with pytest.raises(PUbNError, match="Use --learner auto"):
         learner_choice(make_config({**settings, "learner": "trees"}), pixels, own)
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(SCAR, 0), (("fair", "checked"), 0.6)])
+def test_supervised_models_stay_out_where_the_positives_are_known_to_be_fair(allowed, expected):
+    priors = Priors(ESTIMATE, ESTIMATE, SimpleNamespace(allowed=allowed, blend_weight=0.6))
+    assert Plan(None, None, [], priors, (), "auto", object()).supervised_weight == expected
