@@ -104,6 +104,11 @@ def fold_numbers(
     return (strata.draw_positions(generator)[strata.cluster] * count).astype(int)
 
 
+def held_out(folds: Sequence[Fold]) -> Groups:
+    """Return the rows that some fold holds out."""
+    return Groups.union([fold.holdout for fold in folds])
+
+
 def is_cross_fitted(folds: Sequence[Fold]) -> bool:
     """Return whether each fold holds out rows of its own, so that all rows are held out once."""
     return not np.array_equal(folds[0].holdout.positive, folds[-1].holdout.positive)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keras_pubn.config import Config
+from keras_pubn.data.splits import held_out
 from keras_pubn.data.task import Task
 from keras_pubn.estimates import metrics, stakes
 from keras_pubn.estimates.calibration import Calibration, doubted_labels
@@ -67,7 +68,7 @@ def assess(plan: Plan, models: Models) -> Assessment:
     blended = blend(plan, models, np.arange(task.size))
     out_of_fold, logits = blended.out_of_fold, blended.out_of_fold.copy()
     logits[task.undecided] = ranking = blended.for_ranking(task.undecided)
-    held = Groups.union([fold.holdout for fold in plan.folds])
+    held = held_out(plan.folds)
     effective_size = task.effective_size(held.positive, held.unlabeled)
 
     rates = _rates(plan, held, out_of_fold)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logit
 
-from keras_pubn.data.splits import is_cross_fitted
+from keras_pubn.data.splits import held_out, is_cross_fitted
 from keras_pubn.estimates.calibration import (
     Calibration,
     choose_threshold,
@@ -82,7 +82,7 @@ def calibrate(
             own = fold.holdout.rows()
             theirs, _ = threshold_on(Groups(*(np.setdiff1d(group, own) for group in rows)))
             measured[own] += (logit(threshold) - logit(theirs)) / calibration.slope
-    held = Groups.union([fold.holdout for fold in plan.folds])
+    held = held_out(plan.folds)
     calibration = replace(calibration, threshold=threshold)
     return Calibrated(calibration, scores_of(rows, logits), scores_of(held, measured), findings)
 

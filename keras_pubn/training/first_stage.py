@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from keras_pubn.config import TreeAndLinearConfig
-from keras_pubn.data.splits import Fold, fold_numbers, is_cross_fitted
+from keras_pubn.data.splits import Fold, fold_numbers, held_out, is_cross_fitted
 from keras_pubn.data.store import FeatureStore
 from keras_pubn.data.task import Task
 from keras_pubn.estimates.blending import Blend, fit_blend
@@ -207,7 +207,7 @@ class FirstStage:
         return sigma.clip(0, 1)
 
     def baselines(self) -> Baselines:
-        held = Groups.union([fold.holdout for fold in self.folds])
+        held = held_out(self.folds)
         rows = subsample_groups(held, self.cross_fitting.seed)
         scores = {"blank_as_negative": rows.map(self.p_against_rest.scores)}
         if self._p_against_n:

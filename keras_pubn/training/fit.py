@@ -16,7 +16,7 @@ from keras_pubn.training.assess import (
     with_group_split_quality,
     with_time_split_quality,
 )
-from keras_pubn.training.blend import Networks
+from keras_pubn.training.blend import Models, Networks
 from keras_pubn.training.encoding import Encoded
 from keras_pubn.training.first_stage import NetworkFirstStage
 from keras_pubn.training.plan import Plan
@@ -36,9 +36,7 @@ def fit(plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress)
     """Train the models of a plan, blend and calibrate them, and estimate their quality."""
 
     def train(plan: Plan, progress: Progress) -> Assessment:
-        own = checkpoints_of(plan, checkpoints)
-        learner = rows.network_learner(plan.config, own) if plan.trains_networks else None
-        return assess(plan, train_models(plan, learner, progress))
+        return assess(plan, train_on_features(plan, rows, checkpoints, progress))
 
     assessment = train(plan, progress)
     if evaluation := plan.evaluation:
@@ -50,6 +48,15 @@ def fit(plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress)
         )
         assessment = measured(assessment, train(evaluation, progress.fleeting()))
     return Outcome(**vars(assessment), rows=rows, scorer=_scorer(assessment, rows))
+
+
+def train_on_features(
+    plan: Plan, rows: Encoded, checkpoints: Checkpoints, progress: Progress
+) -> Models:
+    """Train all models of a plan on the stored features, going on from any checkpoints."""
+    own = checkpoints_of(plan, checkpoints)
+    learner = rows.network_learner(plan.config, own) if plan.trains_networks else None
+    return train_models(plan, learner, progress)
 
 
 def fit_own_network(

@@ -23,9 +23,9 @@ from keras_pubn.progress import Progress
 from keras_pubn.training.baselines import Baselines, reference_sample
 from keras_pubn.training.blend import Component, Models, blend, selection_rows
 from keras_pubn.training.encoding import Encoded
-from keras_pubn.training.fit import checkpoints_of
+from keras_pubn.training.fit import checkpoints_of, train_on_features
 from keras_pubn.training.plan import Plan
-from keras_pubn.training.second_stage import train_models, train_networks, train_trees_and_linear
+from keras_pubn.training.second_stage import train_networks, train_trees_and_linear
 from keras_pubn.training.spaces import SIGMA_RATE, for_learner
 from keras_pubn.training.steps import validation_scores
 from keras_pubn.training.tuners import declare, make_oracle
@@ -119,10 +119,10 @@ def with_best(plan: Plan, rows: Encoded, trials: list[Trial], folder: Path) -> P
 
 def _against_default(plan: Plan, rows: Encoded, folder: Path) -> Plan:
     """Add the default settings to the baselines, which only holdout rows judge."""
-    baselines, checkpoints = plan.priors.baselines, checkpoints_of(plan, Checkpoints(folder))
+    baselines = plan.priors.baselines
     held = baselines.rows or subsample_groups(plan.folds[0].holdout, plan.config.seed)
-    learner = rows.network_learner(plan.config, checkpoints) if plan.trains_networks else None
-    logits = blend(plan, train_models(plan, learner, Progress()), held.rows()).out_of_fold
+    models = train_on_features(plan, rows, Checkpoints(folder), Progress())
+    logits = blend(plan, models, held.rows()).out_of_fold
     baselines = Baselines(held, {**baselines.scores, "default_settings": held.pick(logits)})
     return replace(plan, priors=replace(plan.priors, baselines=baselines))
 
